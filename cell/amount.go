@@ -1,0 +1,100 @@
+package cell
+
+import "strings"
+
+// Dimension is one kind of resource.
+type Dimension int
+
+// The dimensions, in thousandths of a core and in bytes.
+const (
+	CPU Dimension = iota
+	RAM
+	Disk
+	Dimensions
+)
+
+// String returns the dimension's field name in a job file.
+func (d Dimension) String() string {
+	return [...]string{"cpu", "ram", "disk"}[d]
+}
+
+// Format writes a quantity of d as a job file would.
+func (d Dimension) Format(quantity int64) string {
+	if d == CPU {
+		return FormatCPU(quantity)
+	}
+	return FormatSize(quantity)
+}
+
+// Amount is Resources as a value, for arithmetic without allocation.
+type Amount [Dimensions]int64
+
+// Amount returns r as a value. A nil r is nothing.
+func (r *Resources) Amount() Amount {
+	return Amount{CPU: r.GetCpuMillis(), RAM: r.GetRamBytes(), Disk: r.GetDiskBytes()}
+}
+
+// Resources returns a as a message.
+func (a Amount) Resources() *Resources {
+	return &Resources{CpuMillis: a[CPU], RamBytes: a[RAM], DiskBytes: a[Disk]}
+}
+
+// Plus returns a + b.
+func (a Amount) Plus(b Amount) Amount {
+	for d := range a {
+		a[d] += b[d]
+	}
+	return a
+}
+
+// Minus returns a - b.
+func (a Amount) Minus(b Amount) Amount {
+	for d := range a {
+		a[d] -= b[d]
+	}
+	return a
+}
+
+// Times returns n times a.
+func (a Amount) Times(n int64) Amount {
+	for d := range a {
+		a[d] *= n
+	}
+	return a
+}
+
+// Exceeds reports the first dimension in which a asks for more than room has.
+// Asking for none of something fits even where that is overdrawn.
+func (a Amount) Exceeds(room Amount) (Dimension, bool) {
+	for d := range a {
+		if a[d] > 0 && a[d] > room[d] {
+			return Dimension(d), true
+		}
+	}
+	return 0, false
+}
+
+// DominantShare returns the largest fraction of whole that a takes in any dimension.
+func (a Amount) DominantShare(whole Amount) float64 {
+	var share float64
+	for d := range a {
+		if whole[d] > 0 {
+			share = max(share, float64(a[d])/float64(whole[d]))
+		}
+	}
+	return share
+}
+
+// String lists the dimensions that are not zero, as in "cpu 0.5, ram 1GiB".
+func (a Amount) String() string {
+	var parts []string
+	for d := range Dimensions {
+		if a[d] != 0 {
+			parts = append(parts, d.String()+" "+d.Format(a[d]))
+		}
+	}
+	if parts == nil {
+		return "nothing"
+	}
+	return strings.Join(parts, ", ")
+}

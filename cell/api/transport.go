@@ -1,0 +1,48 @@
+// Package api holds the gRPC services of masters and borglets.
+package api
+
+import (
+	"cmp"
+	"crypto/tls"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+)
+
+// Default ports. A master's HTTP port follows its gRPC port.
+const (
+	MasterPort  = 7700
+	BorgletPort = 7710
+)
+
+// MaxMessageSize bounds every message in either direction.
+const MaxMessageSize = 32 << 20
+
+// A client pings a silent connection after the interval, and gives it up after the timeout.
+const (
+	KeepaliveInterval = 10 * time.Second
+	KeepaliveTimeout  = 10 * time.Second
+)
+
+// NewServer returns a gRPC server with the settings that Borgcell's clients count on.
+func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append([]grpc.ServerOption{
+		grpc.Creds(credentials.NewTLS(config)),
+		grpc.MaxRecvMsgSize(MaxMessageSize),
+		grpc.ConnectionTimeout(20 * time.Second),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: KeepaliveInterval / 2, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 2 * KeepaliveTimeout}),
+		grpc.WaitForHandlers(true),
+	}, options...)...)
+}
+
+// Compare orders two positions. Nil is the earliest.
+func (p *Position) Compare(other *Position) int {
+	return cmp.Or(
+		cmp.Compare(p.GetIncarnation(), other.GetIncarnation()),
+		cmp.Compare(p.GetEpoch(), other.GetEpoch()),
+		cmp.Compare(p.GetSequence(), other.GetSequence()),
+	)
+}

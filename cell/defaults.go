@@ -1,0 +1,36 @@
+package cell
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// What a job gets for the fields it leaves out.
+const (
+	DefaultCPUMillis = 100
+	DefaultRAM       = 256 * MiB
+	DefaultGrace     = 30 * time.Second
+	DefaultBackoff   = time.Second
+)
+
+// WithDefaults returns a copy of s in which every default is written out, so
+// that two specs that mean the same are equal.
+func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
+	full := proto.CloneOf(s)
+	full.Owner = cmp.Or(full.Owner, submitter)
+	full.Replicas = cmp.Or(full.Replicas, new(uint32(1)))
+	band := Batch
+	if full.Kind == JobSpec_SERVICE {
+		band = Production
+	}
+	full.Priority = cmp.Or(full.Priority, new(band.Priority()))
+	full.Resources = cmp.Or(full.Resources, &Resources{})
+	full.Resources.CpuMillis = cmp.Or(full.Resources.CpuMillis, DefaultCPUMillis)
+	full.Resources.RamBytes = cmp.Or(full.Resources.RamBytes, DefaultRAM)
+	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))
+	full.Backoff = cmp.Or(full.Backoff, durationpb.New(DefaultBackoff))
+	return full
+}

@@ -1,0 +1,91 @@
+package identity
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"strings"
+)
+
+const (
+	tokenPrefix = "borg1_"
+	secretSize  = 16
+)
+
+// Token lets its bearer find a cell, recognise it and prove an invitation.
+type Token struct {
+	Masters []string
+	CAHash  [sha256.Size]byte
+	Secret  [secretSize]byte
+}
+
+// NewToken makes a token with a fresh secret.
+func NewToken(authority *Authority, masters []string) Token {
+	token := Token{Masters: masters, CAHash: authority.Hash()}
+	rand.Read(token.Secret[:])
+	return token
+}
+
+// Digest is what the cell stores, from which the secret cannot be had.
+func (t Token) Digest() []byte {
+	sum := sha256.Sum256(t.Secret[:])
+	return sum[:]
+}
+
+// ID names the token in public.
+func (t Token) ID() string { return hex.EncodeToString(t.Digest()[:6]) }
+
+// String writes the token as one word. It ends in a checksum, so that a token
+// cut short in copying is told from one that the cell refuses.
+func (t Token) String() string {
+	data := append(append(t.CAHash[:], t.Secret[:]...), strings.Join(t.Masters, ",")...)
+	data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
+}
+
+// ParseToken reads a token, ignoring the spaces, line breaks and quotes that copying adds.
+func ParseToken(text string) (Token, error) {
+	word := strings.Trim(strings.Join(strings.Fields(text), ""), "\"'\ufeff")
+	encoded, ok := strings.CutPrefix(word, tokenPrefix)
+	if !ok {
+		return Token{}, errors.New("that is not a token: a token starts with " + tokenPrefix)
+	}
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	end := len(data) - crc32.Size
+	if err != nil || end <= sha256.Size+secretSize || binary.BigEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
+		return Token{}, errors.New("the token is incomplete or mistyped: copy it again")
+	}
+	return Token{
+		CAHash:  [sha256.Size]byte(data),
+		Secret:  [secretSize]byte(data[sha256.Size:]),
+		Masters: strings.Split(string(data[sha256.Size+secretSize:end]), ","),
+	}, nil
+}
+
+// ToMaster is for dialling a master with no more to go on than the token.
+func (t Token) ToMaster() *tls.Config {
+	return &tls.Config{
+		MinVersion:         tls.VersionTLS13,
+		ServerName:         MasterServerName,
+		InsecureSkipVerify: true, // VerifyConnection verifies the chain, against the pinned CA.
+		VerifyConnection: func(connection tls.ConnectionState) error {
+			chain := connection.PeerCertificates
+			ca := chain[len(chain)-1]
+			if sha256.Sum256(ca.Raw) != t.CAHash {
+				return errors.New("the master there belongs to another cell than the token")
+			}
+			roots := x509.NewCertPool()
+			roots.AddCert(ca)
+			if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: MasterServerName}); err != nil {
+				return err
+			}
+			return expect(Master, "")(connection)
+		},
+	}
+}

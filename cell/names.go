@@ -1,0 +1,84 @@
+package cell
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const maxLabelLength = 63
+
+var (
+	labelPattern   = regexp.MustCompile(`^[a-z]([a-z0-9-]*[a-z0-9])?$`)
+	machinePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)*$`)
+	notLabelChars  = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+// CheckLabel checks the name of a job, owner or cell: a DNS label that starts with a letter.
+func CheckLabel(name string) error {
+	if len(name) <= maxLabelLength && labelPattern.MatchString(name) {
+		return nil
+	}
+	rule := fmt.Sprintf("%q is not a valid name: use up to %d lower-case letters, digits and hyphens, starting with a letter", name, maxLabelLength)
+	if valid := NearestLabel(name); valid != "" {
+		return fmt.Errorf("%s, such as %q", rule, valid)
+	}
+	return fmt.Errorf("%s", rule)
+}
+
+// NearestLabel makes a valid label of name, or returns "" if nothing of it can be used.
+func NearestLabel(name string) string {
+	label := strings.Trim(notLabelChars.ReplaceAllString(strings.ToLower(name), "-"), "-")
+	if label != "" && label[0] <= '9' {
+		label = "n" + label
+	}
+	return strings.TrimRight(label[:min(len(label), maxLabelLength)], "-")
+}
+
+// CheckMachineName checks the name of a machine: a host name in lower case.
+func CheckMachineName(name string) error {
+	if len(name) > 200 || !machinePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a valid machine name: use lower-case letters, digits, hyphens and dots", name)
+	}
+	return nil
+}
+
+// Name names a job, or one of its tasks.
+type Name struct {
+	Owner, Job string
+	Index      uint32
+	IsTask     bool
+}
+
+// ParseName reads [owner/]job[/index].
+func ParseName(text, defaultOwner string) (Name, error) {
+	name, parts := Name{Owner: defaultOwner}, strings.Split(text, "/")
+	if index, err := strconv.ParseUint(parts[len(parts)-1], 10, 32); err == nil && len(parts) > 1 {
+		name.Index, name.IsTask, parts = uint32(index), true, parts[:len(parts)-1]
+	}
+	if len(parts) > 2 {
+		return Name{}, fmt.Errorf("%q is not the name of a job or task: write [OWNER/]JOB[/INDEX]", text)
+	}
+	for _, part := range parts {
+		if err := CheckLabel(part); err != nil {
+			return Name{}, err
+		}
+	}
+	if len(parts) == 2 {
+		name.Owner = parts[0]
+	}
+	name.Job = parts[len(parts)-1]
+	return name, nil
+}
+
+// JobName returns owner/job.
+func (n Name) JobName() string { return n.Owner + "/" + n.Job }
+
+// JobName returns owner/job, once the spec's defaults are filled in.
+func (s *JobSpec) JobName() string { return s.GetOwner() + "/" + s.GetName() }
+
+// TaskName returns owner/job/index.
+func TaskName(job string, index uint32) string {
+	return job + "/" + strconv.FormatUint(uint64(index), 10)
+}

@@ -1,0 +1,61 @@
+package cell
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Band is a named range of priorities.
+type Band int
+
+// The bands, lowest first.
+const (
+	BestEffort Band = iota
+	Batch
+	Production
+	Monitoring
+	Bands
+)
+
+// MaxPriority is the highest priority.
+const MaxPriority = 9999
+
+// String returns the band's name in a job file.
+func (b Band) String() string {
+	return [...]string{"best_effort", "batch", "production", "monitoring"}[b]
+}
+
+// Priority returns the band's lowest priority, which its name stands for.
+func (b Band) Priority() uint32 {
+	return [...]uint32{0, 100, 120, 360}[b]
+}
+
+// BandOf returns the band that holds priority.
+func BandOf(priority uint32) Band {
+	band := Monitoring
+	for priority < band.Priority() {
+		band--
+	}
+	return band
+}
+
+// ParseBand reads a band's name.
+func ParseBand(text string) (Band, error) {
+	name := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(text)), "-", "_")
+	for band := range Bands {
+		if name == band.String() {
+			return band, nil
+		}
+	}
+	return 0, fmt.Errorf("%q is not a band: the bands are best_effort, batch, production and monitoring", text)
+}
+
+// ParsePriority reads a number or a band's name.
+func ParsePriority(text string) (uint32, error) {
+	if number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 32); err == nil {
+		return uint32(number), nil
+	}
+	band, err := ParseBand(text)
+	return band.Priority(), err
+}
