@@ -20,7 +20,7 @@ func CheckLabel(name string) error {
 	if len(name) <= maxLabelLength && labelPattern.MatchString(name) {
 		return nil
 	}
-	rule := fmt.Sprintf("%q is not a valid name: use up to %d lower-case letters, digits and hyphens, starting with a letter", name, maxLabelLength)
+	rule := fmt.Sprintf("%s is not a valid name: use up to %d lower-case letters, digits and hyphens, starting with a letter", quote(name), maxLabelLength)
 	if valid := NearestLabel(name); valid != "" {
 		return fmt.Errorf("%s, such as %q", rule, valid)
 	}

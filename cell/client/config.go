@@ -1,0 +1,48 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"borgcell/cell/identity"
+)
+
+// ConfigVariable is the environment variable that names a user's credentials file.
+const ConfigVariable = "BORG_CONFIG"
+
+// DevConfigPath returns where a running `borgmaster dev` leaves its credentials. The folder may not exist.
+func DevConfigPath() (string, error) { return configPath("dev.json") }
+
+func configPath(name string) (string, error) {
+	folder, err := os.UserConfigDir()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(folder, "borgcell", name), nil
+}
+
+// FindCredentials returns the user's credentials: those that BORG_CONFIG
+// names, else those in config.json, else those of the running dev cell.
+func FindCredentials() (*identity.Credentials, error) {
+	if path := os.Getenv(ConfigVariable); path != "" {
+		credentials, err := identity.LoadCredentials(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the credentials that %s names: %w", ConfigVariable, err)
+		}
+		return credentials, nil
+	}
+	for _, name := range []string{"config.json", "dev.json"} {
+		path, err := configPath(name)
+		if err != nil {
+			break // Without a home there are no such files.
+		}
+		if credentials, err := identity.LoadCredentials(path); !errors.Is(err, fs.ErrNotExist) {
+			return credentials, err
+		}
+	}
+	return nil, errors.New("no credentials for any cell: start one here with `borgmaster dev`, or set " +
+		ConfigVariable + " to the admin.json in a master's folder")
+}

@@ -1,0 +1,209 @@
+package cell
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// Limits on what can be submitted.
+const (
+	MaxReplicas    = 1_000_000
+	MaxJobsPerFile = 10_000
+	// MaxPackageSize bounds a package's archive.
+	MaxPackageSize = 2 * GiB
+	// MaxSpecSize bounds one job's encoded spec, which holds its files.
+	MaxSpecSize = MiB
+
+	maxLabels         = 64
+	maxKeyLength      = 253
+	maxLabelValueSize = 1024
+	maxRetries        = 1_000_000
+)
+
+// Problem is one thing wrong with a spec.
+type Problem struct {
+	// Field is named as in a job file. It is empty if the problem is with the job as a whole.
+	Field string
+	// Element is the key or item at fault, if the field holds several.
+	Element string
+	Message string
+}
+
+// String writes the problem as "field: message".
+func (p Problem) String() string {
+	if p.Field == "" {
+		return p.Message
+	}
+	return p.Field + ": " + p.Message
+}
+
+// Problems returns everything that is wrong with s, whether or not its
+// defaults are filled in. checkCEL judges each constraint and preference.
+func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
+	if s == nil {
+		return []Problem{{Message: "the job is empty"}}
+	}
+	v := validator{spec: s, checkCEL: checkCEL}
+	// This comes first because it bounds the work of every other check.
+	if size := int64(proto.Size(s)); size > MaxSpecSize {
+		v.fail("", "", "the job takes %s, over the limit of %s: ship large files as packages", FormatSize(size), FormatSize(MaxSpecSize))
+		return v.problems
+	}
+	v.knownFields()
+	v.identity()
+	v.labels()
+	v.counts()
+	v.command()
+	v.environment()
+	v.folder()
+	v.resources()
+	v.ports()
+	v.placement()
+	v.duration("grace", s.Grace, 0, Day)
+	v.duration("backoff", s.Backoff, time.Millisecond, Day)
+	return v.problems
+}
+
+type validator struct {
+	spec     *JobSpec
+	checkCEL func(expr string) error
+	problems []Problem
+}
+
+func (v *validator) fail(field, element, format string, args ...any) {
+	v.problems = append(v.problems, Problem{Field: field, Element: element, Message: fmt.Sprintf(format, args...)})
+}
+
+// atMost reports whether a field is within its limit on the number of items.
+func (v *validator) atMost(field string, count, limit int) bool {
+	if count > limit {
+		v.fail(field, "", "%d items are over the limit of %d", count, limit)
+	}
+	return count <= limit
+}
+
+// knownFields refuses what a newer client sent, which would otherwise be accepted and ignored.
+func (v *validator) knownFields() {
+	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff}
+	for _, port := range v.spec.Ports {
+		messages = append(messages, port)
+	}
+	for _, pkg := range v.spec.Packages {
+		messages = append(messages, pkg)
+	}
+	if slices.ContainsFunc(messages, func(m proto.Message) bool { return len(m.ProtoReflect().GetUnknown()) > 0 }) {
+		v.fail("", "", "the job has fields that this version of Borgcell does not know")
+	}
+}
+
+func (v *validator) identity() {
+	if v.spec.Kind != JobSpec_SERVICE && v.spec.Kind != JobSpec_BATCH {
+		v.fail("kind", "", "a job must be a SERVICE or a BATCH job")
+	}
+	if v.spec.Name == "" {
+		v.fail("name", "", "a job needs a name")
+	} else if err := CheckLabel(v.spec.Name); err != nil {
+		v.fail("name", "", "%v", err)
+	}
+	if err := CheckLabel(v.spec.Owner); err != nil && v.spec.Owner != "" {
+		v.fail("owner", "", "%v", err)
+	}
+}
+
+func (v *validator) labels() {
+	if !v.atMost("labels", len(v.spec.Labels), maxLabels) {
+		return
+	}
+	for _, key := range sortedKeys(v.spec.Labels) {
+		switch value := v.spec.Labels[key]; {
+		case !isKey(key):
+			v.fail("labels", key, "%s is not a label's name: %s", quote(key), keyRule)
+		case len(value) > maxLabelValueSize:
+			v.fail("labels", key, "the value of %s is over the limit of %d bytes", quote(key), maxLabelValueSize)
+		default:
+			v.plainText("labels", key, value)
+		}
+	}
+}
+
+func (v *validator) counts() {
+	s := v.spec
+	switch {
+	case s.GetReplicas() > MaxReplicas:
+		v.fail("replicas", "", "%d is over the limit of %d", s.GetReplicas(), MaxReplicas)
+	case s.Kind == JobSpec_BATCH && s.Replicas != nil && *s.Replicas == 0:
+		v.fail("replicas", "", "a batch job needs at least 1 task")
+	}
+	if s.GetPriority() > MaxPriority {
+		v.fail("priority", "", "%d is over the highest priority, %d", s.GetPriority(), MaxPriority)
+	}
+	switch {
+	case s.Retries > 0 && s.Kind == JobSpec_SERVICE:
+		v.fail("retries", "", "only batch jobs have retries: a service's tasks are always restarted")
+	case s.Retries > maxRetries:
+		v.fail("retries", "", "%d is over the limit of %d", s.Retries, maxRetries)
+	}
+}
+
+func (v *validator) resources() {
+	limits := Amount{CPU: MaxCPUMillis, RAM: MaxSize, Disk: MaxSize}
+	amount := v.spec.Resources.Amount()
+	for d := range Dimensions {
+		switch {
+		case amount[d] < 0:
+			v.fail(d.String(), "", "must not be negative")
+		case amount[d] > limits[d]:
+			v.fail(d.String(), "", "%s is over the limit of %s", d.Format(amount[d]), d.Format(limits[d]))
+		}
+	}
+}
+
+func (v *validator) duration(field string, value *durationpb.Duration, least, most time.Duration) {
+	if value != nil && (value.CheckValid() != nil || value.AsDuration() < least || value.AsDuration() > most) {
+		v.fail(field, "", "must be from %s to %s", FormatDuration(least), FormatDuration(most))
+	}
+}
+
+// plainText reports whether text is fit for a field in which nothing is expanded.
+func (v *validator) plainText(field, element, text string) bool {
+	if strings.Contains(text, placeholderMark) {
+		v.fail(field, element, "%s holds port(), index() or a NUL character: those two work only in command and env", quote(text))
+		return false
+	}
+	return v.validText(field, element, text)
+}
+
+func (v *validator) validText(field, element, text string) bool {
+	valid := utf8.ValidString(text)
+	if !valid {
+		v.fail(field, element, "%s is not valid UTF-8", quote(text))
+	}
+	return valid
+}
+
+const keyRule = `write one word without "="`
+
+// isKey reports whether text can be the KEY of KEY=VALUE. Any script will do.
+func isKey(text string) bool {
+	return text != "" && len(text) <= maxKeyLength && utf8.ValidString(text) &&
+		!strings.ContainsFunc(text, func(r rune) bool { return r == '=' || unicode.IsSpace(r) || unicode.IsControl(r) })
+}
+
+// quote writes text for a message, cut short if it is long.
+func quote(text string) string {
+	const most = 80
+	if utf8.RuneCountInString(text) > most {
+		return fmt.Sprintf("%.*q...", most, text)
+	}
+	return fmt.Sprintf("%q", text)
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
