@@ -1,0 +1,199 @@
+package borglet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/keeper"
+	"borgcell/borglet/packages"
+	"borgcell/borglet/poll"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// Pauses before a keeper is replaced, and before that is tried again.
+const (
+	keeperRestartDelay = 20 * time.Millisecond
+	keeperRetryDelay   = time.Second
+)
+
+var errClosed = errors.New("the borglet is closing")
+
+// agent owns the machine's placements. Other goroutines reach it through do and ask.
+type agent struct {
+	log      *slog.Logger
+	folder   *folder
+	board    *poll.Board
+	preparer *preparer
+	capacity cell.Amount
+
+	inbox    *mailbox.Box[func()]
+	lifetime context.Context
+	end      context.CancelFunc
+	helpers  sync.WaitGroup
+	loopDone chan struct{}
+
+	// The rest belongs to the loop.
+	store    *store
+	keeper   *keeper.Conn
+	position *api.Position
+	// tasks holds every placement whose end is not yet confirmed.
+	tasks    map[uint64]*task
+	versions map[versionKey]*version
+	room     room
+	retained retention
+	// shutdown is set once the machine is being shut down.
+	shutdown *shutdown
+	// reports and effects are held back until the turn's changes are stored.
+	reports []*api.Report
+	effects []func()
+}
+
+// version is a Launch, stored once for all the tasks that use it.
+type version struct {
+	*api.Launch
+	users int
+}
+
+func startAgent(name string, info *cell.MachineInfo, f *folder, masters api.EnrolmentClient, log *slog.Logger) (*agent, error) {
+	boot, err := keeper.BootID()
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{
+		log:      log,
+		folder:   f,
+		board:    poll.NewBoard(info),
+		capacity: info.Capacity.Amount(),
+		inbox:    mailbox.New[func()](),
+		loopDone: make(chan struct{}),
+		tasks:    map[uint64]*task{},
+		versions: map[versionKey]*version{},
+		room:     room{ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
+		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
+	}
+	var found *snapshot
+	if a.store, found, err = openStore(f.path(storeDir), log); err != nil {
+		return nil, err
+	}
+	cache, err := openCache(f.path(packagesDir), found.boot != boot)
+	if err == nil {
+		a.keeper, err = keeper.Connect(f.Folders)
+	}
+	if err != nil {
+		return nil, errors.Join(err, a.store.close())
+	}
+	a.preparer = newPreparer(name, f, cache, masters)
+	a.lifetime, a.end = context.WithCancel(context.Background())
+	a.restore(found, boot)
+	a.endTurn()
+	first := a.keeper
+	go a.loop()
+	a.helpers.Go(func() { a.listenToKeeper(first) })
+	a.helpers.Go(a.runJanitor)
+	return a, nil
+}
+
+func openCache(dir string, rebooted bool) (*packages.Cache, error) {
+	if rebooted {
+		if err := os.RemoveAll(dir); err != nil {
+			return nil, err
+		}
+	}
+	return packages.Open(dir)
+}
+
+func (a *agent) loop() {
+	defer close(a.loopDone)
+	for events := a.inbox.Take(); events != nil; events = a.inbox.Take() {
+		for _, event := range events {
+			event()
+		}
+		a.endTurn()
+	}
+}
+
+// endTurn is the group commit: at most one fsync, however many orders and exits the turn took in.
+func (a *agent) endTurn() {
+	a.admit()
+	a.store.commit()
+	a.board.Post(a.reports...)
+	for _, effect := range a.effects {
+		effect()
+	}
+	a.reports, a.effects = nil, nil
+	a.shutdown.check(a)
+}
+
+// do runs event on the loop, and reports false if the loop has ended.
+func (a *agent) do(event func()) bool { return a.inbox.Put(event) }
+
+// ask runs event on the loop, and waits until what it changed is stored.
+func (a *agent) ask(event func()) error {
+	done := make(chan struct{})
+	if !a.do(func() {
+		event()
+		a.afterCommit(func() { close(done) })
+	}) {
+		return errClosed
+	}
+	<-done
+	return nil
+}
+
+func (a *agent) afterCommit(effect func()) { a.effects = append(a.effects, effect) }
+
+// listenToKeeper passes on the keeper's events, and replaces a keeper that dies.
+func (a *agent) listenToKeeper(connection *keeper.Conn) {
+	for connection != nil {
+		stop := context.AfterFunc(a.lifetime, connection.Close)
+		for {
+			event, err := connection.Receive()
+			if err != nil {
+				break
+			}
+			a.do(func() { a.hear(event) })
+		}
+		stop()
+		connection.Close()
+		connection = a.reconnect()
+	}
+}
+
+// reconnect returns nil once the agent is closing.
+func (a *agent) reconnect() *keeper.Conn {
+	for delay := keeperRestartDelay; sleep(a.lifetime, delay); delay = keeperRetryDelay {
+		a.log.Warn("the keeper is gone: starting another, which adopts the tasks")
+		connection, err := keeper.Connect(a.folder.Folders)
+		if err == nil {
+			a.do(func() {
+				a.keeper = connection
+				a.queryLaunched()
+			})
+			return connection
+		}
+		a.log.Error("could not start a keeper", "error", err)
+	}
+	return nil
+}
+
+// stop ends the loop and hangs up on the keeper. Afterwards nothing else touches the agent.
+func (a *agent) stop() {
+	a.end()
+	a.inbox.Close()
+	<-a.loopDone
+	a.helpers.Wait()
+}
+
+func (a *agent) close() error {
+	a.stop()
+	for _, t := range a.tasks {
+		t.dropLaunch()
+	}
+	return a.store.close()
+}

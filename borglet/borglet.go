@@ -1,0 +1,162 @@
+// Package borglet makes one machine match what its cell's masters ask of it.
+//
+// One goroutine, the agent, takes every decision. It stores the outcome of all
+// the events that it finds waiting in one write, and only then acts on them or
+// reports them. The processes themselves belong to the keeper, and outlive the borglet.
+package borglet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"borgcell/borglet/enrol"
+	"borgcell/cell/api"
+	"borgcell/cell/client"
+)
+
+// Borglet is a running machine agent.
+type Borglet struct {
+	config        Config
+	log           *slog.Logger
+	name, address string
+	folder        *folder
+	enrolment     *enrolment
+	masters       *grpc.ClientConn
+	agent         *agent
+	background    sync.WaitGroup
+
+	// closers undo Start, and run last first.
+	closers []func() error
+	closing sync.Mutex
+}
+
+// Start returns once the machine is enrolled and serving. A machine that has
+// enrolled before needs no master for that. The context bounds only the start.
+//
+// The program must call keeper.RunIfInvoked first thing in main.
+func Start(ctx context.Context, c Config) (*Borglet, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("the borglet needs Linux, and this is %s", runtime.GOOS)
+	}
+	if c.Dir == "" {
+		return nil, errors.New("the borglet needs a folder")
+	}
+	c.Listen = cmp.Or(c.Listen, fmt.Sprintf(":%d", api.BorgletPort))
+	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	b := &Borglet{config: c, log: cmp.Or(c.Logger, slog.Default())}
+	err := b.start(ctx)
+	if err == nil && c.Accepted != nil {
+		err = c.Accepted()
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	b.log.Info("borglet ready", "name", b.name, "address", b.address)
+	return b, nil
+}
+
+func (b *Borglet) start(ctx context.Context) (err error) {
+	if b.folder, err = openFolder(b.config.Dir, b.log); err != nil {
+		return err
+	}
+	b.onClose(b.folder.lock.Close)
+
+	listener, err := net.Listen("tcp", b.config.Listen)
+	if err != nil {
+		return err
+	}
+	b.onClose(func() error {
+		listener.Close() // The server may have closed it already.
+		return nil
+	})
+	b.address = enrol.Address(listener, b.config.Advertise)
+
+	if err := b.obtainCredentials(ctx, listener.Addr().(*net.TCPAddr).Port); err != nil {
+		return err
+	}
+	b.name = b.enrolment.Name
+	keyring, err := b.enrolment.Keyring()
+	if err != nil {
+		return err
+	}
+	if b.masters, err = client.Dial(b.masterAddresses(b.enrolment.Masters), keyring.ToMaster()); err != nil {
+		return err
+	}
+	b.onClose(b.masters.Close)
+
+	if err := b.startAgent(); err != nil {
+		return err
+	}
+	b.onClose(b.agent.close)
+
+	server := api.NewServer(keyring.AsMachine())
+	api.RegisterBorgletServer(server, &service{agent: b.agent})
+	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
+	b.background.Go(func() {
+		if err := server.Serve(listener); err != nil && lifetime.Err() == nil {
+			b.log.Error("the borglet has stopped listening", "error", err)
+		}
+	})
+	b.onClose(func() error {
+		end()
+		server.Stop()
+		b.background.Wait()
+		return nil
+	})
+	return b.announce(ctx, lifetime)
+}
+
+func (b *Borglet) startAgent() error {
+	info, err := measure(b.config, b.folder.dir)
+	if err != nil {
+		return err
+	}
+	if os.Geteuid() != 0 {
+		if info.SoleOwner = cmp.Or(b.config.Owner, b.enrolment.TokenCreator); info.SoleOwner == "" {
+			return errors.New("a borglet without root serves one owner, and none was named")
+		}
+		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
+	}
+	b.agent, err = startAgent(b.name, info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
+	return err
+}
+
+func (b *Borglet) onClose(closer func() error) { b.closers = append(b.closers, closer) }
+
+// Name returns the machine's name.
+func (b *Borglet) Name() string { return b.name }
+
+// Address returns the address that the machine registers.
+func (b *Borglet) Address() string { return b.address }
+
+// Close ends the borglet. Its tasks go on running, and so does the keeper while there are any.
+func (b *Borglet) Close() error {
+	b.closing.Lock()
+	defer b.closing.Unlock()
+	var err error
+	for _, closer := range slices.Backward(b.closers) {
+		err = errors.Join(err, closer())
+	}
+	b.closers = nil
+	return err
+}
+
+// Shutdown stops every task, records it as lost, ends the keeper and closes the
+// borglet. Tasks get their grace until ctx ends, and SIGKILL then.
+func (b *Borglet) Shutdown(ctx context.Context) error {
+	err := b.agent.shutDown(ctx)
+	if err == nil {
+		err = b.folder.removeSpareWork()
+	}
+	return errors.Join(err, b.Close())
+}

@@ -1,0 +1,154 @@
+package borglet
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"borgcell/borglet/internal/disk"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// DefaultKeepFinished is how long a finished task's folder and logs are kept, unless the operator says otherwise.
+const DefaultKeepFinished = 24 * time.Hour
+
+// Config describes a borglet. Only Dir is required, and Join the first time.
+type Config struct {
+	// Dir holds all that the borglet stores.
+	Dir string
+	// Listen is HOST:PORT, by default port 7710 on every address. Port 0 picks one.
+	Listen string
+	// Advertise is where masters reach the listener, if that is not its own address.
+	Advertise string
+	// Join is a machine token.
+	Join string
+	// Name defaults to the host's. It cannot change once the machine has enrolled.
+	Name string
+	// Owner is whom a borglet without root serves, by default the maker of the token. Root serves everyone.
+	Owner string
+	// These replace what is measured.
+	CPUMillis, RAM, Disk int64
+	Attrs                map[string]string
+	// TaskPorts defaults to a range that the kernel does not use for outgoing connections.
+	TaskPorts PortRange
+	// KeepFinished defaults to DefaultKeepFinished.
+	KeepFinished time.Duration
+	// Masters replaces the addresses that came with the token.
+	Masters []string
+	Logger  *slog.Logger
+	// Accepted, if set, is the last step of a start that works. It runs under the folder's lock, before the borglet calls itself ready.
+	Accepted func() error
+}
+
+// PortRange is an inclusive range of ports.
+type PortRange struct{ Low, High uint16 }
+
+// ParsePortRange reads LOW-HIGH.
+func ParsePortRange(text string) (PortRange, error) {
+	first, second, _ := strings.Cut(text, "-")
+	low, lowErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	high, highErr := strconv.ParseUint(strings.TrimSpace(second), 10, 16)
+	if lowErr != nil || highErr != nil || low == 0 || low > high {
+		return PortRange{}, fmt.Errorf("%q is not a range of ports: write LOW-HIGH, such as 20000-29999", text)
+	}
+	return PortRange{uint16(low), uint16(high)}, nil
+}
+
+// ParseAttrs reads a list of KEY=VALUE.
+func ParseAttrs(pairs []string) (map[string]string, error) {
+	attrs := map[string]string{}
+	for _, pair := range pairs {
+		key, value, found := strings.Cut(pair, "=")
+		if key = strings.TrimSpace(key); !found || key == "" || strings.ToValidUTF8(pair, "") != pair {
+			return nil, fmt.Errorf("%q is not an attribute: write KEY=VALUE, such as zone=a", pair)
+		}
+		attrs[key] = value
+	}
+	return attrs, nil
+}
+
+// DefaultTaskPorts lies below the ephemeral ports of a kernel with default settings.
+var DefaultTaskPorts = PortRange{20000, 32767}
+
+// portsOutside picks the tasks' ports, given the kernel's ephemeral ones.
+func portsOutside(ephemeral PortRange) PortRange {
+	const enough, lowest, highest = 1000, 10000, 65535
+	switch {
+	case ephemeral.Low >= DefaultTaskPorts.Low+enough:
+		return PortRange{DefaultTaskPorts.Low, min(DefaultTaskPorts.High, ephemeral.Low-1)}
+	case ephemeral.Low >= lowest+enough:
+		return PortRange{lowest, ephemeral.Low - 1}
+	case ephemeral.High <= highest-enough:
+		return PortRange{ephemeral.High + 1, highest}
+	}
+	return DefaultTaskPorts // Nothing is safe, so the probe before each launch has to do.
+}
+
+func ephemeralPorts() PortRange {
+	ports := PortRange{32768, 60999}
+	if data, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {
+		_, _ = fmt.Sscan(string(data), &ports.Low, &ports.High)
+	}
+	return ports
+}
+
+// measure describes the machine as it is now, whatever it was at the last start.
+func measure(c Config, dir string) (*cell.MachineInfo, error) {
+	space, err := disk.Measure(dir)
+	if err != nil {
+		return nil, err
+	}
+	if c.RAM == 0 {
+		if c.RAM, err = measureRAM(); err != nil {
+			return nil, fmt.Errorf("measuring memory: %w", err)
+		}
+	}
+	ports := cmp.Or(c.TaskPorts, portsOutside(ephemeralPorts()))
+	return &cell.MachineInfo{
+		Capacity: &cell.Resources{
+			CpuMillis: cmp.Or(c.CPUMillis, 1000*int64(runtime.NumCPU())),
+			RamBytes:  c.RAM,
+			DiskBytes: cmp.Or(c.Disk, min(max(space.Total-space.Floor(), 0), cell.MaxSize)),
+		},
+		Attrs:          c.Attrs,
+		Arch:           runtime.GOARCH,
+		Os:             runtime.GOOS,
+		PortLow:        uint32(ports.Low),
+		PortHigh:       uint32(ports.High),
+		Condition:      diskCondition(space, false),
+		KeepFinishedMs: c.KeepFinished.Milliseconds(),
+	}, nil
+}
+
+func measureRAM() (int64, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
+	}
+	memory, err := proc.Meminfo()
+	if err != nil || memory.MemTotalBytes == nil {
+		return 0, cmp.Or(err, os.ErrNotExist)
+	}
+	return int64(*memory.MemTotalBytes), nil
+}
+
+// defaultName adds an unusual port to the host's name, so that several borglets can share a host.
+func defaultName(host string, port int) string {
+	name := strings.ToLower(host)
+	if cell.CheckMachineName(name) != nil {
+		name = cmp.Or(cell.NearestLabel(name), "machine")
+	}
+	if port == api.BorgletPort {
+		return name
+	}
+	last := strings.LastIndex(name, ".") + 1
+	return fmt.Sprintf("%s%.57s-%d", name[:last], name[last:], port)
+}

@@ -1,0 +1,179 @@
+package borglet
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"borgcell/borglet/enrol"
+	"borgcell/cell"
+	"borgcell/cell/client"
+	"borgcell/cell/durable"
+	"borgcell/cell/identity"
+)
+
+// maxRegisterDelay bounds the wait between attempts to tell the cell a new address.
+const maxRegisterDelay = 10 * time.Second
+
+// ErrNotEnrolled is returned by Start for a new folder and no token.
+var ErrNotEnrolled = errors.New("this machine has not joined a cell yet: it needs a token from `borgcfg token create machine`")
+
+// enrolment is the machine's standing with its cell. It is saved before the
+// machine registers, so that a second attempt comes with the same key.
+type enrolment struct {
+	identity.Credentials
+	Name         string `json:"name"`
+	TokenCreator string `json:"token_creator"`
+	// Address is what was last registered. It is empty until the cell has admitted the machine.
+	Address string `json:"address,omitempty"`
+}
+
+func loadEnrolment(path string) (*enrolment, error) {
+	e := &enrolment{}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return e, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, e); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return e, nil
+}
+
+func (e *enrolment) save(path string) error {
+	data, err := json.MarshalIndent(e, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, append(data, '\n'), 0o600)
+}
+
+func (e *enrolment) admitted() bool { return e.Address != "" }
+
+func (e *enrolment) sameCell(token identity.Token) bool {
+	ca, _ := pem.Decode([]byte(e.CA))
+	return ca != nil && sha256.Sum256(ca.Bytes) == token.CAHash
+}
+
+// obtainCredentials loads the machine's certificate, or trades the token for one.
+func (b *Borglet) obtainCredentials(ctx context.Context, port int) error {
+	e, err := loadEnrolment(b.folder.path(enrolmentFile))
+	if err != nil {
+		return err
+	}
+	b.enrolment = e
+	name := cmp.Or(b.config.Name, e.Name)
+	if e.admitted() && name != e.Name {
+		return fmt.Errorf("%s belongs to the machine %q, which cannot be renamed: use a new folder for %q", b.folder.dir, e.Name, name)
+	}
+	if b.config.Join == "" {
+		if e.Name == "" || name != e.Name {
+			return ErrNotEnrolled
+		}
+		return nil
+	}
+	token, err := identity.ParseToken(b.config.Join)
+	switch {
+	case err != nil:
+		return err
+	case e.sameCell(token) && name == e.Name:
+		// A fresh token is also how a machine learns that its masters have moved.
+		stale := slices.DeleteFunc(e.Masters, func(address string) bool { return slices.Contains(token.Masters, address) })
+		e.Masters = append(token.Masters, stale...)
+		return nil
+	case e.admitted():
+		return fmt.Errorf("the token is for another cell than the one that %s belongs to (%q): use a new folder", b.folder.dir, e.Cell)
+	case name == "":
+		host, _ := os.Hostname() // defaultName copes without one.
+		name = defaultName(host, port)
+	}
+	return b.certify(ctx, token, name)
+}
+
+func (b *Borglet) certify(ctx context.Context, token identity.Token, name string) error {
+	if err := cell.CheckMachineName(name); err != nil {
+		return err
+	}
+	connection, err := client.Dial(b.masterAddresses(token.Masters), token.ToMaster())
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	credentials, creator, err := enrol.Certify(ctx, connection, token, name)
+	if err != nil {
+		return err
+	}
+	b.enrolment = &enrolment{Credentials: *credentials, Name: name, TokenCreator: creator}
+	return b.enrolment.save(b.folder.path(enrolmentFile))
+}
+
+func (b *Borglet) masterAddresses(known []string) []string {
+	if len(b.config.Masters) > 0 {
+		return b.config.Masters
+	}
+	return known
+}
+
+// announce tells the cell where the machine is. Only the first time does it wait for a master.
+func (b *Borglet) announce(ctx, lifetime context.Context) error {
+	if !b.enrolment.admitted() {
+		return b.register(ctx)
+	}
+	// With no host given, the master uses the one that the call comes from, which may have changed.
+	host, _, _ := net.SplitHostPort(b.address)
+	if b.address != b.enrolment.Address || b.config.Join != "" || host == "" || net.ParseIP(host).IsUnspecified() {
+		b.background.Go(func() { b.keepRegistering(lifetime) })
+	}
+	return nil
+}
+
+func (b *Borglet) register(ctx context.Context) error {
+	reply, err := enrol.Register(ctx, b.masters, b.config.Join, b.address)
+	if err != nil {
+		return err
+	}
+	b.enrolment.Cell, b.enrolment.Address = reply.Cell, b.address
+	return b.enrolment.save(b.folder.path(enrolmentFile))
+}
+
+func (b *Borglet) keepRegistering(ctx context.Context) {
+	var lastProblem string
+	for delay := 100 * time.Millisecond; ; delay = min(2*delay, maxRegisterDelay) {
+		err := b.register(ctx)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if failure, ok := errors.AsType[*enrol.Error](err); ok && failure.Refused() {
+			b.log.Error("the cell no longer knows this machine: start the borglet with a new token to join again", "error", err)
+			return
+		}
+		if err.Error() != lastProblem {
+			lastProblem = err.Error()
+			b.log.Warn("could not tell the cell this machine's address; trying on", "address", b.address, "error", err)
+		}
+		if !sleep(ctx, delay) {
+			return
+		}
+	}
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}

@@ -1,0 +1,95 @@
+package borglet
+
+import (
+	"maps"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"borgcell/borglet/keeper"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+var standardPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
+
+// host is the part of a task's surroundings that is the same for all tasks.
+type host struct {
+	machine string
+	path    string
+	// root means that each owner has a user. Otherwise tasks run as user, the borglet's own.
+	root bool
+	user string
+}
+
+func describeHost(machine string) host {
+	h := host{machine: machine, root: os.Geteuid() == 0}
+	h.path = taskPath(os.Getenv("PATH"), h.root)
+	if self, err := user.Current(); err == nil && !h.root {
+		h.user = self.Username
+	}
+	return h
+}
+
+// taskPath is the borglet's PATH and the standard one, without what tasks could not use.
+func taskPath(own string, otherUser bool) string {
+	var usable []string
+	for _, dir := range append(filepath.SplitList(own), standardPath...) {
+		if !filepath.IsAbs(dir) || slices.Contains(usable, dir) {
+			continue
+		}
+		resolved, err := filepath.EvalSymlinks(dir)
+		if err == nil && (!otherUser || keeper.Barrier(dir) == "" && keeper.Barrier(resolved) == "") {
+			usable = append(usable, dir)
+		}
+	}
+	return strings.Join(usable, ":")
+}
+
+// command returns the process for the placement's current launch.
+func (h host) command(placement *cell.Placement, launch *api.Launch, dir string) keeper.Command {
+	spec := launch.Version.Spec
+	facts := map[string]string{
+		"BORG_JOB":         spec.JobName(),
+		cell.IndexVariable: decimal(placement.Index),
+		"BORG_REPLICAS":    decimal(launch.Replicas),
+		"BORG_ATTEMPT":     decimal(placement.Attempt()),
+		"BORG_MACHINE":     h.machine,
+	}
+	for i, port := range spec.Ports {
+		facts[cell.PortVariable(port.Name)] = decimal(placement.Ports[i])
+	}
+	expand := func(text string) string {
+		return cell.Expand(text, func(variable string) string { return facts[variable] })
+	}
+
+	env := map[string]string{"PATH": h.path, "HOME": dir, "PWD": dir, "TMPDIR": filepath.Join(dir, tempDir), "USER": spec.Owner, "LANG": "C.UTF-8"}
+	if h.user != "" {
+		env["USER"] = h.user
+	}
+	for name, value := range spec.Env {
+		env[name] = expand(value)
+	}
+	maps.Copy(env, facts)
+
+	command := keeper.Command{Dir: dir}
+	if h.root {
+		command.UID = launch.Uid
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		command.Env = append(command.Env, name+"="+env[name])
+	}
+	if spec.Shell != "" {
+		command.Argv = []string{"/bin/sh", "-c", expand(spec.Shell)}
+		return command
+	}
+	for _, argument := range spec.Argv {
+		command.Argv = append(command.Argv, expand(argument))
+	}
+	return command
+}
+
+func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }

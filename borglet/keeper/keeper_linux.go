@@ -1,0 +1,156 @@
+package keeper
+
+import (
+	"encoding/gob"
+	"errors"
+	"io/fs"
+	"log"
+	"net"
+	"os"
+	"os/signal"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"borgcell/borglet/internal/mailbox"
+)
+
+// listenerFD is where the keeper finds the socket that the borglet made for it.
+const listenerFD = 3
+
+// RunIfInvoked becomes the keeper, and never returns, if this process was started as one.
+// It must come first in the main function of every program that starts a borglet.
+func RunIfInvoked() {
+	if len(os.Args) != 4 || os.Args[0] != processName {
+		return
+	}
+	log.Fatal(run(Folders{Home: os.Args[1], Logs: os.Args[2], Work: os.Args[3]}))
+}
+
+type keeper struct {
+	folders Folders
+	boot    string
+	spawner *spawner
+	// reap wakes the reaper. It also receives SIGCHLD.
+	reap chan os.Signal
+
+	// mu is held across fork and wait, so that a pid in children is always ours to signal.
+	mu       sync.Mutex
+	launches map[Key]*launch
+	children map[int]*launch
+	// ending holds launches whose main process is gone, until the rest of their session is.
+	ending map[*launch]struct{}
+	// events is nil while no borglet is connected.
+	events *mailbox.Box[Event]
+}
+
+func run(folders Folders) error {
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // Otherwise ps calls it "exe".
+	inherited := os.NewFile(listenerFD, "socket")
+	listener, err := net.FileListener(inherited)
+	if err = errors.Join(err, inherited.Close(), shedInheritance()); err != nil {
+		return err
+	}
+	// Orphans of tasks come to the keeper, rather than to an init that may never reap them.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		log.Printf("orphans of tasks will go to init: %v", err)
+	}
+	k := &keeper{
+		folders:  folders,
+		reap:     make(chan os.Signal, 1),
+		launches: map[Key]*launch{},
+		children: map[int]*launch{},
+		ending:   map[*launch]struct{}{},
+	}
+	if k.boot, err = BootID(); err != nil {
+		return err
+	}
+	if k.spawner, err = newSpawner(folders.Work); err != nil {
+		return err
+	}
+	signal.Notify(k.reap, unix.SIGCHLD)
+	go k.runReaper()
+	// One connection at a time: all that a dead borglet asked for is done before its successor asks what was.
+	for {
+		connection, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		k.serve(connection)
+	}
+}
+
+func (k *keeper) serve(connection net.Conn) {
+	events := mailbox.New[Event]()
+	defer events.Close()
+	encoder := gob.NewEncoder(connection)
+	_ = encoder.Encode(greeting{Version: protocolVersion, PID: os.Getpid()}) // If it has hung up, reading fails too.
+	go transmit(events, encoder, connection)
+	k.setEvents(events)
+	defer k.setEvents(nil)
+	for decoder := gob.NewDecoder(connection); ; {
+		var r request
+		if decoder.Decode(&r) != nil {
+			return
+		}
+		k.handle(r)
+	}
+}
+
+func (k *keeper) setEvents(events *mailbox.Box[Event]) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.events = events
+	k.exitIfIdle()
+}
+
+func (k *keeper) exitIfIdle() {
+	if k.events == nil && len(k.launches) == 0 {
+		os.Exit(0)
+	}
+}
+
+func (k *keeper) handle(r request) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	l := k.launches[r.Key]
+	switch {
+	case r.Op == opStop && l != nil:
+		k.stop(l, r.Grace)
+	case r.Op == opWatch && l != nil:
+		l.watched.Store(true)
+		if l.capture != nil && l.capture.Beyond(r.Seen) && l.watched.Swap(false) {
+			k.tell(Output, l)
+		}
+	case r.Op != opLaunch && r.Op != opQuery:
+	case l != nil:
+		k.tellAlive(l)
+	default:
+		l = &launch{key: r.Key, dir: k.folders.Launch(r.Key)}
+		var err error
+		switch l.record, err = readRecord(l.dir); {
+		case !errors.Is(err, fs.ErrNotExist):
+			k.adopt(l)
+		case r.Op == opLaunch:
+			k.start(l, r.Command)
+		default:
+			k.tell(Absent, l)
+		}
+	}
+}
+
+// tell drops the event if no borglet is connected. The next one asks.
+func (k *keeper) tell(kind EventKind, l *launch) {
+	if k.events != nil {
+		k.events.Put(Event{Kind: kind, Key: l.key, Process: l.Process})
+	}
+}
+
+func (k *keeper) tellAlive(l *launch) {
+	switch {
+	case l.stuck:
+		k.tell(Stuck, l)
+	case l.PID != 0:
+		k.tell(Running, l)
+	}
+}

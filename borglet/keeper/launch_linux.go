@@ -1,0 +1,168 @@
+package keeper
+
+import (
+	"log"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"borgcell/borglet/logs"
+	"borgcell/cell"
+)
+
+// stuckAfter is how long a process may outlast SIGKILL before the user is told.
+const stuckAfter = 3 * time.Second
+
+// launch is one run of a task: a session whose id is the pid of its main process.
+// But for watched, it is guarded by the keeper's lock.
+type launch struct {
+	record
+	key     Key
+	dir     string
+	capture *logs.Capture
+	watched atomic.Bool
+
+	// killAt is when the grace of a stop ends.
+	killAt time.Time
+	// timer leads to SIGKILL, and after that to being called stuck.
+	timer *time.Timer
+	// warned is set once processes outside the main group have had their SIGTERM.
+	warned, killed, stuck, finished bool
+}
+
+func (l *launch) save() {
+	if err := l.write(l.dir, 0); err != nil {
+		log.Printf("recording placement %d: %v", l.key.Placement, err)
+	}
+}
+
+func endedNow(cause cell.Exit_Cause, code int32, reason string) *End {
+	return &End{Cause: cause, Code: code, Reason: reason, AtMS: time.Now().UnixMilli()}
+}
+
+func machineFault(err error) *End {
+	return endedNow(cell.Exit_MACHINE_FAULT, NoCode, "could not be started: "+err.Error())
+}
+
+func (k *keeper) start(l *launch, command Command) {
+	k.launches[l.key] = l
+	l.Boot = k.boot
+	err := l.write(l.dir, os.O_EXCL)
+	if err == nil {
+		err = k.startCapture(l)
+	}
+	if err != nil {
+		l.End = machineFault(err)
+	} else {
+		l.PID, l.End = k.spawner.spawn(command, l.dir)
+	}
+	if l.End != nil {
+		l.save()
+		k.finish(l)
+		return
+	}
+	k.children[l.PID] = l
+	l.StartedMS = time.Now().UnixMilli()
+	if stat, err := statOf(l.PID); err == nil {
+		l.StartTicks = stat.Starttime
+	}
+	l.save()
+	k.tell(Running, l)
+}
+
+func (k *keeper) startCapture(l *launch) (err error) {
+	l.capture, err = logs.StartCapture(l.dir, func() {
+		if l.watched.Swap(false) {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.tell(Output, l)
+		}
+	})
+	return err
+}
+
+func (k *keeper) stop(l *launch, grace time.Duration) {
+	killAt := time.Now().Add(grace)
+	if l.killed || l.finished || !l.killAt.IsZero() && l.killAt.Before(killAt) {
+		return
+	}
+	if l.End == nil && !l.Stopped {
+		l.Stopped = true
+		l.save()
+		l.signalGroup(unix.SIGTERM)
+		l.signalGroup(unix.SIGCONT) // A suspended process could not act on it.
+	}
+	l.killAt = killAt
+	k.after(l, grace, func() {
+		if l.End == nil {
+			l.Killed = true
+			l.save()
+		}
+		k.kill(l)
+		k.wakeReaper()
+	})
+}
+
+func (k *keeper) kill(l *launch) {
+	if l.killed {
+		return
+	}
+	l.killed = true
+	l.signalGroup(unix.SIGKILL)
+	k.after(l, stuckAfter, func() {
+		l.stuck = true
+		k.tellAlive(l)
+	})
+}
+
+// signalGroup signals the main process's group. The number cannot be reused
+// while the session has a member, and the launch is finished as soon as it has none.
+func (l *launch) signalGroup(signal unix.Signal) {
+	_ = unix.Kill(-l.PID, signal) // The group may be empty.
+}
+
+// after replaces the launch's timer. f runs under the lock, unless the launch has finished.
+func (k *keeper) after(l *launch, delay time.Duration, f func()) {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.timer = time.AfterFunc(delay, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if !l.finished {
+			f()
+		}
+	})
+}
+
+// mainEnded records the end of the main process, and leaves the rest of its session to the reaper.
+// During a stop the rest keeps its grace: a shell dies of SIGTERM at once, long before the server it started is done.
+func (k *keeper) mainEnded(l *launch, end *End) {
+	l.End = end
+	l.save()
+	k.ending[l] = struct{}{}
+	if l.killAt.IsZero() {
+		k.kill(l)
+	}
+}
+
+// finish reports the end of a launch that has no process left, once its output is stored.
+func (k *keeper) finish(l *launch) {
+	l.finished = true
+	delete(k.ending, l)
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	go func() {
+		if l.capture != nil {
+			l.capture.Finish()
+		}
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.launches, l.key)
+		k.tell(Ended, l)
+		k.exitIfIdle()
+	}()
+}

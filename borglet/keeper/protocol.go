@@ -1,0 +1,142 @@
+// Package keeper is the one small process per machine that is the parent of all
+// tasks. It copies their output and records their exits, so that the borglet
+// can be killed or upgraded without tasks noticing.
+//
+// The keeper holds no policy, and nothing that it cannot read back from each
+// launch's folder. If it is killed, its successor adopts the tasks from there.
+package keeper
+
+import (
+	"encoding/gob"
+	"io"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/logs"
+	"borgcell/cell"
+)
+
+// processName is the keeper's argv[0]. It does not contain "borglet", so that
+// killing the borglet by name spares it.
+const processName = "borg-keeper"
+
+// protocolVersion rises only for a change that gob cannot bridge: fields may be added without it.
+const protocolVersion = 1
+
+// Folders says where a keeper works. All are absolute, without symbolic links.
+type Folders struct {
+	// Home holds its socket and its own log.
+	Home string
+	// Logs holds a folder for each placement, and in it one for each launch.
+	Logs string
+	// Work holds the tasks' working folders.
+	Work string
+}
+
+// Key names one launch.
+type Key struct {
+	Placement uint64
+	Restarts  uint32
+}
+
+// Placement returns the folder that holds all launches of a placement.
+func (f Folders) Placement(id uint64) string {
+	return filepath.Join(f.Logs, strconv.FormatUint(id, 10))
+}
+
+// Launch returns the folder of a launch's logs and record.
+func (f Folders) Launch(key Key) string {
+	return filepath.Join(f.Placement(key.Placement), strconv.FormatUint(uint64(key.Restarts), 10))
+}
+
+// Command is a process to start.
+type Command struct {
+	// Argv[0] is looked up in the PATH of Env.
+	Argv, Env []string
+	Dir       string
+	// UID is the user and group to run as. Zero means the keeper's own, which a root keeper refuses.
+	UID uint32
+}
+
+// NoCode is the Code of an End whose exit status is not known.
+const NoCode = -1
+
+// End says how a launch ended.
+type End struct {
+	Cause  cell.Exit_Cause `json:"cause"`
+	Code   int32           `json:"code"`
+	Reason string          `json:"reason"`
+	AtMS   int64           `json:"at_ms"`
+}
+
+// Process is what is known of a launch.
+type Process struct {
+	PID       int   `json:"pid,omitempty"`
+	StartedMS int64 `json:"started_ms,omitempty"`
+	// Stopped is set if it was told to stop before it ended, and Killed if that took SIGKILL.
+	Stopped bool `json:"stopped,omitempty"`
+	Killed  bool `json:"killed,omitempty"`
+	End     *End `json:"end,omitempty"`
+}
+
+// EventKind is the sort of thing that a keeper tells.
+type EventKind int
+
+// The kinds.
+const (
+	// Absent answers a query about a launch that never happened.
+	Absent EventKind = iota
+	Running
+	// Stuck is Running, long after SIGKILL.
+	Stuck
+	// Ended means that no process of the launch is left, and all its output is stored.
+	Ended
+	// Output answers a watch.
+	Output
+)
+
+// Event is news of a launch.
+type Event struct {
+	Kind    EventKind
+	Key     Key
+	Process Process
+}
+
+type operation int
+
+const (
+	opQuery operation = iota
+	opLaunch
+	opStop
+	opWatch
+)
+
+type request struct {
+	Op      operation
+	Key     Key
+	Command Command
+	Grace   time.Duration
+	Seen    logs.Offsets
+}
+
+// greeting is the first thing that a keeper sends.
+type greeting struct {
+	Version int
+	PID     int
+}
+
+// transmit writes a box's items until it is closed. Neither side ever waits
+// for the other to read, so a frozen borglet cannot hold up tasks.
+func transmit[T any](box *mailbox.Box[T], encoder *gob.Encoder, connection io.Closer) {
+	defer connection.Close()
+	defer box.Close()
+	for items := box.Take(); items != nil; items = box.Take() {
+		for _, item := range items {
+			if encoder.Encode(item) != nil {
+				return
+			}
+		}
+	}
+}

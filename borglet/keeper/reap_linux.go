@@ -1,0 +1,148 @@
+package keeper
+
+import (
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"borgcell/cell"
+)
+
+// Not every death in a session sends the keeper SIGCHLD, so one that is being
+// emptied is also looked at again, at growing intervals.
+const (
+	firstRecheck = 2 * time.Millisecond
+	lastRecheck  = 500 * time.Millisecond
+)
+
+func (k *keeper) wakeReaper() {
+	select {
+	case k.reap <- unix.SIGCHLD:
+	default:
+	}
+}
+
+func (k *keeper) runReaper() {
+	var recheck <-chan time.Time
+	for delay := firstRecheck; ; {
+		select {
+		case <-k.reap:
+			delay = firstRecheck
+		case <-recheck:
+			delay = min(2*delay, lastRecheck)
+		}
+		recheck = nil
+		if ending := k.reapChildren(); len(ending) > 0 && !k.sweep(ending) {
+			recheck = time.After(delay)
+		}
+	}
+}
+
+// reapChildren collects every exit, and returns the launches whose main process is gone.
+func (k *keeper) reapChildren() []*launch {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for {
+		var status unix.WaitStatus
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if pid <= 0 {
+			return slices.Collect(maps.Keys(k.ending))
+		}
+		if l := k.children[pid]; l != nil {
+			delete(k.children, pid)
+			k.mainEnded(l, exited(status))
+		}
+	}
+}
+
+func exited(status unix.WaitStatus) *End {
+	if status.Signaled() {
+		name := unix.SignalName(status.Signal())
+		if name == "" {
+			name = fmt.Sprintf("signal %d", status.Signal())
+		}
+		return endedNow(cell.Exit_EXITED, 128+int32(status.Signal()), "killed by "+name)
+	}
+	return endedNow(cell.Exit_EXITED, int32(status.ExitStatus()), fmt.Sprintf("exited with status %d", status.ExitStatus()))
+}
+
+// sweep signals what is left of the launches' sessions, finishes those that are
+// empty, and reports whether all were. One pass over /proc serves them all.
+func (k *keeper) sweep(ending []*launch) bool {
+	members := make(map[int][]procfs.ProcStat, len(ending))
+	for _, l := range ending {
+		members[l.PID] = nil
+	}
+	pids, err := allPIDs()
+	if err != nil {
+		log.Printf("listing processes: %v", err)
+		return false
+	}
+	for _, pid := range pids {
+		session, _ := unix.Getsid(pid)
+		if _, wanted := members[session]; wanted {
+			if stat, err := statOf(pid); err == nil && stat.Session == session && alive(stat) {
+				members[session] = append(members[session], stat)
+			}
+		}
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	done := true
+	for _, l := range ending {
+		left := members[l.PID]
+		// The leader is dead, so a live one means that the number has gone to a new session.
+		if len(left) == 0 || slices.ContainsFunc(left, func(p procfs.ProcStat) bool { return p.PID == l.PID }) {
+			k.finish(l)
+			continue
+		}
+		done = false
+		for _, member := range left {
+			if l.killed {
+				_ = unix.Kill(member.PID, unix.SIGKILL)
+			} else if !l.warned && member.PGRP != l.PID {
+				_ = unix.Kill(member.PID, unix.SIGTERM)
+			}
+		}
+		l.warned = true
+	}
+	return done
+}
+
+func allPIDs() ([]int, error) {
+	proc, err := os.Open("/proc")
+	if err != nil {
+		return nil, err
+	}
+	defer proc.Close()
+	names, err := proc.Readdirnames(0)
+	pids := make([]int, 0, len(names))
+	for _, name := range names {
+		if name[0] <= '9' {
+			if pid, err := strconv.Atoi(name); err == nil {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids, err
+}
+
+func statOf(pid int) (procfs.ProcStat, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return process.Stat()
+}
+
+// alive is false for a zombie, unless only its first thread has exited.
+func alive(stat procfs.ProcStat) bool {
+	return stat.State != "Z" && stat.State != "X" || stat.NumThreads > 1
+}

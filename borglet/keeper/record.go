@@ -1,0 +1,64 @@
+package keeper
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// A launch's record is a file of JSON lines, of which the last whole one counts.
+// Its creation is the claim that makes a launch happen at most once. It is never
+// synced: it has only to outlast processes, since a reboot ends every placement.
+const recordName = "process.json"
+
+type record struct {
+	Process
+	// Boot and StartTicks tell the process from a later one with the same pid.
+	Boot       string `json:"boot"`
+	StartTicks uint64 `json:"start_ticks,omitempty"`
+}
+
+func readRecord(dir string) (record, error) {
+	data, err := os.ReadFile(filepath.Join(dir, recordName))
+	var last record
+	for line := range bytes.Lines(data) {
+		var next record
+		if json.Unmarshal(line, &next) == nil {
+			last = next
+		}
+	}
+	return last, err
+}
+
+// write appends r. Flags may add os.O_EXCL, to claim the launch.
+func (r record) write(dir string, flags int) error {
+	line, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, recordName), os.O_WRONLY|os.O_CREATE|os.O_APPEND|flags, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(line, '\n'))
+	return errors.Join(err, file.Close())
+}
+
+// Recorded returns what a keeper, perhaps of an earlier boot, wrote down about a launch.
+func (f Folders) Recorded(key Key) Process {
+	found, _ := readRecord(f.Launch(key)) // No record reads as nothing known.
+	return found.Process
+}
+
+// BootID returns a string that changes when the machine reboots.
+func BootID() (string, error) {
+	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", fmt.Errorf("reading the boot id: %w", err)
+	}
+	return strings.TrimSpace(string(data)), nil
+}

@@ -1,0 +1,207 @@
+package borglet
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"borgcell/borglet/keeper"
+	"borgcell/cell"
+)
+
+const (
+	// A launch that ends sooner than this is a quick exit, and doubles the back-off.
+	steadyAfter = 10 * time.Second
+	// maxBackoff caps the doubling, but not the job's own back-off.
+	maxBackoff = time.Minute
+)
+
+// prepare gets a task that holds its room ready, off the loop, and then launches it.
+func (a *agent) prepare(t *task) {
+	ctx, cancel := context.WithCancel(a.lifetime)
+	t.stage, t.cancel = preparing, cancel
+	placement, launch := t.placement, t.launch
+	note := func(text string) { a.do(func() { a.note(t, text) }) }
+	// Only after the commit: a folder on disk must imply a record of its placement.
+	a.afterCommit(func() {
+		a.helpers.Go(func() {
+			ready, failure := a.preparer.prepare(ctx, placement, launch, note)
+			if !a.do(func() { a.prepared(t, ready, failure) }) && failure == nil {
+				ready.releaseLogs()
+			}
+		})
+	})
+}
+
+func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
+	t.releaseLogs = ready.releaseLogs
+	switch {
+	case a.lifetime.Err() != nil: // Interrupted by Close. The next borglet starts over.
+	case a.halted(t):
+		a.finish(t, stoppedExit(t))
+	case failure != nil:
+		a.launchEnded(t, failure, 0)
+	default:
+		t.stage = launched
+		a.note(t, "")
+		// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
+		a.keeper.Launch(t.key(), ready.command)
+	}
+}
+
+// hear takes in an event from the keeper.
+func (a *agent) hear(event keeper.Event) {
+	t := a.tasks[event.Key.Placement]
+	if t == nil || t.stage != launched || t.key() != event.Key {
+		return
+	}
+	switch process := event.Process; event.Kind {
+	case keeper.Output:
+		t.wakeFollowers()
+	case keeper.Absent:
+		a.neverLaunched(t)
+	case keeper.Running, keeper.Stuck:
+		t.wakeFollowers() // Their watch may have died with an earlier keeper.
+		a.observe(t, func(p *cell.Progress) {
+			p.Phase, p.Pid, p.StartedMs, p.Note = cell.Progress_RUNNING, int32(process.PID), process.StartedMS, ""
+			if event.Kind == keeper.Stuck {
+				p.Note = "a process has outlasted SIGKILL, and the task keeps its resources until that is gone"
+			}
+		})
+		if a.halted(t) {
+			a.stopTask(t)
+		}
+	case keeper.Ended:
+		a.processEnded(t, process)
+	}
+}
+
+// neverLaunched goes on with a launch that a crash cut off before the keeper got it.
+func (a *agent) neverLaunched(t *task) {
+	t.dropLaunch()
+	switch {
+	case a.halted(t):
+		a.finish(t, stoppedExit(t))
+	case t.progress().Phase != cell.Progress_STARTING:
+		a.finish(t, exitNow(cell.Exit_LOST, "its folder has been removed from its machine"))
+	case t.progress().Restarts > 0:
+		a.prepare(t)
+	default:
+		a.room.release(t)
+		a.room.enqueue(t)
+	}
+}
+
+func (a *agent) processEnded(t *task, process keeper.Process) {
+	exit := exitOf(t.spec(), process.End)
+	var ran time.Duration
+	if process.StartedMS != 0 {
+		ran = time.Duration(exit.AtMs-process.StartedMS) * time.Millisecond
+		a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
+	}
+	// A task that had ended for good before the stop reached it keeps its result.
+	if !process.Stopped && (!a.halted(t) || !restarts(t.placement, t.spec(), exit)) {
+		a.launchEnded(t, exit, ran)
+		return
+	}
+	stopped := stoppedExit(t)
+	stopped.Code = exit.Code
+	if process.Killed {
+		stopped.Reason += "; it outlasted its grace and was killed"
+	}
+	a.finish(t, stopped)
+}
+
+// launchEnded restarts a task after its back-off, or ends its placement.
+func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
+	quickExits := uint32(0)
+	if ran < steadyAfter {
+		quickExits = t.progress().QuickExits + 1
+	}
+	if !restarts(t.placement, t.spec(), exit) {
+		a.observe(t, func(p *cell.Progress) { p.QuickExits = quickExits })
+		a.finish(t, exit)
+		return
+	}
+	t.dropLaunch()
+	a.decide(t, func(p *cell.Progress) {
+		p.Phase, p.Exit, p.QuickExits, p.Pid, p.Note = cell.Progress_BACKOFF, exit, quickExits, 0, ""
+	})
+	a.backOff(t)
+}
+
+func (a *agent) backOff(t *task) {
+	delay := backoff(t.spec(), t.progress().QuickExits)
+	// The bound keeps a clock that was set back from stretching the wait.
+	waited := max(time.Since(time.UnixMilli(t.progress().Exit.GetAtMs())), 0)
+	timer := time.AfterFunc(delay-waited, func() {
+		a.do(func() {
+			if t.stage == backingOff {
+				a.decide(t, func(p *cell.Progress) { p.Phase, p.Restarts = cell.Progress_STARTING, p.Restarts+1 })
+				a.prepare(t)
+			}
+		})
+	})
+	t.stage, t.cancel = backingOff, func() { timer.Stop() }
+}
+
+// halted reports whether the task must not be launched again.
+func (a *agent) halted(t *task) bool { return t.placement.Stopping() || a.shutdown != nil }
+
+// stopTask moves a halted task towards its end. It may be repeated.
+func (a *agent) stopTask(t *task) {
+	a.room.stale = true
+	switch t.stage {
+	case queued, backingOff:
+		a.finish(t, stoppedExit(t))
+	case preparing:
+		t.cancel()
+	case launched:
+		key, grace := t.key(), t.grace()
+		if a.shutdown != nil && a.shutdown.hurried {
+			grace = 0
+		}
+		a.afterCommit(func() { a.keeper.Stop(key, grace) })
+	}
+}
+
+// stoppedExit is the end of a task that the master stopped, or else the machine's shutdown.
+func stoppedExit(t *task) *cell.Exit {
+	if t.placement.Stopping() {
+		return exitNow(cell.Exit_STOPPED, t.placement.StopReason)
+	}
+	return exitNow(cell.Exit_LOST, "its machine was shut down")
+}
+
+// restarts reports whether a launch that ended so is followed by another on this machine.
+func restarts(p *cell.Placement, spec *cell.JobSpec, exit *cell.Exit) bool {
+	if spec.GetKind() == cell.JobSpec_SERVICE {
+		return exit.Succeeded() || exit.OwnFailure()
+	}
+	return exit.OwnFailure() && p.GetPast().GetRetriesSpent()+p.Progress.Restarts < spec.GetRetries()
+}
+
+func backoff(spec *cell.JobSpec, quickExits uint32) time.Duration {
+	delay := max(spec.GetBackoff().AsDuration(), time.Millisecond) // Zero would never double.
+	limit := max(maxBackoff, delay)
+	for ; quickExits > 1 && delay < limit; quickExits-- {
+		delay *= 2
+	}
+	return min(delay, limit)
+}
+
+var shellStatuses = map[int32]string{
+	126: "a command was found but could not be run",
+	127: "a command was not found",
+}
+
+func exitOf(spec *cell.JobSpec, end *keeper.End) *cell.Exit {
+	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS}
+	if end.Code != keeper.NoCode {
+		exit.Code = new(end.Code)
+	}
+	if meaning := shellStatuses[end.Code]; meaning != "" && end.Cause == cell.Exit_EXITED && spec.GetShell() != "" {
+		exit.Reason += fmt.Sprintf(", which from a shell means that %s (its stderr says which)", meaning)
+	}
+	return exit
+}

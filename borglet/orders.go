@@ -1,0 +1,148 @@
+package borglet
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/borglet/logs"
+	"borgcell/borglet/poll"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// obey takes in one poll request. A placement that it does not mention is left alone.
+func (a *agent) obey(request *api.PollRequest) error {
+	if err := poll.CheckPosition(request.Position, a.position); err != nil {
+		return err
+	}
+	a.advance(request.Position)
+	launches := make(map[versionKey]*api.Launch, len(request.Launches))
+	for _, launch := range request.Launches {
+		launches[versionIn(launch)] = launch
+	}
+	for _, order := range request.Placements {
+		if t := a.tasks[order.Id]; t != nil {
+			a.update(t, order)
+		} else if end := a.retained.ends[order.Id]; end != nil {
+			a.report(order.Id, end)
+		} else {
+			a.accept(order, launches[versionOf(order)])
+		}
+	}
+	for _, id := range request.Confirmed {
+		a.confirm(id)
+	}
+	a.retainStrays()
+	return nil
+}
+
+// advance syncs only for a new master. A mere step in the sequence reaches the
+// disk no later than the first order that depends on it, so idle polls cost no fsync.
+func (a *agent) advance(position *api.Position) {
+	if position.Compare(a.position) == 0 {
+		return
+	}
+	if position.GetIncarnation() != a.position.GetIncarnation() || position.GetEpoch() != a.position.GetEpoch() {
+		a.store.needsSync = true
+	}
+	a.position = position
+	a.store.put([]byte{kindPosition}, position)
+}
+
+func (a *agent) update(t *task, order *cell.Placement) {
+	if !order.Stopping() || t.placement.Stopping() || t.stage == ended {
+		return
+	}
+	t.placement = proto.CloneOf(t.placement)
+	t.placement.StopReason = order.StopReason
+	a.store.put(idKey(kindPlacement, t.id()), t.placement)
+	a.store.needsSync = true
+	a.stopTask(t)
+}
+
+func (a *agent) accept(order *cell.Placement, launch *api.Launch) {
+	placement := proto.CloneOf(order)
+	if placement.Progress == nil {
+		placement.Progress = &cell.Progress{}
+	}
+	placement.Progress.Note = ""
+	if known := a.versions[versionOf(order)]; launch == nil && known != nil {
+		launch = known.Launch
+	}
+	t := a.track(placement, launch)
+	a.save(t)
+	a.store.needsSync = true
+
+	switch traces := numbered(a.folder.Placement(t.id())); {
+	case len(traces) > 0 && (launch != nil || order.Stopping()):
+		a.reclaim(t, uint32(slices.Max(traces)))
+	case order.Stopping():
+		a.finish(t, stoppedExit(t))
+	case placement.Progress.Compare(nil) > 0:
+		a.finish(t, exitNow(cell.Exit_LOST, "its machine has no record of it"))
+	case a.shutdown != nil:
+		a.finish(t, stoppedExit(t))
+	default:
+		if why := a.objection(t); why != "" {
+			a.finish(t, exitNow(cell.Exit_REFUSED, why))
+			return
+		}
+		a.room.enqueue(t)
+	}
+}
+
+// reclaim takes back a placement that was launched here, but whose record was quarantined.
+// Calling it lost would leave its process running beside a replacement.
+func (a *agent) reclaim(t *task, latest uint32) {
+	a.decide(t, func(p *cell.Progress) {
+		if latest > p.Restarts {
+			p.Phase, p.Restarts = cell.Progress_STARTING, latest
+		}
+	})
+	a.resume(t)
+}
+
+// objection says why this machine can never run a task, or returns "".
+func (a *agent) objection(t *task) string {
+	spec, soleOwner := t.spec(), a.board.Info().SoleOwner
+	switch {
+	case spec.GetShell() == "" && len(spec.GetArgv()) == 0:
+		return "the order came without a command"
+	case len(spec.Ports) != len(t.placement.Ports):
+		return "the order came without its ports"
+	case soleOwner != "" && spec.Owner != soleOwner:
+		return fmt.Sprintf("the machine serves only %s", soleOwner)
+	case soleOwner == "" && (t.launch.Uid == 0 || int32(t.launch.Uid) < 0):
+		return "the order came without a user to run as, and tasks never run as root"
+	}
+	return ""
+}
+
+// confirm ignores a placement that has not ended here: only a stop stops.
+func (a *agent) confirm(id uint64) {
+	if t := a.tasks[id]; t != nil {
+		if t.stage != ended {
+			return
+		}
+		a.untrack(t)
+		a.retain(id, t.progress())
+	}
+	a.afterCommit(func() { a.board.Withdraw(id) })
+}
+
+// resume picks up a placement that has not ended, from its stored progress.
+func (a *agent) resume(t *task) {
+	a.room.hold(t)
+	if t.progress().Phase == cell.Progress_BACKOFF {
+		a.backOff(t)
+		if a.halted(t) {
+			a.stopTask(t)
+		}
+		return
+	}
+	t.stage = launched
+	t.releaseLogs = logs.Hold(a.folder.Launch(t.key()))
+	a.query(t)
+}

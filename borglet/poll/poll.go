@@ -1,0 +1,189 @@
+// Package poll is a machine's side of the poll protocol, shared by real and
+// simulated borglets.
+package poll
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// CheckPosition returns the error that ends a stream whose orders are older than those already obeyed.
+func CheckPosition(offered, obeyed *api.Position) error {
+	if offered.Compare(obeyed) >= 0 {
+		return nil
+	}
+	return status.Errorf(codes.FailedPrecondition, "orders from position %d.%d.%d are older than those obeyed, from %d.%d.%d",
+		offered.GetIncarnation(), offered.GetEpoch(), offered.GetSequence(),
+		obeyed.GetIncarnation(), obeyed.GetEpoch(), obeyed.GetSequence())
+}
+
+// Board holds what a machine has to tell, and tells each stream what it has not yet heard.
+type Board struct {
+	mu       sync.Mutex
+	info     *cell.MachineInfo
+	reports  map[uint64]*cell.Progress
+	sessions []*session
+}
+
+// session is one stream. Replies are sent from a timer, so that an idle
+// stream costs no goroutine but its handler.
+type session struct {
+	stream  api.Borglet_PollServer
+	sending sync.Mutex
+	timer   *time.Timer
+
+	// The rest is guarded by the board's lock.
+	request  uint64
+	open     bool // The request awaits its reply.
+	news     bool // Something untold deserves a reply of its own.
+	untold   map[uint64]struct{}
+	toldInfo *cell.MachineInfo
+}
+
+// NewBoard returns a board with no reports.
+func NewBoard(info *cell.MachineInfo) *Board {
+	return &Board{info: info, reports: map[uint64]*cell.Progress{}}
+}
+
+// Info returns the machine's description.
+func (b *Board) Info() *cell.MachineInfo {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.info
+}
+
+// SetInfo replaces the machine's description.
+func (b *Board) SetInfo(info *cell.MachineInfo) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.info = info
+	for _, s := range b.sessions {
+		s.announce()
+	}
+}
+
+// Post records progress, which is told to every stream until it is withdrawn.
+func (b *Board) Post(reports ...*api.Report) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, report := range reports {
+		b.reports[report.PlacementId] = report.Progress
+		for _, s := range b.sessions {
+			s.untold[report.PlacementId] = struct{}{}
+			// A plain STARTING is about to be overtaken, so it only rides along.
+			if report.Progress.Phase != cell.Progress_STARTING || report.Progress.Note != "" {
+				s.announce()
+			}
+		}
+	}
+}
+
+// Withdraw stops reporting a placement.
+func (b *Board) Withdraw(id uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.reports, id)
+	for _, s := range b.sessions {
+		delete(s.untold, id)
+	}
+}
+
+func (s *session) announce() {
+	if s.open && !s.news {
+		s.timer.Reset(0)
+	}
+	s.news = true
+}
+
+// Serve answers a stream until it ends. It hands each request to obey, whose error ends the stream.
+func (b *Board) Serve(stream api.Borglet_PollServer, obey func(*api.PollRequest) error) error {
+	s := b.join(stream)
+	defer b.leave(s)
+	for {
+		request, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		b.mu.Lock()
+		s.open = false
+		b.mu.Unlock()
+		if err := obey(request); err != nil {
+			return err
+		}
+		if b.hold(s, request) {
+			b.reply(s)
+		}
+	}
+}
+
+func (b *Board) join(stream api.Borglet_PollServer) *session {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := &session{stream: stream, news: true, untold: make(map[uint64]struct{}, len(b.reports))}
+	s.timer = time.AfterFunc(time.Hour, func() { b.reply(s) })
+	for id := range b.reports {
+		s.untold[id] = struct{}{}
+	}
+	b.sessions = append(b.sessions, s)
+	return s
+}
+
+func (b *Board) leave(s *session) {
+	s.sending.Lock() // Nothing may be sent once the handler has returned.
+	defer s.sending.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.open = false
+	s.timer.Stop()
+	b.sessions = slices.DeleteFunc(b.sessions, func(other *session) bool { return other == s })
+}
+
+// hold makes request the open one, and reports whether its reply is due already.
+func (b *Board) hold(s *session, request *api.PollRequest) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.request, s.open = request.Number, true
+	if s.news || request.WaitMs == 0 {
+		return true
+	}
+	s.timer.Reset(time.Duration(request.WaitMs) * time.Millisecond)
+	return false
+}
+
+func (b *Board) reply(s *session) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if reply := b.compose(s); reply != nil {
+		_ = s.stream.Send(reply) // A broken stream also fails Recv, which ends the session.
+	}
+}
+
+func (b *Board) compose(s *session) *api.PollReply {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !s.open {
+		return nil
+	}
+	s.open, s.news = false, false
+	s.timer.Stop()
+	reply := &api.PollReply{Answers: s.request}
+	if s.toldInfo != b.info {
+		reply.Info, s.toldInfo = b.info, b.info
+	}
+	for id := range s.untold {
+		reply.Reports = append(reply.Reports, &api.Report{PlacementId: id, Progress: b.reports[id]})
+	}
+	clear(s.untold)
+	return reply
+}

@@ -1,0 +1,206 @@
+package borglet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/keeper"
+	"borgcell/borglet/logs"
+	"borgcell/borglet/packages"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+const (
+	// keptLaunches is how many launches of a placement keep their logs, the current one included.
+	keptLaunches = 4
+	// parallelPreparations bounds the threads that a burst of orders, or a recovery, can tie up on the disk.
+	parallelPreparations = 8
+	maxFetchDelay        = 2 * time.Second
+	// slowFetch is how long a package may take before the user is told what the task is waiting for.
+	slowFetch = 500 * time.Millisecond
+	tempDir   = ".tmp"
+)
+
+// preparer does all that must happen before the keeper can start a process. It shares nothing with the agent's loop.
+type preparer struct {
+	host    host
+	folder  *folder
+	cache   *packages.Cache
+	masters api.EnrolmentClient
+	turns   *semaphore.Weighted
+}
+
+// launchable is a prepared launch.
+type launchable struct {
+	command     keeper.Command
+	releaseLogs func()
+}
+
+func newPreparer(machine string, f *folder, cache *packages.Cache, masters api.EnrolmentClient) *preparer {
+	return &preparer{host: describeHost(machine), folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations)}
+}
+
+func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launch *api.Launch, note func(string)) (launchable, *cell.Exit) {
+	command := p.host.command(placement, launch, p.folder.workOf(placement.Id))
+	uid := -1
+	if command.UID != 0 {
+		uid = int(command.UID)
+	}
+	// Once a process has run in the folder it is the task's, and a restart finds it as it was left.
+	fresh := placement.Progress.StartedMs == 0
+	var trees []*packages.Tree
+	if fresh {
+		for _, pkg := range launch.Version.Spec.Packages {
+			tree, err := p.obtain(ctx, placement.Id, launch.Version.Spec.Owner, pkg, note)
+			if err != nil {
+				return launchable{}, failedToPrepare(fmt.Errorf("the package %q %w", pkg.Name, err))
+			}
+			defer tree.Release()
+			trees = append(trees, tree)
+		}
+	}
+	if err := p.turns.Acquire(ctx, 1); err != nil {
+		return launchable{}, failedToPrepare(err)
+	}
+	defer p.turns.Release(1)
+	if fresh {
+		if port, taken := takenPort(placement.Ports); taken {
+			return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("port %d is in use by another process", port))
+		}
+		if err := fillFolder(command.Dir, uid, trees, launch.Version.Spec); err != nil {
+			return launchable{}, failedToPrepare(err)
+		}
+	}
+	key := keeper.Key{Placement: placement.Id, Restarts: placement.Progress.Restarts}
+	if key.Restarts >= keptLaunches {
+		_ = os.RemoveAll(p.folder.Launch(keeper.Key{Placement: key.Placement, Restarts: key.Restarts - keptLaunches})) // If not now, with the placement.
+	}
+	if err := logs.Create(p.folder.Launch(key), uid); err != nil {
+		return launchable{}, failedToPrepare(err)
+	}
+	return launchable{command: command, releaseLogs: logs.Hold(p.folder.Launch(key))}, nil
+}
+
+func failedToPrepare(err error) *cell.Exit {
+	if errors.Is(err, packages.ErrUnusable) {
+		exit := exitNow(cell.Exit_LAUNCH_FAILED, err.Error())
+		exit.Code = new(int32(126))
+		return exit
+	}
+	return exitNow(cell.Exit_MACHINE_FAULT, "its folder could not be prepared: "+err.Error())
+}
+
+func takenPort(ports []uint32) (uint32, bool) {
+	for _, port := range ports {
+		listener, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
+		if err == nil {
+			listener.Close()
+		} else if errors.Is(err, syscall.EADDRINUSE) {
+			return port, true
+		}
+	}
+	return 0, false
+}
+
+// fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
+func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec) error {
+	err := os.Mkdir(dir, 0o700)
+	if errors.Is(err, os.ErrExist) { // An earlier attempt was cut short.
+		err = errors.Join(disk.RemoveAll(dir), os.Mkdir(dir, 0o700))
+	}
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	folder := packages.Folder{Root: root, UID: uid}
+	if err := folder.MakeDir(tempDir); errors.Is(err, syscall.EINVAL) {
+		return fmt.Errorf("user id %d cannot be used here, as in a container without root's full range of ids", uid)
+	} else if err != nil {
+		return err
+	}
+	for i, tree := range trees {
+		if err := folder.Install(tree); err != nil {
+			return fmt.Errorf("the package %q %w", spec.Packages[i].Name, explainPackageError(err))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Files)) {
+		if err := folder.WriteFile(name, spec.Files[name]); err != nil {
+			return fmt.Errorf("the file %q %w", name, explainPackageError(err))
+		}
+	}
+	return os.Chown(dir, uid, uid)
+}
+
+// explainPackageError makes err the end of a sentence about a package or file.
+func explainPackageError(err error) error {
+	if errors.Is(err, packages.ErrUnusable) {
+		return err
+	}
+	return fmt.Errorf("could not be stored: %w", err)
+}
+
+// obtain gets a package, and waits for as long as the masters are out of reach.
+func (p *preparer) obtain(ctx context.Context, placement uint64, owner string, pkg *cell.Package, note func(string)) (*packages.Tree, error) {
+	fetch := func(ctx context.Context, archive io.Writer) error {
+		return p.fetch(ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: pkg.Digest}, archive)
+	}
+	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
+		noted := make(chan struct{})
+		slow := time.AfterFunc(slowFetch, func() {
+			note(fmt.Sprintf("fetching the package %q", pkg.Name))
+			close(noted)
+		})
+		tree, err := p.cache.Get(ctx, owner, pkg, fetch)
+		if !slow.Stop() {
+			<-noted // A late note must not land on a later phase.
+		}
+		refusal, fromMaster := status.FromError(err)
+		switch code := refusal.Code(); {
+		case err == nil:
+			return tree, nil
+		case !fromMaster:
+			return nil, explainPackageError(err)
+		case code == codes.NotFound || code == codes.PermissionDenied || code == codes.InvalidArgument || code == codes.DataLoss:
+			return nil, fmt.Errorf("%w: the master says: %s", packages.ErrUnusable, refusal.Message())
+		case ctx.Err() == nil:
+			note(fmt.Sprintf("waiting for a master, to fetch the package %q", pkg.Name))
+		}
+		if !sleep(ctx, delay) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (p *preparer) fetch(ctx context.Context, request *api.FetchPackageRequest, archive io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := p.masters.FetchPackage(ctx, request)
+	for err == nil {
+		var piece *api.PackageData
+		if piece, err = stream.Recv(); err == nil {
+			_, err = archive.Write(piece.Data)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

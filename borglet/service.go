@@ -1,0 +1,100 @@
+package borglet
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borglet/keeper"
+	"borgcell/borglet/logs"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// service answers masters. Nobody else gets past the TLS handshake.
+type service struct {
+	api.UnimplementedBorgletServer
+	agent *agent
+}
+
+func (s *service) Describe(context.Context, *api.DescribeMachineRequest) (*cell.MachineInfo, error) {
+	return s.agent.board.Info(), nil
+}
+
+func (s *service) Poll(stream api.Borglet_PollServer) error {
+	return s.agent.board.Serve(stream, func(request *api.PollRequest) (refusal error) {
+		if err := s.agent.ask(func() { refusal = s.agent.obey(request) }); err != nil {
+			return status.Error(codes.Unavailable, err.Error())
+		}
+		return refusal
+	})
+}
+
+func (s *service) ReadLog(request *api.ReadLogRequest, stream api.Borglet_ReadLogServer) error {
+	a := s.agent
+	key := keeper.Key{Placement: request.PlacementId, Restarts: request.Restarts}
+	offsets := logs.Offsets{request.StdoutOffset, request.StderrOffset}
+	for {
+		// Looking before reading means that nothing can happen unnoticed in between.
+		var view logView
+		if err := a.ask(func() { view = a.viewLog(key, request.Follow) }); err != nil {
+			return status.Error(codes.Unavailable, err.Error())
+		}
+		if view.gone != nil {
+			return view.gone
+		}
+		// A launch that never got as far as a process has no folder, and an empty log.
+		if err := logs.Read(a.folder.Launch(key), &offsets, stream.Send); errors.Is(err, fs.ErrNotExist) && view.ran {
+			return errLogGone
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if view.changed == nil {
+			return nil
+		}
+		seen := offsets
+		a.do(func() { a.keeper.Watch(key, seen) })
+		select {
+		case <-view.changed:
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		}
+	}
+}
+
+var errLogGone = status.Error(codes.NotFound, "the machine no longer has that log")
+
+// logView is how a launch stands, for a reader of its log.
+type logView struct {
+	gone error
+	// ran means that the launch certainly had a process.
+	ran bool
+	// changed is nil if there is nothing to wait for.
+	changed chan struct{}
+}
+
+func (a *agent) viewLog(key keeper.Key, follow bool) (view logView) {
+	t, progress := a.tasks[key.Placement], a.retained.ends[key.Placement]
+	if t != nil {
+		progress = t.progress()
+	}
+	if progress == nil {
+		return logView{gone: errLogGone}
+	}
+	if progress.Restarts >= keptLaunches && key.Restarts <= progress.Restarts-keptLaunches {
+		return logView{gone: status.Errorf(codes.NotFound, "the machine keeps the logs of only the last %d launches of a task", keptLaunches)}
+	}
+	current := key.Restarts == progress.Restarts
+	over := progress.Phase == cell.Progress_ENDED || key.Restarts < progress.Restarts || current && progress.Phase == cell.Progress_BACKOFF
+	view.ran = current && (progress.Phase == cell.Progress_RUNNING || over && progress.Exit.GetCause() == cell.Exit_EXITED)
+	if follow && !over {
+		if t.changed == nil {
+			t.changed = make(chan struct{})
+		}
+		view.changed = t.changed
+	}
+	return view
+}
