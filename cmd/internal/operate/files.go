@@ -1,0 +1,119 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/jobfile"
+	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/exit"
+	"borgcell/constraints"
+)
+
+// Load reads job files, "-" being standard input. Its error holds the problems of all of them.
+func Load(c *console.Console, vars map[string]string, paths ...string) ([]*jobfile.File, error) {
+	options := jobfile.Options{Vars: vars, CheckCEL: constraints.Check, Print: func(message string) { c.Say("%s", message) }}
+	var files []*jobfile.File
+	var problems jobfile.Problems
+	for _, path := range paths {
+		file, err := load(path, options)
+		if found, ok := errors.AsType[jobfile.Problems](err); ok {
+			problems = append(problems, found...)
+		}
+		files = append(files, file)
+	}
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	return files, nil
+}
+
+func load(path string, options jobfile.Options) (*jobfile.File, error) {
+	if path == "-" {
+		return jobfile.Read("<stdin>", os.Stdin, options)
+	}
+	return jobfile.Load(path, options)
+}
+
+// source names a file across submissions, so that the master can tell which jobs it no longer defines.
+func source(file *jobfile.File) (string, error) {
+	// A pipe such as /dev/fd/63 holds another file each time.
+	if info, err := os.Stat(file.Path); err != nil || !info.Mode().IsRegular() || file.Path == "/dev/stdin" {
+		return "", nil //nolint:nilerr // Such a file has no name, which is not an error.
+	}
+	path, err := filepath.Abs(file.Path)
+	if err != nil {
+		return "", err
+	}
+	host, err := os.Hostname()
+	return host + ":" + path, err
+}
+
+// RunFiles submits files without asking, and shows their progress and their
+// tasks' output. It returns when the services are up and the batch jobs have
+// ended, with an error if any failed. All output so far has been written by then.
+func (s *Session) RunFiles(ctx context.Context, files []*jobfile.File) error {
+	var changes []*api.JobChange
+	for _, file := range files {
+		submitted, err := s.Submit(ctx, file, SubmitOptions{Yes: true, Replace: true})
+		if err != nil {
+			return err
+		}
+		changes = append(changes, submitted...)
+	}
+	jobs, err := s.Jobs(ctx, "")
+	if err != nil {
+		return err
+	}
+	wanted := goalsOf(changes)
+	ctx, abandon := context.WithCancel(ctx)
+	defer abandon()
+	readers, ctx := errgroup.WithContext(ctx)
+	whileStarting, started := context.WithCancel(ctx)
+	defer started()
+	for _, job := range jobs {
+		if wanted[job.Name] == nil {
+			continue
+		}
+		name, err := cell.ParseName(job.Name, "")
+		if err != nil {
+			return err
+		}
+		log := s.newLogReader(LogOptions{Name: job.Name, Follow: true}, job.Name)
+		if len(wanted) > 1 || job.Replicas > 1 {
+			log.format = prefixed(name.Job + "/")
+		}
+		readers.Go(func() error {
+			if job.Kind == "service" {
+				// Its log has no end, so catch up with it once and leave it there.
+				if err := log.read(whileStarting); whileStarting.Err() == nil {
+					return err
+				}
+				log.options.Follow = false
+			}
+			return cmp.Or(log.read(ctx), log.flush())
+		})
+	}
+	// The verdicts wait for the output, so that they come last.
+	var verdicts []string
+	result := s.follow(ctx, wanted, followOptions{announce: func(line string) { verdicts = append(verdicts, line) }})
+	started()
+	if code := exit.Code(result); code != 0 && code != exit.Failed {
+		abandon() // The jobs have not ended, so neither will their logs.
+	}
+	err = readers.Wait()
+	for _, line := range verdicts {
+		s.Console.Say("%s", line)
+	}
+	if err != nil && !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return cmp.Or(result, err)
+}

@@ -1,0 +1,105 @@
+package operate
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/diff"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/jobfile"
+	"borgcell/cmd/internal/console"
+)
+
+// A brief plan leaves the rest of a long text's difference to `borgcfg diff`.
+const briefTextLines = 40
+
+// WritePlan writes the changes of a dry run for people. Unless full, a new job takes one line.
+func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
+	var lines []string
+	for _, change := range plan {
+		lines = append(lines, headline(change))
+		before := change.Before
+		switch change.Action {
+		case api.JobChange_UNCHANGED, api.JobChange_ORPHAN, api.JobChange_PRUNE:
+			continue
+		case api.JobChange_CREATE:
+			if before = nil; !full {
+				continue
+			}
+		}
+		for _, d := range jobfile.Compare(before, change.After) {
+			if d.Name != "name" && d.Name != "owner" { // The headline has them.
+				lines = append(lines, differenceLines(d, full)...)
+			}
+		}
+	}
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString(console.Escape(line) + "\n")
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func headline(change *api.JobChange) string {
+	var effect string
+	if change.Disrupted > 0 {
+		effect = " (stops or restarts " + cell.Count(change.Disrupted, "task") + ")"
+	}
+	switch spec := change.After; change.Action {
+	case api.JobChange_CREATE:
+		kind := "service"
+		if spec.GetKind() == cell.JobSpec_BATCH {
+			kind = "batch job"
+		}
+		return fmt.Sprintf("+ %s: new %s, %s of %s", change.Name, kind, cell.Count(spec.GetReplicas(), "task"), spec.GetResources().Amount())
+	case api.JobChange_UPDATE:
+		return "~ " + change.Name + ": changed" + effect
+	case api.JobChange_RERUN:
+		return "~ " + change.Name + ": changed since it ran, so it runs anew"
+	case api.JobChange_REPLACE:
+		return "~ " + change.Name + ": changed while it runs, so it must stop and run anew" + effect
+	case api.JobChange_ORPHAN:
+		return "? " + change.Name + ": no longer in the file, and left as it is (--prune stops it)"
+	case api.JobChange_PRUNE:
+		return "- " + change.Name + ": no longer in the file, so it stops" + effect
+	}
+	return "= " + change.Name + ": unchanged"
+}
+
+func differenceLines(d jobfile.Difference, full bool) []string {
+	switch {
+	case d.Before.Lines || d.After.Lines:
+	case d.Before.Value == "":
+		return []string{fmt.Sprintf("    + %s: %s", d.Name, d.After.Value)}
+	case d.After.Value == "":
+		return []string{fmt.Sprintf("    - %s: %s", d.Name, d.Before.Value)}
+	default:
+		return []string{fmt.Sprintf("    ~ %s: %s -> %s", d.Name, d.Before.Value, d.After.Value)}
+	}
+	sign := "~"
+	if d.Before.Value == "" {
+		sign = "+"
+	} else if d.After.Value == "" {
+		sign = "-"
+	}
+	lines := []string{fmt.Sprintf("    %s %s:", sign, d.Name)}
+	unified := string(diff.Diff("", []byte(d.Before.Value), "", []byte(d.After.Value)))
+	if unified == "" {
+		return lines
+	}
+	const header = 3
+	changed := strings.Split(strings.TrimSuffix(unified, "\n"), "\n")[header:]
+	for i, line := range changed {
+		if !full && i == briefTextLines {
+			return append(lines, fmt.Sprintf("        ... and %s, which borgcfg diff shows", cell.Count(len(changed)-i, "more line")))
+		}
+		if sign == "~" || !strings.HasPrefix(line, "@@") {
+			lines = append(lines, "        "+strings.ReplaceAll(line, "\t", "    "))
+		}
+	}
+	return lines
+}
