@@ -163,7 +163,7 @@ func (f *follower) judge(status *api.JobStatus) {
 		}
 	case v.reached == "":
 		job.held = ""
-		if err := crashLoop(status); err != nil && !job.warned && !isDown(status) {
+		if err := crashLoop(status); err != nil && !job.warned && !IsDown(status) {
 			job.warned = true
 			for line := range strings.SplitSeq(err.Error(), "\n") {
 				f.Console.Say("%s", line)
@@ -214,7 +214,7 @@ func (f *follower) tick(ctx context.Context) {
 // tasksThere counts the tasks that have got where the job is going.
 func tasksThere(job *api.JobStatus) uint32 {
 	switch counts := job.GetTasks(); {
-	case isDown(job):
+	case IsDown(job):
 		return job.Replicas - min(job.Replicas, counts.GetStopping())
 	case job.Kind == "batch":
 		return counts.GetSucceeded() + counts.GetFailed()

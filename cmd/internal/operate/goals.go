@@ -45,9 +45,9 @@ const (
 func (stage Stage) goal(job *api.JobStatus) verdict {
 	counts := job.GetTasks()
 	switch service := job.Kind == "service"; {
-	case service && stage == Done && isDown(job):
+	case service && stage == Done && IsDown(job):
 		return stopped(job)
-	case isDown(job):
+	case IsDown(job):
 		return verdict{failure: fmt.Errorf("%s has been stopped", job.Name)}
 	case service && stage == Done:
 		return verdict{failure: fmt.Errorf("%s is a service, so it is never done", job.Name)}
@@ -71,7 +71,8 @@ func placedTasks(c *api.TaskCounts) uint32 {
 	return c.GetStarting() + c.GetRunning() + c.GetSucceeded() + c.GetFailed()
 }
 
-func isDown(job *api.JobStatus) bool { return job.State == "stopping" || job.State == "stopped" }
+// IsDown reports whether the job has been told to stop.
+func IsDown(job *api.JobStatus) bool { return job.State == "stopping" || job.State == "stopped" }
 
 func stopped(job *api.JobStatus) verdict {
 	switch job.State {
@@ -107,7 +108,7 @@ func submitted(unchanged bool) goal {
 		v := Usual.goal(job)
 		switch {
 		case job.Kind == "batch":
-			if asFound && job.Ended != nil && !isDown(job) {
+			if asFound && job.Ended != nil && !IsDown(job) {
 				return earlierResult(job, v)
 			}
 		case v.reached != "":

@@ -1,0 +1,130 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"borgcell/cell"
+)
+
+// An operand checks one positional argument.
+type operand struct {
+	name  string
+	check func(text string) error
+}
+
+var (
+	fileOperand    = operand{"FILE", func(string) error { return nil }}
+	machineOperand = operand{"MACHINE", cell.CheckMachineName}
+	subjectOperand = operand{"JOB or JOB/INDEX", func(text string) error {
+		_, err := cell.ParseName(text, "")
+		return err
+	}}
+	jobOperand = operand{"JOB", func(text string) error {
+		if strings.HasSuffix(text, ".borg") {
+			return fmt.Errorf("%s is a file: give the name of a job, as 'borgcfg get jobs' lists them", text)
+		}
+		name, err := cell.ParseName(text, "")
+		if err == nil && name.IsTask {
+			return fmt.Errorf("%s is a task: give the name of its job, %s", text, strings.TrimPrefix(name.JobName(), "/"))
+		}
+		return err
+	}}
+)
+
+// takes checks that the first few operands are given, and no more than all of them.
+func takes(required int, operands ...operand) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < required {
+			return fmt.Errorf("missing %s", operands[len(args)].name)
+		}
+		if len(args) > len(operands) {
+			return fmt.Errorf("unexpected argument %q", args[len(operands)])
+		}
+		for i, arg := range args {
+			if err := operands[i].check(arg); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// takesMany checks for one or more of an operand.
+func takesMany(o operand) cobra.PositionalArgs {
+	return func(verb *cobra.Command, args []string) error {
+		return takes(1, slices.Repeat([]operand{o}, max(1, len(args)))...)(verb, args)
+	}
+}
+
+// fullName adds the user as owner to a name that an operand has checked.
+func (a *app) fullName(job string) string {
+	name, _ := cell.ParseName(job, a.user)
+	return name.JobName()
+}
+
+// A parsedFlag is a flag whose text is checked as it is read.
+type parsedFlag struct {
+	placeholder string
+	set         func(text string) error
+}
+
+func (f parsedFlag) Set(text string) error { return f.set(text) }
+func (f parsedFlag) Type() string          { return f.placeholder }
+func (f parsedFlag) String() string        { return "" }
+
+func flagOf[T any](target *T, placeholder string, parse func(string) (T, error)) parsedFlag {
+	return parsedFlag{placeholder, func(text string) (err error) {
+		*target, err = parse(text)
+		return err
+	}}
+}
+
+// pairsFlag gathers KEY=VALUE flags. Commas and quotes in a value mean nothing.
+func pairsFlag(pairs map[string]string) parsedFlag {
+	return parsedFlag{"KEY=VALUE", func(text string) error {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok || key == "" {
+			return errors.New("write KEY=VALUE")
+		}
+		if _, repeated := pairs[key]; repeated {
+			return fmt.Errorf("%s is given twice", key)
+		}
+		pairs[key] = value
+		return nil
+	}}
+}
+
+func addChoice[T ~string](verb *cobra.Command, target *T, name, shorthand, usage string, choices ...string) {
+	verb.PersistentFlags().VarP(flagOf(target, strings.Join(choices, "|"), func(text string) (T, error) {
+		return T(text), oneOf(choices)(text)
+	}), name, shorthand, usage)
+	// This fails only for a flag that does not exist, or has a completion already.
+	_ = verb.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func oneOf(choices []string) func(string) error {
+	return func(text string) error {
+		if !slices.Contains(choices, text) {
+			return fmt.Errorf("%q is not one of: %s", text, strings.Join(choices, ", "))
+		}
+		return nil
+	}
+}
+
+type format string
+
+func (f format) isJSON() bool { return f == "json" }
+
+func (a *app) addOutput(verb *cobra.Command) {
+	addChoice(verb, &a.output, "output", "o", "format of the output (default text)", "text", "json")
+}
+
+func addTimeout(verb *cobra.Command, target *time.Duration) {
+	verb.Flags().Var(flagOf(target, "DURATION", cell.ParseDuration), "timeout", "stop waiting after this long, with exit status 4")
+}

@@ -1,0 +1,108 @@
+package verbs
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell/api"
+	"borgcell/cmd/borgcfg/internal/view"
+	"borgcell/cmd/internal/operate"
+)
+
+func (a *app) get() *cobra.Command {
+	var limit uint32
+	events := kind(a, "events", "The latest events of the cell, a job or a task, oldest first", &subjectOperand, a.subjectNames, view.Events,
+		func(ctx context.Context, name string) ([]*api.EventStatus, error) {
+			if limit == 0 {
+				return nil, nil
+			}
+			return a.events(ctx, name, limit)
+		})
+	events.Flags().Uint32Var(&limit, "limit", 100, "show the latest `N`")
+	verb := family("get KIND [NAME]", "List jobs, tasks, machines, masters, events or tokens", "KIND",
+		kind(a, "jobs", "Jobs, with how their tasks stand", &jobOperand, a.jobNames, view.Jobs,
+			func(ctx context.Context, name string) ([]*api.JobStatus, error) { return a.session.Jobs(ctx, name) }),
+		kind(a, "tasks", "The tasks of a job, or of all that are not down", &subjectOperand, a.subjectNames, view.Tasks,
+			func(ctx context.Context, name string) ([]*api.TaskStatus, error) {
+				return a.tasks(ctx, &api.ListTasksRequest{Name: name})
+			}),
+		kind(a, "machines", "Machines, with what is allocated on them", &machineOperand, a.machineNames, view.Machines, a.machines),
+		kind(a, "masters", "The cell's masters", nil, nil, view.Masters,
+			func(ctx context.Context, _ string) ([]*api.MasterStatus, error) {
+				about, err := a.describe(ctx)
+				return about.GetMasters(), err
+			}),
+		events,
+		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens, a.tokens),
+	)
+	verb.SuggestFor = []string{"list", "ls", "ps", "jobs", "tasks", "machines", "events"}
+	a.addOutput(verb)
+	return verb
+}
+
+// family makes a verb that only chooses between others.
+func family(use, short, what string, members ...*cobra.Command) *cobra.Command {
+	verb := &cobra.Command{Use: use, Short: short, SuggestionsMinimumDistance: 2, DisableFlagsInUseLine: true}
+	verb.AddCommand(members...)
+	verb.RunE = func(_ *cobra.Command, args []string) error {
+		choices := strings.Join(namesOf(members, (*cobra.Command).Name), ", ")
+		if len(args) == 0 {
+			return fmt.Errorf("missing %s, one of: %s", what, choices)
+		}
+		if likely := verb.SuggestionsFor(args[0]); len(likely) > 0 {
+			return fmt.Errorf("%q is not one of: %s; did you mean %s?", args[0], choices, likely[0])
+		}
+		return fmt.Errorf("%q is not one of: %s", args[0], choices)
+	}
+	return verb
+}
+
+// kind makes the part of get that lists one kind of thing. If it has a filter, that may name what to list.
+func kind[T proto.Message](a *app, plural, short string, filter *operand, names nameSource, table func([]T) *view.Table, list func(ctx context.Context, name string) ([]T, error)) *cobra.Command {
+	verb := &cobra.Command{
+		Use: plural, Aliases: []string{strings.TrimSuffix(plural, "s")}, Short: short,
+		Args: takes(0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			items, err := list(ctx, strings.Join(args, ""))
+			switch {
+			case err != nil:
+				return err
+			case a.output.isJSON():
+				return view.WriteJSON(a.console.Out, view.Array(items))
+			case len(items) == 0:
+				a.console.Say("No %s.", plural)
+				return nil
+			}
+			return table(items).Write(a.console.Out)
+		}),
+	}
+	if filter != nil {
+		verb.Use += " [" + filter.name + "]"
+		verb.Args, verb.ValidArgsFunction = takes(0, *filter), a.completeFirst(names)
+	}
+	return verb
+}
+
+func (a *app) describe(ctx context.Context) (*api.DescribeReply, error) {
+	return operate.Call(ctx, a.session, a.session.Master.Describe, &api.DescribeRequest{})
+}
+
+func (a *app) tasks(ctx context.Context, request *api.ListTasksRequest) ([]*api.TaskStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListTasks, request, (*api.TaskPage).GetTasks)
+}
+
+func (a *app) machines(ctx context.Context, name string) ([]*api.MachineStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListMachines, &api.ListRequest{Name: name}, (*api.MachinePage).GetMachines)
+}
+
+func (a *app) events(ctx context.Context, name string, limit uint32) ([]*api.EventStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListEvents, &api.ListEventsRequest{Name: name, Limit: limit}, (*api.EventPage).GetEvents)
+}
+
+func (a *app) tokens(ctx context.Context, id string) ([]*api.TokenStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListTokens, &api.ListRequest{Name: id}, (*api.TokenPage).GetTokens)
+}

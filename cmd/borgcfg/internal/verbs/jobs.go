@@ -1,0 +1,137 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cmd/internal/operate"
+)
+
+func (a *app) down() *cobra.Command {
+	var detach bool
+	var timeout time.Duration
+	verb := &cobra.Command{
+		Use:   "down JOB...",
+		Short: "Stop jobs",
+		Long: `Stop jobs, and wait until their tasks have ended.
+
+Each task gets SIGTERM, and SIGKILL after the job's grace. Logs stay readable.
+A batch job that is down runs anew at the next up.`,
+		SuggestFor:        []string{"stop", "kill", "delete", "cancel", "rm"},
+		Args:              takesMany(jobOperand),
+		ValidArgsFunction: a.completeEach(a.jobNames),
+		RunE: a.connected(func(ctx context.Context, jobs []string) error {
+			reply, err := operate.Call(ctx, a.session, a.session.Master.Stop, &api.StopRequest{RequestId: operate.NewRequestID(), Jobs: jobs})
+			if err != nil {
+				return err
+			}
+			if detach {
+				for _, job := range reply.Jobs {
+					a.console.Say("%s is stopping.", job)
+				}
+				return nil
+			}
+			return a.attend(ctx, timeout, func(ctx context.Context) error { return a.session.WaitStopped(ctx, reply.Jobs) })
+		}),
+	}
+	addDetach(verb, &detach, &timeout)
+	return verb
+}
+
+func (a *app) wait() *cobra.Command {
+	var all bool
+	var stage operate.Stage
+	var timeout time.Duration
+	verb := &cobra.Command{
+		Use:   "wait {JOB... | --all}",
+		Short: "Wait until jobs are placed, running or done",
+		Long: `Wait until jobs are placed, running or done.
+
+A later stage counts as reached. wait exits with status 1 as soon as a job has
+failed or been stopped, since it will then never get there.`,
+		Example: "  borgcfg wait crunch --timeout 10m\n  borgcfg wait --all --for placed",
+		Args: func(verb *cobra.Command, args []string) error {
+			switch {
+			case all && len(args) > 0:
+				return errors.New("give jobs or --all, not both")
+			case all:
+				return nil
+			}
+			return takesMany(operand{"JOB or --all", jobOperand.check})(verb, args)
+		},
+		ValidArgsFunction: a.completeEach(a.jobNames),
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			ctx, cancel := operate.WithTimeout(ctx, timeout)
+			defer cancel()
+			jobs := namesOf(args, a.fullName)
+			if all {
+				var err error
+				if jobs, err = a.liveJobs(ctx, stage); err != nil {
+					return err
+				}
+			}
+			return a.session.Wait(ctx, jobs, stage)
+		}),
+	}
+	verb.Flags().BoolVar(&all, "all", false, "wait for every job that is not down; with --for done, every such batch job")
+	addChoice(verb, &stage, "for", "", "the stage to wait for (default done for batch jobs, running for services)",
+		string(operate.Placed), string(operate.Running), string(operate.Done))
+	addTimeout(verb, &timeout)
+	return verb
+}
+
+// liveJobs lists the jobs that are not down, and that have such a stage.
+func (a *app) liveJobs(ctx context.Context, stage operate.Stage) ([]string, error) {
+	jobs, err := a.session.Jobs(ctx, "")
+	var names []string
+	for _, job := range jobs {
+		if !operate.IsDown(job) && (stage != operate.Done || job.Kind == "batch") {
+			names = append(names, job.Name)
+		}
+	}
+	if err == nil && len(names) == 0 {
+		a.console.Say("There are no jobs to wait for.")
+	}
+	return names, err
+}
+
+func (a *app) scale() *cobra.Command {
+	var replicas uint32
+	count := operand{"N, the number of tasks", func(text string) error {
+		number, err := strconv.ParseUint(text, 10, 32)
+		if err != nil || number > cell.MaxReplicas {
+			return fmt.Errorf("%q is not a number of tasks: write one from 0 to %d", text, cell.MaxReplicas)
+		}
+		replicas = uint32(number)
+		return nil
+	}}
+	return &cobra.Command{
+		Use:   "scale JOB N",
+		Short: "Change how many tasks a job has",
+		Long: `Change how many tasks a job has.
+
+The count stays through later ups, until the number in the job's file changes.
+scale returns at once; 'borgcfg wait JOB' waits for the tasks.`,
+		Args:              takes(2, jobOperand, count),
+		ValidArgsFunction: a.completeFirst(a.jobNames),
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			reply, err := operate.Call(ctx, a.session, a.session.Master.Scale, &api.ScaleRequest{RequestId: operate.NewRequestID(), Job: args[0], Replicas: replicas})
+			switch {
+			case err != nil:
+				return err
+			case reply.Before == replicas:
+				a.console.Say("%s already has %s.", reply.Job, cell.Count(replicas, "task"))
+			default:
+				a.console.Say("Scaled %s from %d to %s.", reply.Job, reply.Before, cell.Count(replicas, "task"))
+			}
+			return nil
+		}),
+	}
+}

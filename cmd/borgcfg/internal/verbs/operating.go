@@ -1,0 +1,131 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/identity"
+	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/operate"
+)
+
+var tokenOperand = operand{"ID", func(text string) error {
+	if text == "" {
+		return errors.New("the ID is empty")
+	}
+	return nil
+}}
+
+// tokenID takes a whole token for its ID, since a token that has leaked is what its owner has at hand.
+func tokenID(text string) string {
+	if token, err := identity.ParseToken(text); err == nil {
+		return token.ID()
+	}
+	return text
+}
+
+func (a *app) token() *cobra.Command {
+	return family("token {create|revoke}", "Create and revoke tokens for machines and metrics", "what to do", a.createToken(), a.revokeToken())
+}
+
+func (a *app) createToken() *cobra.Command {
+	kinds := []string{"machine", "metrics"}
+	request := &api.CreateTokenRequest{}
+	verb := &cobra.Command{
+		Use:   "create {machine|metrics}",
+		Short: "Create a token",
+		Long: `Create a token. It is printed alone on standard output, and only this once.
+
+A machine token enrols any number of machines until it expires.
+A metrics token lets Prometheus read the masters' /metrics.`,
+		Example:   "  borgcfg token create machine --ttl 1h",
+		Args:      takes(1, operand{"the kind of token: machine or metrics", oneOf(kinds)}),
+		ValidArgs: kinds,
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			request.RequestId, request.Kind = operate.NewRequestID(), args[0]
+			about, err := a.describe(ctx)
+			if err != nil {
+				return err
+			}
+			reply, err := operate.Call(ctx, a.session, a.session.Master.CreateToken, request)
+			if err != nil {
+				return err
+			}
+			if _, err := fmt.Fprintln(a.console.Out, reply.Token); err != nil {
+				return err
+			}
+			a.console.Say("Token %s expires at %s.", reply.GetStatus().GetId(), console.Moment(reply.GetStatus().GetExpires().AsTime()))
+			if request.Kind == "machine" {
+				a.console.Say("On each machine, run:")
+				a.console.Say("  borglet serve --dir /var/lib/borglet --join %s", reply.Token)
+				return nil
+			}
+			a.console.Say("With the ca.pem from the master's folder, run:")
+			for _, master := range about.Masters {
+				a.console.Say("  curl --cacert ca.pem -H 'Authorization: Bearer %s' https://%s/metrics", reply.Token, a.reachable(master.HttpAddress))
+			}
+			return nil
+		}),
+	}
+	verb.Flags().Var(flagOf(&request.Ttl, "DURATION", func(text string) (*durationpb.Duration, error) {
+		ttl, err := cell.ParseDuration(text)
+		if err == nil && ttl == 0 {
+			err = errors.New("must be more than zero")
+		}
+		return durationpb.New(ttl), err
+	}), "ttl", "how long it is good for (default 1d for a machine token, 365d for a metrics token)")
+	return verb
+}
+
+// reachable puts the host that borgcfg dials in the place of one that stands for every interface.
+func (a *app) reachable(address string) string {
+	host, port, err := net.SplitHostPort(address)
+	dialled, _, dialErr := net.SplitHostPort(a.session.Addresses[0])
+	if err != nil || dialErr != nil || host != "" && !net.ParseIP(host).IsUnspecified() {
+		return address
+	}
+	return net.JoinHostPort(dialled, port)
+}
+
+func (a *app) revokeToken() *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke ID",
+		Short: "Revoke a token",
+		Long: `Revoke a token, given its ID from 'borgcfg get tokens' or the token itself.
+
+Machines that it has enrolled stay in the cell.`,
+		Args:              takes(1, tokenOperand),
+		ValidArgsFunction: a.completeFirst(a.tokenIDs),
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			id := tokenID(args[0])
+			_, err := operate.Call(ctx, a.session, a.session.Master.RevokeToken, &api.RevokeTokenRequest{RequestId: operate.NewRequestID(), Id: id})
+			if err == nil {
+				a.console.Say("Revoked token %s.", id)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) forget() *cobra.Command {
+	return &cobra.Command{
+		Use:               "forget MACHINE",
+		Short:             "Remove a machine that will not return, and place its tasks elsewhere",
+		Args:              takes(1, machineOperand),
+		ValidArgsFunction: a.completeFirst(a.machineNames),
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			reply, err := operate.Call(ctx, a.session, a.session.Master.Forget, &api.ForgetRequest{RequestId: operate.NewRequestID(), Machine: args[0]})
+			if err == nil {
+				a.console.Say("Forgot %s, which had %s.", args[0], cell.Count(reply.Tasks, "task"))
+			}
+			return err
+		}),
+	}
+}

@@ -1,0 +1,114 @@
+package view
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// CellReport is the answer of `status` alone.
+type CellReport struct {
+	About    *api.DescribeReply
+	Machines []*api.MachineStatus
+	Jobs     []*api.JobStatus
+}
+
+// A tally counts things by their state.
+type tally map[string]uint32
+
+func (t tally) String() string {
+	var parts []string
+	for _, state := range slices.Sorted(maps.Keys(t)) {
+		if t[state] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", t[state], state))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+type totals struct {
+	machines, jobs, tasks tally
+	// Both leave out the machines that are not up.
+	capacity, allocated cell.Amount
+}
+
+func (r *CellReport) totals() totals {
+	t := totals{machines: tally{}, jobs: tally{}, tasks: tally{}}
+	for _, machine := range r.Machines {
+		if t.machines[machine.State]++; machine.State == "up" {
+			t.capacity, t.allocated = t.capacity.Plus(machine.Capacity.Amount()), t.allocated.Plus(machine.Allocated.Amount())
+		}
+	}
+	for _, job := range r.Jobs {
+		t.jobs[job.State]++
+		t.tasks["pending"] += job.GetTasks().GetPending()
+		t.tasks["starting"] += job.GetTasks().GetStarting()
+		t.tasks["running"] += job.GetTasks().GetRunning()
+		t.tasks["stopping"] += job.GetTasks().GetStopping()
+	}
+	return t
+}
+
+// MarshalJSON returns the cell's totals. `get` has the lists.
+func (r *CellReport) MarshalJSON() ([]byte, error) {
+	t := r.totals()
+	return json.Marshal(struct {
+		Cell      string         `json:"cell"`
+		User      string         `json:"user"`
+		Masters   json.Marshaler `json:"masters"`
+		Machines  tally          `json:"machines"`
+		Jobs      tally          `json:"jobs"`
+		Tasks     tally          `json:"tasks"`
+		Capacity  json.Marshaler `json:"capacity"`
+		Allocated json.Marshaler `json:"allocated"`
+	}{r.About.Cell, r.About.User, Array(r.About.Masters), t.machines, t.jobs, t.tasks, object{t.capacity.Resources()}, object{t.allocated.Resources()}})
+}
+
+// Write writes the totals, the jobs that matter most, and any machines in trouble.
+func (r *CellReport) Write(w io.Writer) error {
+	var p page
+	t := r.totals()
+	var masters []string
+	for _, master := range r.About.Masters {
+		masters = append(masters, master.Address)
+	}
+	p.fact("Cell", "%s at %s, as %s", r.About.Cell, strings.Join(masters, ", "), r.About.User)
+	if len(r.Machines) == 0 {
+		p.fact("Machines", "none: add one with borgcfg token create machine")
+	} else {
+		p.fact("Machines", "%s", t.machines)
+	}
+	for d, title := range dimensionTitles() {
+		if d := cell.Dimension(d); t.capacity[d] > 0 {
+			p.fact(title, "%s of %s allocated (%.0f%%)", quantity(d, t.allocated[d]), d.Format(t.capacity[d]), 100*float64(t.allocated[d])/float64(t.capacity[d]))
+		}
+	}
+	p.fact("Jobs", "%s", t.jobs)
+	p.fact("Tasks", "%s", t.tasks)
+
+	jobs := slices.SortedStableFunc(slices.Values(r.Jobs), func(a, b *api.JobStatus) int {
+		return cmp.Or(cmp.Compare(urgency(a), urgency(b)), b.Submitted.AsTime().Compare(a.Submitted.AsTime()))
+	})
+	p.table(Jobs(jobs[:min(len(jobs), MostRows)]), len(jobs), "borgcfg get jobs")
+	troubled := slices.DeleteFunc(slices.Clone(r.Machines), func(m *api.MachineStatus) bool { return m.State == "up" })
+	p.table(Machines(troubled[:min(len(troubled), MostRows/2)]), len(troubled), "borgcfg get machines")
+	return p.send(w)
+}
+
+// urgency puts live jobs in trouble first, then other live jobs, then those that have ended.
+func urgency(job *api.JobStatus) int {
+	switch {
+	case job.Ended != nil:
+		return 2
+	case job.Failure == nil && job.GetTasks().GetPending()+job.GetTasks().GetUnreachable() == 0:
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,94 @@
+package view
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"slices"
+	"time"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/operate"
+)
+
+// TaskStatesWorstFirst orders tasks by how much they need a person's attention.
+var TaskStatesWorstFirst = []string{"failed", "pending", "starting", "stopping", "running", "killed", "succeeded"}
+
+// WorstTasks sorts tasks worst first, and returns as many as a report shows.
+func WorstTasks(tasks []*api.TaskStatus) []*api.TaskStatus {
+	slices.SortStableFunc(tasks, func(a, b *api.TaskStatus) int {
+		return cmp.Or(
+			cmp.Compare(slices.Index(TaskStatesWorstFirst, a.State), slices.Index(TaskStatesWorstFirst, b.State)),
+			cmp.Compare(b.Attempt, a.Attempt),
+		)
+	})
+	return tasks[:min(len(tasks), MostRows)]
+}
+
+// JobReport is the answer of `status JOB`.
+type JobReport struct {
+	Job   *api.JobStatus
+	Tasks []*api.TaskStatus
+	// Why is nil unless tasks are pending.
+	Why    *api.Explanation
+	Events []*api.EventStatus
+}
+
+// MarshalJSON returns an object with the report's four parts.
+func (r *JobReport) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Job    json.Marshaler `json:"job"`
+		Tasks  json.Marshaler `json:"tasks"`
+		Why    json.Marshaler `json:"why"`
+		Events json.Marshaler `json:"events"`
+	}{object{r.Job}, Array(r.Tasks), object{r.Why}, Array(r.Events)})
+}
+
+// Write writes the report for people.
+func (r *JobReport) Write(w io.Writer) error {
+	var p page
+	job := r.Job
+	p.fact("Job", "%s (%s, version %d, priority %d: %s)", job.Name, job.Kind, job.Version, job.Priority, cell.BandOf(job.Priority))
+	p.fact("State", "%s", job.State)
+	p.fact("Tasks", "%s", operate.Summary(job))
+	if len(job.Labels) > 0 {
+		p.fact("Labels", "%s", pairs(job.Labels, verbatim))
+	}
+	p.fact("Submitted", "%s", console.Moment(job.Submitted.AsTime()))
+	if job.Ended != nil {
+		p.fact("Ended", "%s, after %s", console.Moment(job.Ended.AsTime()), operate.RunTime(job))
+	}
+	if failure := job.Failure; failure != nil {
+		p.fact("Failure", "%s: %s (borgcfg logs %s)", failure.Task, failure.Reason, failure.Task)
+	}
+	switch first, last := r.keptUntil(); {
+	case first.IsZero():
+	case last.Before(time.Now()):
+		p.fact("Kept", "the folders and logs of the finished tasks below were kept until %s", console.Moment(last))
+	default:
+		p.fact("Kept", "the folders and logs of finished tasks stay until %s", console.Moment(first))
+	}
+	p.table(Tasks(r.Tasks), int(job.Replicas), "borgcfg get tasks "+job.Name)
+	if r.Why.GetPending() > 0 {
+		p.line("")
+		p.explanation(r.Why)
+	}
+	p.table(Events(r.Events), 0, "")
+	return p.send(w)
+}
+
+// keptUntil returns when the first and the last of the finished tasks' folders go.
+func (r *JobReport) keptUntil() (first, last time.Time) {
+	var times []time.Time
+	for _, task := range r.Tasks {
+		if task.KeptUntil != nil {
+			times = append(times, task.KeptUntil.AsTime())
+		}
+	}
+	if len(times) == 0 {
+		return first, last
+	}
+	return slices.MinFunc(times, time.Time.Compare), slices.MaxFunc(times, time.Time.Compare)
+}

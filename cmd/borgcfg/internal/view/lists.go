@@ -1,0 +1,116 @@
+package view
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/operate"
+)
+
+// Jobs makes the table of `get jobs`.
+func Jobs(jobs []*api.JobStatus) *Table {
+	return tableOf(jobs, func(job *api.JobStatus) []string {
+		return []string{job.Name, job.Kind, job.State, fmt.Sprint(job.Priority), fmt.Sprint(job.Version), age(job.Submitted), operate.Summary(job)}
+	}, "NAME", "KIND", "STATE", "PRIORITY", "VERSION", "AGE", "TASKS")
+}
+
+// Tasks makes the table of `get tasks`.
+func Tasks(tasks []*api.TaskStatus) *Table {
+	return tableOf(tasks, func(task *api.TaskStatus) []string {
+		var exitCode, ran string
+		if task.ExitCode != nil {
+			exitCode = fmt.Sprint(*task.ExitCode)
+		}
+		if ran = age(task.Started); task.Started != nil && task.Ended != nil {
+			ran = console.Span(task.Ended.AsTime().Sub(task.Started.AsTime()))
+		}
+		var addresses string
+		if task.Ended == nil { // A finished task's ports may be another's by now.
+			addresses = pairs(task.Ports, func(port uint32) string { return net.JoinHostPort(task.Host, fmt.Sprint(port)) })
+		}
+		reason := task.Reason
+		if task.State == "succeeded" {
+			reason = ""
+		}
+		return []string{task.Name, task.State, task.Machine, unlessZero(task.Attempt), ran, exitCode, addresses, reason}
+	}, "NAME", "STATE", "MACHINE", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
+}
+
+// Machines makes the table of `get machines`.
+func Machines(machines []*api.MachineStatus) *Table {
+	return tableOf(machines, func(machine *api.MachineStatus) []string {
+		row := []string{machine.Name, machine.State, machine.Address, fmt.Sprint(machine.Tasks)}
+		allocated, capacity := machine.Allocated.Amount(), machine.Capacity.Amount()
+		for d := range cell.Dimensions {
+			row = append(row, quantity(d, allocated[d])+"/"+quantity(d, capacity[d]))
+		}
+		return append(row, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; "))
+	}, slices.Concat([]string{"NAME", "STATE", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"ATTRS", "NOTES"})...)
+}
+
+func dimensionTitles() (titles []string) {
+	for d := range cell.Dimensions {
+		titles = append(titles, strings.ToUpper(d.String()))
+	}
+	return titles
+}
+
+// Masters makes the table of `get masters`.
+func Masters(masters []*api.MasterStatus) *Table {
+	return tableOf(masters, func(master *api.MasterStatus) []string {
+		return []string{master.Address, fmt.Sprint(master.Leader), master.HttpAddress}
+	}, "ADDRESS", "LEADER", "HTTP")
+}
+
+// Events makes the table of `get events`.
+func Events(events []*api.EventStatus) *Table {
+	return tableOf(events, func(event *api.EventStatus) []string {
+		return []string{console.Clock(event.Time.AsTime()), event.Kind, event.Subject, event.Machine, event.Actor, event.Message}
+	}, "TIME", "EVENT", "SUBJECT", "MACHINE", "BY", "MESSAGE")
+}
+
+// Tokens makes the table of `get tokens`.
+func Tokens(tokens []*api.TokenStatus) *Table {
+	return tableOf(tokens, func(token *api.TokenStatus) []string {
+		return []string{token.Id, token.Kind, token.Creator, console.Moment(token.Expires.AsTime())}
+	}, "ID", "KIND", "CREATOR", "EXPIRES")
+}
+
+func age(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return console.Age(t.AsTime())
+}
+
+func quantity(d cell.Dimension, amount int64) string {
+	if amount == 0 {
+		return "0"
+	}
+	return d.Format(amount)
+}
+
+func unlessZero(number uint32) string {
+	if number == 0 {
+		return ""
+	}
+	return fmt.Sprint(number)
+}
+
+func verbatim(text string) string { return text }
+
+func pairs[V any](values map[string]V, show func(V) string) string {
+	var parts []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		parts = append(parts, key+"="+show(values[key]))
+	}
+	return strings.Join(parts, ",")
+}
