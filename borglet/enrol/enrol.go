@@ -3,8 +3,10 @@ package enrol
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +25,24 @@ const (
 	retryDelay  = 100 * time.Millisecond
 	callTimeout = 30 * time.Second
 )
+
+// TokenVariable is the environment variable that stands in for --join.
+const TokenVariable = "BORG_JOIN"
+
+// ReadToken reads the value of --join: a token, or @ and the file that holds one.
+func ReadToken(text string) (identity.Token, error) {
+	if path, isFile := strings.CutPrefix(text, "@"); isFile {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return identity.Token{}, err
+		}
+		text = string(data)
+	}
+	if strings.TrimSpace(text) == "" {
+		return identity.Token{}, errors.New("a token from `borgcfg token create machine` is needed")
+	}
+	return identity.ParseToken(text)
+}
 
 // Error is a failed call, in words for an operator.
 type Error struct {

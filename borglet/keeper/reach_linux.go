@@ -30,10 +30,10 @@ func expose(work string) error {
 		return err
 	}
 	defer source.Close()
-	if err := unix.Mount("borglet", barrier, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755,size=64k"); err != nil {
+	if err := unix.Mount("borglet", barrier, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0711,size=64k"); err != nil {
 		return fmt.Errorf("covering %s: %w", barrier, err)
 	}
-	if err := os.MkdirAll(work, 0o755); err != nil {
+	if err := os.MkdirAll(work, 0o711); err != nil {
 		return err
 	}
 	if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", source.Fd()), work, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {

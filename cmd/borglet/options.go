@@ -11,21 +11,17 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"borgcell/borglet"
+	"borgcell/borglet/enrol"
 	"borgcell/cell"
 	"borgcell/cell/durable"
-	"borgcell/cell/identity"
 )
 
-const (
-	flagsFile    = "flags.json"
-	joinVariable = "BORG_JOIN"
-)
+const flagsFile = "flags.json"
 
 // options are the flags of serve, as they were typed. The exported ones are remembered.
 type options struct {
@@ -45,7 +41,7 @@ type options struct {
 func (o *options) declare(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&o.dir, "dir", "", "the `FOLDER` for the machine's key, tasks and logs (required)")
-	flags.StringVar(&o.join, "join", "", "a machine `TOKEN`, or @FILE to read one (default $"+joinVariable+")")
+	flags.StringVar(&o.join, "join", "", "a machine `TOKEN`, or @FILE to read one (default $"+enrol.TokenVariable+")")
 	flags.StringVar(&o.name, "name", "", "the machine's `NAME` (default the host name, with -PORT unless the port is 7710)")
 	flags.StringVar(&o.Listen, "listen", "", "the `HOST:PORT` to listen on (default :7710)")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `HOST:PORT` at which masters reach the machine (default where its calls come from)")
@@ -93,7 +89,7 @@ func (o *options) config() (borglet.Config, error) {
 	var problems []error
 	config := borglet.Config{
 		Dir:          o.dir,
-		Join:         parse(&problems, "join", cmp.Or(o.join, os.Getenv(joinVariable)), parseToken),
+		Join:         parse(&problems, "join", cmp.Or(o.join, os.Getenv(enrol.TokenVariable)), parseToken),
 		Name:         parse(&problems, "name", o.name, checked(cell.CheckMachineName)),
 		Listen:       parse(&problems, "listen", o.Listen, checked(checkListen)),
 		Advertise:    o.Advertise,
@@ -139,14 +135,7 @@ func positive(parser func(string) (int64, error)) func(string) (int64, error) {
 }
 
 func parseToken(text string) (string, error) {
-	if path, isFile := strings.CutPrefix(text, "@"); isFile {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return "", err
-		}
-		text = string(data)
-	}
-	token, err := identity.ParseToken(text)
+	token, err := enrol.ReadToken(text)
 	return token.String(), err
 }
 

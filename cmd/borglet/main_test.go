@@ -1,0 +1,116 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"borgcell/borglet/borglettest"
+	"borgcell/borglet/keeper"
+	"borgcell/cell"
+	"borgcell/cell/identity"
+)
+
+var check = borglettest.Check
+
+func TestMain(m *testing.M) {
+	keeper.RunIfInvoked()
+	if os.Args[0] == "borglet" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func command(t *testing.T, args ...string) *exec.Cmd {
+	c := exec.CommandContext(t.Context(), "/proc/self/exe", args...)
+	c.Args[0], c.Env = "borglet", []string{}
+	return c
+}
+
+// describe runs a borglet until it has said what its machine is like.
+func describe(t *testing.T, master *borglettest.Master, c *exec.Cmd) *cell.MachineInfo {
+	t.Helper()
+	stderr, err := c.StderrPipe()
+	check(t, err)
+	check(t, c.Start())
+	lines := bufio.NewScanner(stderr)
+	for !strings.Contains(lines.Text(), "ready") {
+		if t.Log(lines.Text()); !lines.Scan() {
+			t.Fatal("it ended before it was ready")
+		}
+	}
+	borglettest.Eventually(t, "it has registered", func() bool {
+		return strings.HasSuffix(lines.Text(), "name=m address="+master.Machine("m").Address)
+	})
+	info := master.Poll(t, "m", nil).Info()
+	check(t, c.Process.Signal(syscall.SIGTERM))
+	check(t, c.Wait())
+	return info
+}
+
+func TestFlagsAreRememberedUntilGivenAgain(t *testing.T) {
+	master, dir := borglettest.NewMaster(t), t.TempDir()
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	check(t, os.WriteFile(tokenFile, []byte(master.Token.String()+"\r\n"), 0o600))
+	describe(t, master, command(t, "serve", "--dir", dir, "--join", "@"+tokenFile, "--name", "m", "--listen", "127.0.0.1:0",
+		"--cpu", "500m", "--ram", "3g", "--attr", "zone=a", "--attr", "list=x,y", "--keep-finished", "2d", "--task-ports", "100-200"))
+
+	info := describe(t, master, command(t, "serve", "--dir", dir))
+	if info.Capacity.CpuMillis != 500 || info.Attrs["list"] != "x,y" || info.KeepFinishedMs != 2*cell.Day.Milliseconds() || info.PortLow != 100 {
+		t.Errorf("with only --dir the machine is %v", info)
+	}
+	info = describe(t, master, command(t, "serve", "--dir", dir, "--cpu", "", "--attr", "zone=b"))
+	if info.Capacity.CpuMillis < 1000 || info.Capacity.RamBytes != 3*cell.GiB || len(info.Attrs) != 1 || info.Attrs["zone"] != "b" {
+		t.Errorf("with new flags the machine is %v", info)
+	}
+	if flags, err := os.ReadFile(filepath.Join(dir, flagsFile)); err != nil || strings.Contains(string(flags), "borg1_") {
+		t.Errorf("the remembered flags are %s, %v", flags, err)
+	}
+}
+
+func TestTheTokenMayComeFromTheEnvironment(t *testing.T) {
+	master := borglettest.NewMaster(t)
+	c := command(t, "serve", "--dir", t.TempDir(), "--name", "m", "--listen", "127.0.0.1:0")
+	c.Env = []string{"BORG_JOIN=" + master.Token.String()}
+	if info := describe(t, master, c); info.Os != "linux" {
+		t.Errorf("the machine is %v", info)
+	}
+}
+
+func TestFailuresHaveTheirExitStatus(t *testing.T) {
+	master, down := borglettest.NewMaster(t), borglettest.NewMaster(t)
+	down.Down.Store(true)
+	serve := func(args ...string) []string {
+		return append([]string{"serve", "--dir", t.TempDir(), "--listen", "127.0.0.1:0"}, args...)
+	}
+	for _, c := range []struct {
+		args   []string
+		status int
+		phrase string
+	}{
+		{[]string{"serve"}, exitUsage, "--dir is required"},
+		{[]string{"sreve"}, exitUsage, "unknown command"},
+		{serve("--pool", "a"), exitUsage, "unknown flag"},
+		{serve(), exitUsage, "needs a token"},
+		{serve("--join", master.Token.String()[:40]), exitUsage, "incomplete"},
+		{serve("--cpu", "many", "--ram", "4"), exitUsage, "4GiB"},
+		{serve("--attr", "zone"), exitUsage, "KEY=VALUE"},
+		{serve("--task-ports", "9-1"), exitUsage, "LOW-HIGH"},
+		{serve("--listen", "7710"), exitUsage, "HOST:PORT"},
+		{serve("--join", identity.NewToken(master.Authority, master.Token.Masters).String()), exitRefused, "refuses"},
+		{serve("--join", down.Token.String()), exitUnreachable, "cannot reach"},
+	} {
+		run := command(t, c.args...)
+		output, _ := run.CombinedOutput()
+		if run.ProcessState.ExitCode() != c.status || !strings.Contains(string(output), c.phrase) {
+			t.Errorf("%v: got %v and %q, want status %d and %q", c.args, run.ProcessState, output, c.status, c.phrase)
+		}
+	}
+}
