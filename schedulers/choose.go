@@ -1,0 +1,115 @@
+package schedulers
+
+import (
+	"cmp"
+	"slices"
+
+	"borgcell/state"
+)
+
+// rank is how well a machine suits a job's wishes. Lower is better, and each field outweighs the next.
+type rank struct {
+	// crowding counts the job's tasks that share a spread domain with the machine.
+	crowding int
+	// dislike is the negated weight of the preferences that it matches.
+	dislike int32
+	// neighbours counts the job's tasks on the machine itself.
+	neighbours uint32
+}
+
+func (r rank) compare(other rank) int {
+	switch {
+	case r.crowding != other.crowding:
+		return cmp.Compare(r.crowding, other.crowding)
+	case r.dislike != other.dislike:
+		return cmp.Compare(r.dislike, other.dislike)
+	}
+	return cmp.Compare(r.neighbours, other.neighbours)
+}
+
+// A machine that lacks a spread attribute is in no known failure domain, and is the last resort.
+const unknownDomain = 1 << 24
+
+// chooser picks machines for one job during one round.
+//
+// Sampling never costs a job its wishes, only some tightness of fit: the search
+// stops early only when it has enough machines of a rank that none can beat.
+type chooser struct {
+	policy Policy
+	job    *state.Job
+	sample *sample
+	// domains counts the job's tasks by value, for each spread attribute.
+	domains []map[string]int
+	// bound is a rank that no machine beats. Ranks only worsen within a round, so each full search can raise it.
+	bound rank
+}
+
+func newChooser(policy Policy, job *state.Job, sample *sample) *chooser {
+	c := &chooser{policy: policy, job: job, sample: sample}
+	for _, preference := range job.Class.Preferences {
+		c.bound.dislike -= max(preference.Weight, 0)
+	}
+	if len(job.Spec.Spread) > 0 {
+		for range job.Spec.Spread {
+			c.domains = append(c.domains, map[string]int{})
+		}
+		for machine, tasks := range job.Machines() {
+			c.count(machine, int(tasks))
+		}
+	}
+	return c
+}
+
+func (c *chooser) count(m *state.Machine, tasks int) {
+	for i, attr := range c.job.Spec.Spread {
+		c.domains[i][m.Info.Attrs[attr]] += tasks
+	}
+}
+
+func (c *chooser) rankOf(candidate candidate) rank {
+	r := rank{dislike: -candidate.preference}
+	for i, attr := range c.job.Spec.Spread {
+		if value, ok := candidate.machine.Info.Attrs[attr]; ok {
+			r.crowding += c.domains[i][value]
+		} else {
+			r.crowding += unknownDomain
+		}
+	}
+	if c.policy.Apart {
+		r.neighbours = c.job.CountOn(candidate.machine)
+	}
+	return r
+}
+
+// choose returns nil only if no machine fits. It takes one of those to avoid only if no other does.
+func (c *chooser) choose(avoid []string) *state.Machine {
+	var best, fallback candidate
+	var bestRank rank
+	unbeaten := 0
+	for candidate := range c.sample.each {
+		if c.job.AtLimitOn(candidate.machine) {
+			continue
+		}
+		if slices.Contains(avoid, candidate.machine.Name) {
+			fallback = candidate
+			continue
+		}
+		r := c.rankOf(candidate)
+		if order := r.compare(bestRank); best.machine == nil || order < 0 || order == 0 && candidate.waste < best.waste {
+			best, bestRank = candidate, r
+		}
+		if r.compare(c.bound) <= 0 {
+			if unbeaten++; unbeaten == c.policy.Candidates {
+				break
+			}
+		}
+	}
+	if best.machine != nil && fallback.machine == nil {
+		c.bound = bestRank
+	}
+	chosen := cmp.Or(best.machine, fallback.machine)
+	if chosen != nil {
+		c.count(chosen, 1)
+	}
+	return chosen
+}

@@ -1,0 +1,101 @@
+package schedulers
+
+import (
+	"cmp"
+	"container/heap"
+
+	"borgcell/state"
+)
+
+// turn is one job's place in a round.
+type turn struct {
+	job       *state.Job
+	queue     *queue
+	share     float64
+	nextIndex uint32
+	chooser   *chooser
+}
+
+func (t *turn) before(other *turn) bool {
+	return cmp.Or(cmp.Compare(t.share, other.share), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs), cmp.Compare(t.job.Id, other.job.Id)) < 0
+}
+
+// ownerTurns is the jobs of one owner at one priority.
+type ownerTurns struct {
+	ownerKey
+	share float64
+	turns minHeap[*turn]
+}
+
+type ownerKey struct {
+	priority uint32
+	owner    string
+}
+
+func (o *ownerTurns) before(other *ownerTurns) bool {
+	return cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share), cmp.Compare(o.owner, other.owner)) < 0
+}
+
+// fairOrder says whose task is next: the highest priority, then the owner who
+// holds the smallest dominant share of the cell, then that owner's job that does.
+type fairOrder struct {
+	cell   *state.Cell
+	owners minHeap[*ownerTurns]
+}
+
+func newFairOrder(c *state.Cell, awake queueSet) *fairOrder {
+	order, byKey := &fairOrder{cell: c}, map[ownerKey]*ownerTurns{}
+	for q := range awake {
+		key := ownerKey{q.key.class.Priority, q.key.class.Owner}
+		owner := byKey[key]
+		if owner == nil {
+			owner = &ownerTurns{ownerKey: key, share: c.UsedBy(key.owner).DominantShare(c.Capacity())}
+			byKey[key], order.owners = owner, append(order.owners, owner)
+		}
+		for _, job := range q.jobs {
+			owner.turns = append(owner.turns, &turn{job: job, queue: q, share: job.Used.DominantShare(c.Capacity())})
+		}
+	}
+	for _, owner := range order.owners {
+		heap.Init(&owner.turns)
+	}
+	heap.Init(&order.owners)
+	return order
+}
+
+// first returns nil when no job is left.
+func (o *fairOrder) first() *turn {
+	if len(o.owners) == 0 {
+		return nil
+	}
+	return o.owners[0].turns[0]
+}
+
+// chargeFirst reorders after the first job has gained a placement.
+func (o *fairOrder) chargeFirst() {
+	owner, turn := o.owners[0], o.first()
+	turn.share = turn.job.Used.DominantShare(o.cell.Capacity())
+	heap.Fix(&owner.turns, 0)
+	owner.share = o.cell.UsedBy(owner.owner).DominantShare(o.cell.Capacity())
+	heap.Fix(&o.owners, 0)
+}
+
+func (o *fairOrder) dropFirst() {
+	owner := o.owners[0]
+	if heap.Pop(&owner.turns); len(owner.turns) == 0 {
+		heap.Pop(&o.owners)
+	}
+}
+
+type minHeap[T interface{ before(T) bool }] []T
+
+func (h minHeap[T]) Len() int           { return len(h) }
+func (h minHeap[T]) Less(i, j int) bool { return h[i].before(h[j]) }
+func (h minHeap[T]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *minHeap[T]) Push(item any)     { *h = append(*h, item.(T)) }
+
+func (h *minHeap[T]) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}

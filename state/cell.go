@@ -1,0 +1,235 @@
+// Package state is the cell as a deterministic state machine: a command goes
+// into a transaction, and the changed records come out. It has no I/O and no
+// clock. Applying the same records to another Cell makes an equal one, which is
+// how readers and schedulers keep their copies.
+package state
+
+import (
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"borgcell/cell"
+	"borgcell/constraints"
+)
+
+// Cell is the records of a cell, and indexes derived from them. Any number of
+// goroutines may read it while none changes it.
+type Cell struct {
+	meta     *Meta
+	owners   map[string]*Owner
+	users    map[string]*User
+	tokens   map[string]*Token
+	receipts map[string]*Receipt
+
+	machines map[string]*Machine
+	// slots holds the machines densely, with nil where one was removed.
+	slots       []*Machine
+	freeSlots   []int
+	capacity    cell.Amount
+	unreachable int
+
+	versions   map[versionKey]*version
+	jobs       map[uint64]*Job
+	jobsByName map[string]*Job
+	// These three hold only some jobs: the active, those with outdated placements, and those with deferred tasks.
+	bySource  map[string]jobSet
+	rolling   jobSet
+	deferring jobSet
+	endedJobs int
+
+	classes map[string]*Class
+	sets    map[string]*sharedSet
+	used    map[string]cell.Amount
+
+	// stamp rises with every change to a machine or to what is on it.
+	stamp uint32
+	// nextDue is no later than the earliest deadline in any record.
+	nextDue int64
+}
+
+type jobSet map[*Job]struct{}
+
+type sharedSet struct {
+	*constraints.Set
+	classes int
+}
+
+// New returns a cell with no records.
+func New() *Cell {
+	return &Cell{
+		owners: map[string]*Owner{}, users: map[string]*User{}, tokens: map[string]*Token{}, receipts: map[string]*Receipt{},
+		machines: map[string]*Machine{}, versions: map[versionKey]*version{},
+		jobs: map[uint64]*Job{}, jobsByName: map[string]*Job{},
+		bySource: map[string]jobSet{}, rolling: jobSet{}, deferring: jobSet{},
+		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, used: map[string]cell.Amount{},
+		nextDue: math.MaxInt64,
+	}
+}
+
+// Apply makes a committed change to this copy.
+func (c *Cell) Apply(record *Record) { c.apply(record) }
+
+// apply returns the record that undoes the change.
+func (c *Cell) apply(record *Record) *Record {
+	keep := !record.Deleted
+	switch kind := record.Kind.(type) {
+	case *Record_Meta:
+		old := c.meta
+		if c.meta = nil; keep {
+			c.meta = kind.Meta
+		}
+		return undo(record, old, (*Meta).record)
+	case *Record_Owner:
+		return undo(record, swap(&c.owners, kind.Owner.Name, kind.Owner, keep), (*Owner).record)
+	case *Record_User:
+		return undo(record, swap(&c.users, kind.User.Name, kind.User, keep), (*User).record)
+	case *Record_Token:
+		c.dueBy(kind.Token.ExpiresMs)
+		return undo(record, swap(&c.tokens, kind.Token.Id, kind.Token, keep), (*Token).record)
+	case *Record_Receipt:
+		c.dueBy(kind.Receipt.ExpiresMs)
+		return undo(record, swap(&c.receipts, kind.Receipt.Id, kind.Receipt, keep), (*Receipt).record)
+	case *Record_Machine:
+		return undo(record, c.setMachine(kind.Machine, keep), machineRecord)
+	case *Record_Version:
+		return undo(record, c.setVersion(kind.Version, keep), versionRecord)
+	case *Record_Job:
+		return undo(record, c.setJob(kind.Job, keep), jobRecord)
+	case *Record_Task:
+		return undo(record, c.setTask(kind.Task, keep), taskRecord)
+	case *Record_Placement:
+		return undo(record, c.setPlacement(kind.Placement, keep), placementRecord)
+	}
+	panic("state: a record of no kind")
+}
+
+func undo[T any](record *Record, old *T, wrap func(*T) *Record) *Record {
+	if old == nil {
+		return &Record{Kind: record.Kind, Deleted: true}
+	}
+	return wrap(old)
+}
+
+// swap stores or deletes a value, and returns the one that was there. It makes the map when first needed.
+func swap[K comparable, V any, M ~map[K]V](table *M, key K, value V, keep bool) V {
+	old := (*table)[key]
+	switch {
+	case !keep:
+		delete(*table, key)
+	case *table == nil:
+		*table = M{key: value}
+	default:
+		(*table)[key] = value
+	}
+	return old
+}
+
+// Records returns every record, each after those that it refers to.
+func (c *Cell) Records() []*Record {
+	var records []*Record
+	if c.meta != nil {
+		records = append(records, c.meta.record())
+	}
+	records = appendRecords(records, c.owners, (*Owner).record)
+	records = appendRecords(records, c.users, (*User).record)
+	records = appendRecords(records, c.tokens, (*Token).record)
+	records = appendRecords(records, c.receipts, (*Receipt).record)
+	for machine := range c.Machines() {
+		records = append(records, machineRecord(machine.Machine))
+	}
+	records = appendRecords(records, c.versions, func(v *version) *Record { return versionRecord(v.Version) })
+	for _, job := range c.jobs {
+		records = append(records, jobRecord(job.Job))
+		records = appendRecords(records, job.tasks, taskRecord)
+		records = appendRecords(records, job.placements, placementRecord)
+	}
+	return records
+}
+
+func appendRecords[K comparable, V any](records []*Record, table map[K]V, wrap func(V) *Record) []*Record {
+	for _, value := range table {
+		records = append(records, wrap(value))
+	}
+	return records
+}
+
+// Clone returns a copy that shares only the immutable records.
+func (c *Cell) Clone() *Cell { return fromRecords(c.Records()) }
+
+func fromRecords(records []*Record) *Cell {
+	c := New()
+	for _, record := range records {
+		c.apply(record)
+	}
+	return c
+}
+
+// Meta returns nil until the cell is founded.
+func (c *Cell) Meta() *Meta { return c.meta }
+
+// Owner returns nil for a name that has never owned a job.
+func (c *Cell) Owner(name string) *Owner { return c.owners[name] }
+
+// Machine returns nil if there is none of that name.
+func (c *Cell) Machine(name string) *Machine { return c.machines[name] }
+
+// MachineCount returns the number of machines.
+func (c *Cell) MachineCount() int { return len(c.machines) }
+
+// UnreachableCount returns the number of machines that do not answer.
+func (c *Cell) UnreachableCount() int { return c.unreachable }
+
+// Slots returns the machines by their Slot, with nil for a slot that is free.
+func (c *Cell) Slots() []*Machine { return c.slots }
+
+// Machines yields the machines.
+func (c *Cell) Machines() iter.Seq[*Machine] {
+	return func(yield func(*Machine) bool) {
+		for _, machine := range c.slots {
+			if machine != nil && !yield(machine) {
+				return
+			}
+		}
+	}
+}
+
+// Capacity returns the sum over all machines.
+func (c *Cell) Capacity() cell.Amount { return c.capacity }
+
+// UsedBy returns what an owner's placements hold.
+func (c *Cell) UsedBy(owner string) cell.Amount { return c.used[owner] }
+
+// Job returns nil if there is none with that id.
+func (c *Cell) Job(id uint64) *Job { return c.jobs[id] }
+
+// JobNamed looks up owner/job.
+func (c *Cell) JobNamed(name string) *Job { return c.jobsByName[name] }
+
+// Jobs yields the jobs in no particular order.
+func (c *Cell) Jobs() iter.Seq[*Job] { return maps.Values(c.jobs) }
+
+// Rolling returns, by name, the jobs that have placements of an outdated version.
+func (c *Cell) Rolling() []*Job { return c.rolling.sorted() }
+
+func (s jobSet) sorted() []*Job {
+	return slices.SortedFunc(maps.Keys(s), func(a, b *Job) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// VersionOf returns the job version that a placement of the cell runs.
+func (c *Cell) VersionOf(p *cell.Placement) *cell.Version {
+	return c.versions[versionKey{p.JobId, p.Version}].Version
+}
+
+// Versions yields every job version that is current or still runs.
+func (c *Cell) Versions() iter.Seq[*cell.Version] {
+	return func(yield func(*cell.Version) bool) {
+		for _, v := range c.versions {
+			if !yield(v.Version) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package state
+
+import (
+	"sync"
+
+	"borgcell/cell/api"
+)
+
+// Commit is one entry of the change feed. The feed is a linked list, so each
+// reader goes at its own pace and what all have read is collected.
+type Commit struct {
+	Position *api.Position
+	*Changes
+
+	followed chan struct{}
+	next     *Commit
+}
+
+// Followed is closed once there is a later commit. Holding it does not hold on to the feed.
+func (c *Commit) Followed() <-chan struct{} { return c.followed }
+
+// Next returns nil while c is the latest.
+func (c *Commit) Next() *Commit {
+	select {
+	case <-c.followed:
+		return c.next
+	default:
+		return nil
+	}
+}
+
+// View is the committed cell, shared by all who only read it, and the head of the feed.
+type View struct {
+	mu   sync.RWMutex
+	cell *Cell
+	head *Commit
+}
+
+// NewView takes over a cell that stands at position.
+func NewView(c *Cell, position *api.Position) *View {
+	return &View{cell: c, head: &Commit{Position: position, Changes: &Changes{}, followed: make(chan struct{})}}
+}
+
+// Publish shows readers changes that are durable.
+func (v *View) Publish(changes *Changes, position *api.Position) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, record := range changes.Records {
+		v.cell.apply(record)
+	}
+	previous := v.head
+	v.head = &Commit{Position: position, Changes: changes, followed: make(chan struct{})}
+	previous.next = v.head
+	close(previous.followed)
+}
+
+// Read shows the cell to read, and returns the commit that it stood at. Commits wait
+// for read to return. It may keep records, but not a Job or a Machine.
+func (v *View) Read(read func(*Cell)) *Commit {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	read(v.cell)
+	return v.head
+}
+
+// Head returns the latest commit.
+func (v *View) Head() *Commit { return v.Read(func(*Cell) {}) }
+
+// Copy returns a private copy of the cell, and the commit from which to keep it current.
+func (v *View) Copy() (*Cell, *Commit) {
+	var records []*Record
+	head := v.Read(func(c *Cell) { records = c.Records() })
+	return fromRecords(records), head
+}

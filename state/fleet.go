@@ -1,0 +1,161 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+)
+
+const (
+	faultsBeforeQuarantine = 3
+	// Each quarantine in a row lasts one step longer.
+	quarantineStep = time.Minute
+	maxQuarantine  = 10 * time.Minute
+
+	maxAttrs      = 128
+	maxAttrLength = 1024
+)
+
+// CheckMachineName refuses a name that another key holds: whoever has a token must not take over a machine's tasks.
+func (c *Cell) CheckMachineName(name, keyID string) error {
+	if m := c.machines[name]; m != nil && m.KeyId != keyID {
+		return status.Errorf(codes.AlreadyExists, "the cell already has a machine named %s, at %s: choose another --name, or if that one is gone for good, run `borgcfg forget %[1]s`",
+			name, m.Address)
+	}
+	return nil
+}
+
+// Register admits a machine that has just answered at its address, or records the new address of a known one.
+func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) error {
+	if err := tx.CheckMachineName(name, keyID); err != nil {
+		return err
+	}
+	m := tx.machines[name]
+	if m == nil {
+		if err := checkInfo(info); err != nil {
+			return err
+		}
+		tx.put(machineRecord(&cell.Machine{Name: name, KeyId: keyID, Address: address, Info: info}))
+		tx.logMachine("enrolled", tx.machines[name], "at %s, with %s", address, info.Capacity.Amount())
+		return nil
+	}
+	if m.Address != address {
+		tx.updateMachine(m, func(record *cell.Machine) { record.Address = address })
+		tx.logMachine("moved", m, "to %s", address)
+	}
+	return tx.Reached(m, info)
+}
+
+func checkInfo(info *cell.MachineInfo) error {
+	capacity := info.GetCapacity().Amount()
+	switch {
+	case info == nil || slices.Min(capacity[:]) < 0 || slices.Max(capacity[:]) > cell.MaxSize || capacity[cell.CPU] > cell.MaxCPUMillis:
+		return status.Error(codes.InvalidArgument, "the machine's capacity is out of range")
+	case info.PortLow > info.PortHigh || info.PortHigh > 65535:
+		return status.Errorf(codes.InvalidArgument, "%d-%d is not a range of ports", info.PortLow, info.PortHigh)
+	case len(info.Attrs) > maxAttrs:
+		return status.Errorf(codes.InvalidArgument, "the machine has %d attributes, and the limit is %d", len(info.Attrs), maxAttrs)
+	}
+	for key, value := range info.Attrs {
+		if len(key)+len(value) > maxAttrLength {
+			return status.Errorf(codes.InvalidArgument, "the attribute %.40q is longer than %d bytes", key, maxAttrLength)
+		}
+	}
+	return nil
+}
+
+// Reached records that a machine answered, and what it said of itself, if anything.
+func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
+	if m.Unreachable {
+		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = false })
+		tx.logMachine("up", m, "it answers again")
+	}
+	if info == nil || proto.Equal(info, m.Info) {
+		return nil
+	}
+	if err := checkInfo(info); err != nil {
+		return err
+	}
+	message := fmt.Sprintf("it has %s", info.Capacity.Amount())
+	if info.Condition != "" {
+		message = "it takes no new tasks: " + info.Condition
+	}
+	tx.updateMachine(m, func(record *cell.Machine) { record.Info = info })
+	tx.logMachine("changed", m, "%s", message)
+	return nil
+}
+
+// Missed records that a machine does not answer. Its tasks stay, since they may well be running.
+func (tx *Tx) Missed(m *Machine, cause string) {
+	if !m.Unreachable {
+		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = true })
+		tx.logMachine("unreachable", m, "%s", cause)
+	}
+}
+
+// FindMachine is Machine with an error for the user.
+func (c *Cell) FindMachine(name string) (*Machine, error) {
+	if m := c.machines[name]; m != nil {
+		return m, nil
+	}
+	return nil, status.Errorf(codes.NotFound, "there is no machine %q", name)
+}
+
+// Forget removes a machine on an operator's word that it is gone, and returns how many tasks were on it.
+func (tx *Tx) Forget(name string) (int, error) {
+	m, err := tx.FindMachine(name)
+	if err != nil {
+		return 0, err
+	}
+	ids := slices.Sorted(maps.Keys(m.Placements))
+	if len(ids) > 0 && !m.Unreachable {
+		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(len(ids), "task"))
+	}
+	for _, id := range ids {
+		last := m.Placements[id].Progress
+		tx.Report(m, id, &cell.Progress{
+			Phase: cell.Progress_ENDED, Restarts: last.GetRestarts(), StartedMs: last.GetStartedMs(),
+			Exit: &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine was forgotten", AtMs: tx.now},
+		})
+	}
+	tx.logMachine("forgotten", m, "it had %s", cell.Count(len(ids), "task"))
+	tx.remove(machineRecord(m.Machine))
+	return len(ids), nil
+}
+
+// judgeMachine quarantines a machine that keeps failing to start tasks, so that it does not swallow the whole queue.
+func (tx *Tx) judgeMachine(m *Machine, progress *cell.Progress) {
+	switch {
+	case m.QuarantinedUntilMs != 0:
+	case progress.Phase == cell.Progress_ENDED && progress.Exit.GetCause() == cell.Exit_MACHINE_FAULT:
+		tx.updateMachine(m, func(record *cell.Machine) {
+			record.Faults++
+			record.LastFault = progress.Exit.Reason
+			if record.Faults >= faultsBeforeQuarantine {
+				length := min(quarantineStep*time.Duration(record.Faults+1-faultsBeforeQuarantine), maxQuarantine)
+				record.QuarantinedUntilMs = tx.now + length.Milliseconds()
+				tx.logMachine("quarantined", m, "for %s: %s", cell.FormatDuration(length), record.LastFault)
+			}
+		})
+	case m.Faults > 0 && progress.StartedMs != 0:
+		tx.updateMachine(m, func(record *cell.Machine) { record.Faults, record.LastFault = 0, "" })
+	}
+}
+
+func (tx *Tx) updateMachine(m *Machine, change func(*cell.Machine)) {
+	record := proto.CloneOf(m.Machine)
+	record.Info = m.Info // The same pointer tells constraint sets that their verdicts hold.
+	change(record)
+	tx.put(machineRecord(record))
+}
+
+func (tx *Tx) logMachine(kind string, m *Machine, format string, args ...any) {
+	tx.log(&cell.Event{Kind: kind, Machine: m.Name, Message: fmt.Sprintf(format, args...)})
+}

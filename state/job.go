@@ -1,0 +1,254 @@
+package state
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/bits-and-blooms/bitset"
+
+	"borgcell/cell"
+)
+
+// Job is a job's record and the state of its tasks.
+type Job struct {
+	*cell.Job
+	// Spec is that of the current version.
+	Spec *cell.JobSpec
+	// Class is nil unless the job is Active.
+	Class *Class
+	// Used is what its placements hold.
+	Used   cell.Amount
+	Placed PlacedCounts
+
+	placements map[uint32]*cell.Placement
+	tasks      map[uint32]*cell.Task
+	perMachine map[*Machine]uint32
+	// busy holds the indexes that are placed or deferred.
+	busy     bitset.BitSet
+	deferred uint32
+}
+
+// PlacedCounts counts a job's placements.
+type PlacedCounts struct {
+	Starting, Running, Stopping int
+	// Outdated counts those of the starting and running that must be replaced.
+	Outdated int
+	// Restarts sums over the others.
+	Restarts int
+}
+
+type versionKey struct {
+	job    uint64
+	number uint32
+}
+
+type version struct {
+	*cell.Version
+	demand     cell.Amount
+	placements int
+}
+
+// Active reports whether the job has tasks to run.
+func (j *Job) Active() bool { return !j.GetStopped() && j.GetEndedMs() == 0 }
+
+// IsBatch reports whether the job's tasks finish.
+func (j *Job) IsBatch() bool { return j.Spec.Kind == cell.JobSpec_BATCH }
+
+// Placement returns nil if the task is not placed.
+func (j *Job) Placement(index uint32) *cell.Placement { return j.placements[index] }
+
+// Placements yields the placements in no particular order.
+func (j *Job) Placements() iter.Seq[*cell.Placement] { return maps.Values(j.placements) }
+
+// PlacementsByIndex returns the placements in order.
+func (j *Job) PlacementsByIndex() []*cell.Placement { return sortedValues(j.placements) }
+
+// Task returns nil unless the task is between two placements.
+func (j *Job) Task(index uint32) *cell.Task { return j.tasks[index] }
+
+// CountOn returns how many of the job's placements are on m.
+func (j *Job) CountOn(m *Machine) uint32 { return j.perMachine[m] }
+
+// Machines yields each machine that has placements of the job, and their number.
+func (j *Job) Machines() iter.Seq2[*Machine, uint32] { return maps.All(j.perMachine) }
+
+// Outdated reports whether a placement must give way to one of the current version.
+func (j *Job) Outdated(p *cell.Placement) bool { return p.Version < j.RunnableVersion }
+
+// Finished returns how many tasks have succeeded, and how many have failed for good.
+func (j *Job) Finished() (succeeded, failed uint32) {
+	return cell.Ranges(j.Succeeded).CountBelow(j.Replicas), cell.Ranges(j.Failed).CountBelow(j.Replicas)
+}
+
+// Pending returns how many tasks are ready to be placed.
+func (j *Job) Pending() uint32 {
+	if !j.Active() || j.Replicas == 0 {
+		return 0
+	}
+	succeeded, failed := j.Finished()
+	return j.Replicas - succeeded - failed - uint32(j.busy.Rank(uint(j.Replicas-1)))
+}
+
+// Deferred returns how many tasks must wait a while before they are pending again.
+func (j *Job) Deferred() uint32 { return j.deferred }
+
+// NextPending returns the first index from this one on that is ready to be placed.
+func (j *Job) NextPending(index uint32) (uint32, bool) {
+	for j.Active() && index < j.Replicas {
+		next := cell.Ranges(j.Failed).Skip(cell.Ranges(j.Succeeded).Skip(index))
+		if j.busy.Test(uint(next)) {
+			clear, ok := j.busy.NextClear(uint(next))
+			if next = uint32(clear); !ok {
+				next = uint32(j.busy.Len())
+			}
+		}
+		if next == index {
+			return index, true
+		}
+		index = next
+	}
+	return 0, false
+}
+
+func sortedValues[V any](byIndex map[uint32]V) []V {
+	values := make([]V, 0, len(byIndex))
+	for _, index := range slices.Sorted(maps.Keys(byIndex)) {
+		values = append(values, byIndex[index])
+	}
+	return values
+}
+
+func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
+	entry := &version{Version: record, demand: record.Spec.Resources.Amount()}
+	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
+		return old.Version
+	}
+	return nil
+}
+
+func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
+	job := c.jobs[record.Id]
+	if job == nil {
+		job = &Job{}
+	}
+	old := job.Job
+	job.Job = record
+	swap(&c.jobs, record.Id, job, keep)
+	swap(&c.jobsByName, record.Name, job, keep)
+
+	if old.GetEndedMs() != 0 {
+		c.endedJobs--
+	}
+	if keep && record.EndedMs != 0 {
+		c.endedJobs++
+		c.dueBy(c.removalTime(job))
+		job.placements, job.tasks, job.perMachine, job.busy = nil, nil, nil, bitset.BitSet{}
+	}
+	active := keep && job.Active()
+	if old.GetVersion() != record.Version || old.GetSource() != record.Source || active != (job.Class != nil) {
+		job.Spec = c.versions[versionKey{record.Id, record.Version}].Spec
+		c.reclassify(job, old.GetSource(), active)
+	}
+	if old.GetRunnableVersion() != record.RunnableVersion {
+		job.Placed = PlacedCounts{}
+		for _, p := range job.placements {
+			job.count(p, 1)
+		}
+		swap(&c.rolling, job, struct{}{}, job.Placed.Outdated > 0)
+	}
+	return old
+}
+
+func (c *Cell) reclassify(job *Job, oldSource string, active bool) {
+	oldClass := job.Class
+	if delete(c.bySource[oldSource], job); len(c.bySource[oldSource]) == 0 {
+		delete(c.bySource, oldSource)
+	}
+	if job.Class = nil; active {
+		job.Class = c.acquireClass(job.Spec)
+	}
+	if active && job.Source != "" {
+		siblings := c.bySource[job.Source]
+		swap(&siblings, job, struct{}{}, true)
+		c.bySource[job.Source] = siblings
+	}
+	if oldClass != nil {
+		c.releaseClass(oldClass)
+	}
+}
+
+func (c *Cell) setTask(record *cell.Task, keep bool) *cell.Task {
+	job := c.jobs[record.JobId]
+	old := swap(&job.tasks, record.Index, record, keep)
+	if old.GetNotBeforeMs() != 0 {
+		job.deferred--
+	}
+	if keep && record.NotBeforeMs != 0 {
+		job.deferred++
+		c.dueBy(record.NotBeforeMs)
+	}
+	swap(&c.deferring, job, struct{}{}, job.deferred > 0)
+	job.markBusy(record.Index)
+	return old
+}
+
+func (j *Job) markBusy(index uint32) {
+	j.busy.SetTo(uint(index), j.placements[index] != nil || j.tasks[index].GetNotBeforeMs() != 0)
+}
+
+func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
+	job, machine := c.jobs[p.JobId], c.machines[p.Machine]
+	old := swap(&job.placements, p.Index, p, keep)
+	swap(&machine.Placements, p.Id, p, keep)
+	wasRolling := job.Placed.Outdated > 0
+	if old != nil {
+		job.count(old, -1)
+	}
+	if keep {
+		job.count(p, 1)
+	}
+	if isRolling := job.Placed.Outdated > 0; isRolling != wasRolling {
+		swap(&c.rolling, job, struct{}{}, isRolling)
+	}
+	switch {
+	case !keep:
+		c.hold(job, machine, p, -1)
+	case old == nil:
+		c.hold(job, machine, p, 1)
+	}
+	return old
+}
+
+// hold takes (1) or gives back (-1) the room of a placement.
+func (c *Cell) hold(job *Job, machine *Machine, p *cell.Placement, sign int) {
+	version := c.versions[versionKey{p.JobId, p.Version}]
+	version.placements += sign
+	demand := version.demand.Times(int64(sign))
+	machine.Used, job.Used = machine.Used.Plus(demand), job.Used.Plus(demand)
+	c.used[version.Spec.Owner] = c.used[version.Spec.Owner].Plus(demand)
+	for _, port := range p.Ports {
+		swap(&machine.ports, port, struct{}{}, sign > 0)
+	}
+	count := uint32(int(job.perMachine[machine]) + sign)
+	swap(&job.perMachine, machine, count, count > 0)
+	job.markBusy(p.Index)
+	c.touch(machine)
+}
+
+func (j *Job) count(p *cell.Placement, sign int) {
+	switch {
+	case p.Stopping():
+		j.Placed.Stopping += sign
+		return
+	case p.Progress.GetPhase() == cell.Progress_RUNNING:
+		j.Placed.Running += sign
+	default:
+		j.Placed.Starting += sign
+	}
+	if j.Outdated(p) {
+		j.Placed.Outdated += sign
+	} else {
+		j.Placed.Restarts += sign * int(p.Progress.GetRestarts())
+	}
+}

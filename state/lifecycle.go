@@ -1,0 +1,98 @@
+package state
+
+import (
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+)
+
+// FindJob is JobNamed with an error for the user.
+func (c *Cell) FindJob(name string) (*Job, error) {
+	if job := c.jobsByName[name]; job != nil {
+		return job, nil
+	}
+	return nil, status.Errorf(codes.NotFound, "there is no job %s", name)
+}
+
+// Stop takes a job down. A finished batch job that is down runs again when it is next submitted.
+func (tx *Tx) Stop(name string) error {
+	job, err := tx.FindJob(name)
+	if err == nil && !job.Stopped {
+		tx.stopJob(job, "the job was taken down")
+	}
+	return err
+}
+
+func (tx *Tx) stopJob(job *Job, reason string) {
+	tx.stopTasksFrom(job, 0, reason)
+	tx.updateJob(job, func(record *cell.Job) { record.Stopped = true })
+	tx.logJob("down", job, "%s", reason)
+	tx.settle(job)
+}
+
+// Scale sets a job's live count, and returns the one before. Tasks that have finished stay finished.
+func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
+	job, err := tx.FindJob(name)
+	switch {
+	case err != nil:
+		return 0, err
+	case job.Stopped:
+		return 0, status.Errorf(codes.FailedPrecondition, "%s is down: bring it up from its file first", name)
+	case replicas > cell.MaxReplicas:
+		return 0, status.Errorf(codes.InvalidArgument, "%d replicas is over the limit of %d", replicas, cell.MaxReplicas)
+	case replicas == 0 && job.IsBatch():
+		return 0, status.Errorf(codes.InvalidArgument, "a batch job needs at least one task: to stop %s, take it down", name)
+	case replicas == job.Replicas:
+		return replicas, nil
+	}
+	before := job.Replicas
+	tx.stopTasksFrom(job, replicas, "the job was scaled down")
+	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs = replicas, 0 })
+	tx.logJob("scaled", job, "from %d to %d", before, replicas)
+	tx.settle(job)
+	return before, nil
+}
+
+// stopTasksFrom stops the tasks from an index on, and forgets the past of those that wait.
+func (tx *Tx) stopTasksFrom(job *Job, first uint32, reason string) {
+	for _, p := range job.PlacementsByIndex() {
+		if p.Index >= first {
+			tx.StopPlacement(p, reason)
+		}
+	}
+	for _, task := range sortedValues(job.tasks) {
+		if task.Index >= first {
+			tx.remove(taskRecord(task))
+		}
+	}
+}
+
+// StopPlacement orders a placement stopped. It holds its room until its borglet
+// reports the end. Its task is then pending again, if the job still wants it.
+func (tx *Tx) StopPlacement(p *cell.Placement, reason string) {
+	if !p.Stopping() {
+		stopping := proto.CloneOf(p)
+		stopping.StopReason = reason
+		tx.put(placementRecord(stopping))
+	}
+}
+
+// settle ends a job that has nothing left to run or to stop.
+func (tx *Tx) settle(job *Job) {
+	if job.EndedMs != 0 || len(job.placements) > 0 {
+		return
+	}
+	succeeded, failed := job.Finished()
+	switch {
+	case job.Stopped:
+	case !job.IsBatch() || succeeded+failed < job.Replicas:
+		return
+	case failed > 0:
+		tx.logJob("failed", job, "%d of %s failed", failed, cell.Count(job.Replicas, "task"))
+	default:
+		tx.logJob("succeeded", job, "%s succeeded", cell.Count(succeeded, "task"))
+	}
+	tx.updateJob(job, func(record *cell.Job) { record.EndedMs = tx.now })
+}

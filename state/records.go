@@ -1,0 +1,56 @@
+package state
+
+import (
+	"encoding/binary"
+
+	"borgcell/cell"
+)
+
+// Key identifies the record. In the order of their keys, records come after all that they refer to.
+func (r *Record) Key() string {
+	switch kind := r.Kind.(type) {
+	case *Record_Meta:
+		return "a"
+	case *Record_Owner:
+		return "b" + kind.Owner.Name
+	case *Record_User:
+		return "c" + kind.User.Name
+	case *Record_Token:
+		return "d" + kind.Token.Id
+	case *Record_Receipt:
+		return "e" + kind.Receipt.Id
+	case *Record_Machine:
+		return "m" + kind.Machine.Name
+	case *Record_Version:
+		return numberedKey('p', kind.Version.JobId, kind.Version.Number)
+	case *Record_Job:
+		return numberedKey('r', kind.Job.Id, 0)
+	case *Record_Task:
+		return numberedKey('t', kind.Task.JobId, kind.Task.Index)
+	case *Record_Placement:
+		return numberedKey('v', kind.Placement.Id, 0)
+	}
+	panic("state: a record of no kind")
+}
+
+func numberedKey(prefix byte, id uint64, number uint32) string {
+	key := [13]byte{prefix}
+	binary.BigEndian.PutUint64(key[1:], id)
+	binary.BigEndian.PutUint32(key[9:], number)
+	return string(key[:])
+}
+
+func (m *Meta) record() *Record    { return &Record{Kind: &Record_Meta{m}} }
+func (o *Owner) record() *Record   { return &Record{Kind: &Record_Owner{o}} }
+func (u *User) record() *Record    { return &Record{Kind: &Record_User{u}} }
+func (t *Token) record() *Record   { return &Record{Kind: &Record_Token{t}} }
+func (r *Receipt) record() *Record { return &Record{Kind: &Record_Receipt{r}} }
+
+func machineRecord(m *cell.Machine) *Record     { return &Record{Kind: &Record_Machine{m}} }
+func versionRecord(v *cell.Version) *Record     { return &Record{Kind: &Record_Version{v}} }
+func jobRecord(j *cell.Job) *Record             { return &Record{Kind: &Record_Job{j}} }
+func taskRecord(t *cell.Task) *Record           { return &Record{Kind: &Record_Task{t}} }
+func placementRecord(p *cell.Placement) *Record { return &Record{Kind: &Record_Placement{p}} }
+
+// Empty reports whether nothing happened.
+func (c *Changes) Empty() bool { return len(c.Records) == 0 && len(c.Events) == 0 }

@@ -1,0 +1,141 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+)
+
+const (
+	// A task that fails to launch this often in a row on one machine is tried on another.
+	launchesBeforeMove = 4
+	// A task that could not start on this many machines is itself to blame, and is moved no more.
+	maxAvoided = 3
+
+	firstDeferral = 250 * time.Millisecond
+	maxDeferral   = 30 * time.Second
+)
+
+// IsNews reports whether a report from m would change anything.
+func (m *Machine) IsNews(placementID uint64, progress *cell.Progress) bool {
+	p := m.Placements[placementID]
+	if p == nil || progress == nil {
+		return false
+	}
+	order := progress.Compare(p.Progress)
+	return order > 0 || order == 0 && progress.Note != p.Progress.GetNote()
+}
+
+// Report records what a borglet says of one of its placements. Old and repeated reports do nothing.
+func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
+	if !m.IsNews(placementID, progress) {
+		return
+	}
+	old := m.Placements[placementID]
+	p, job := proto.CloneOf(old), tx.jobs[old.JobId]
+	p.Progress, p.ReportedMs = progress, tx.now
+	tx.judgeMachine(m, progress)
+	if progress.Phase == cell.Progress_ENDED {
+		tx.end(job, old, p)
+		return
+	}
+	tx.put(placementRecord(p))
+	if progress.Phase == cell.Progress_BACKOFF && progress.Compare(old.Progress) > 0 {
+		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason()})
+		if avoid := p.Past.GetAvoid(); cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
+			tx.StopPlacement(p, "it could not be launched on "+m.Name)
+		}
+	}
+}
+
+// cannotLaunch also goes by the shell's statuses for a program that is missing or cannot be run.
+func cannotLaunch(progress *cell.Progress) bool {
+	code := progress.GetExit().GetCode()
+	return progress.GetQuickExits() >= launchesBeforeMove && (code == 126 || code == 127)
+}
+
+// end removes a placement, and decides what becomes of its task.
+func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
+	exit, index := ended.Progress.Exit, ended.Index
+	tx.remove(placementRecord(old))
+	tx.dropUnusedVersion(job, ended.Version)
+	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})
+
+	past := pastAfter(old, ended)
+	switch {
+	case ended.Version < job.FirstVersion:
+	case job.IsBatch() && exit.Succeeded():
+		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = cell.Ranges(record.Succeeded).With(index) })
+	case job.Stopped || index >= job.Replicas:
+	case job.IsBatch() && past.RetriesSpent > job.Spec.Retries:
+		tx.updateJob(job, func(record *cell.Job) {
+			record.Failed = cell.Ranges(record.Failed).With(index)
+			record.FirstFailure = cmp.Or(record.FirstFailure, &cell.Failure{Index: index, Exit: exit})
+		})
+	default:
+		task := &cell.Task{JobId: job.Id, Index: index, Past: past, LastExit: &cell.Exit{Reason: EndReason(ended), Cause: exit.GetCause()}}
+		if past.Refusals > 1 {
+			task.NotBeforeMs = tx.now + min(firstDeferral<<min(past.Refusals-2, 16), maxDeferral).Milliseconds()
+		}
+		tx.put(taskRecord(task))
+	}
+	tx.settle(job)
+}
+
+// pastAfter adds an ended placement to its task's past. old is the placement as last recorded.
+func pastAfter(old, ended *cell.Placement) *cell.Past {
+	exit := ended.Progress.Exit
+	past := &cell.Past{
+		Attempts:     ended.Attempt(),
+		RetriesSpent: ended.Past.GetRetriesSpent() + ended.Progress.Restarts,
+		Avoid:        ended.Past.GetAvoid(),
+	}
+	stoppedInBackoff := old.Progress.GetPhase() == cell.Progress_BACKOFF && old.Progress.Restarts == ended.Progress.Restarts
+	// A status that nobody saw is no failure in a task that was told to stop.
+	if stoppedInBackoff || exit.OwnFailure() && (!ended.Stopping() || exit.Cause != cell.Exit_UNKNOWN) {
+		past.RetriesSpent++
+	}
+	refused := exit.GetCause() == cell.Exit_REFUSED || exit.GetCause() == cell.Exit_MACHINE_FAULT
+	if refused {
+		past.Attempts--
+		past.Refusals = ended.Past.GetRefusals() + 1
+	}
+	if (refused || cannotLaunch(old.Progress)) && !slices.Contains(past.Avoid, ended.Machine) {
+		past.Avoid = append(slices.Clone(past.Avoid[max(0, len(past.Avoid)+1-maxAvoided):]), ended.Machine)
+	}
+	return past
+}
+
+func endKind(exit *cell.Exit) string {
+	switch exit.GetCause() {
+	case cell.Exit_STOPPED:
+		return "killed"
+	case cell.Exit_LOST:
+		return "lost"
+	case cell.Exit_REFUSED, cell.Exit_MACHINE_FAULT:
+		return "refused"
+	}
+	return "exited"
+}
+
+// EndReason says in a phrase how a placement ended.
+func EndReason(p *cell.Placement) string {
+	if exit := p.Progress.GetExit(); !p.Stopping() || exit.GetCause() != cell.Exit_STOPPED {
+		return exit.GetReason()
+	}
+	return "stopped because " + p.StopReason
+}
+
+// LastRefusal says why the first of the job's deferred tasks was turned away.
+func (j *Job) LastRefusal() string {
+	for _, task := range sortedValues(j.tasks) {
+		if task.NotBeforeMs != 0 {
+			return task.LastExit.GetReason()
+		}
+	}
+	return ""
+}

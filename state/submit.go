@@ -1,0 +1,175 @@
+package state
+
+import (
+	"cmp"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+// firstUID begins a range that Linux distributions leave unused.
+const firstUID = 1_900_000_000
+
+// Submit admits a file, whose specs are valid and have their defaults filled in.
+func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
+	if pinned := request.File.Cell; pinned != "" && pinned != tx.meta.Name {
+		return nil, status.Errorf(codes.InvalidArgument, "the file is for the cell %q, and this is the cell %q", pinned, tx.meta.Name)
+	}
+	if request.DryRun {
+		defer tx.rollbackTo(tx.savepoint())
+	}
+	var changes []*api.JobChange
+	for _, spec := range request.File.Jobs {
+		change, err := tx.admit(spec, request.Source)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change)
+	}
+	for _, orphan := range tx.orphans(request) {
+		change := &api.JobChange{Name: orphan.Name, Action: api.JobChange_ORPHAN, Version: orphan.Version, Before: liveSpec(orphan)}
+		if request.Prune {
+			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)
+			tx.stopJob(orphan, "its file no longer defines the job")
+		}
+		changes = append(changes, change)
+	}
+	if request.DryRun {
+		return changes, nil
+	}
+	for _, change := range changes {
+		change.Before, change.After = nil, nil
+		if err := checkConsent(request, change); err != nil {
+			return nil, err
+		}
+	}
+	return changes, nil
+}
+
+func checkConsent(request *api.SubmitRequest, change *api.JobChange) error {
+	switch {
+	case change.Action == api.JobChange_REPLACE && !request.Replace:
+		return status.Errorf(codes.FailedPrecondition, "%s has changed and is still running: wait for it, or use --replace to stop it and start anew", change.Name)
+	case change.Disrupted > 0 && !request.AllowDisruption:
+		return status.Errorf(codes.FailedPrecondition, "this would stop or restart %s of %s: confirm it with --yes", cell.Count(change.Disrupted, "task"), change.Name)
+	}
+	return nil
+}
+
+func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
+	job := tx.jobsByName[spec.JobName()]
+	change := &api.JobChange{Name: spec.JobName()}
+	if job != nil && !job.Stopped {
+		change.Before = liveSpec(job)
+	}
+	switch {
+	case job == nil || job.Stopped:
+		change.Action = api.JobChange_CREATE
+		job = tx.startRun(job, spec, source)
+	case proto.Equal(job.Spec, spec):
+		if source != "" && source != job.Source {
+			tx.updateJob(job, func(record *cell.Job) { record.Source = source })
+		}
+	case !job.Active():
+		change.Action = api.JobChange_RERUN
+		tx.startRun(job, spec, source)
+	case job.Spec.Kind != spec.Kind:
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is running as a %s job: take it down before you make it a %s job",
+			job.Name, job.Spec.Kind.Word(), spec.Kind.Word())
+	case job.IsBatch():
+		change.Action, change.Disrupted = api.JobChange_REPLACE, liveTasks(job)
+		tx.stopTasksFrom(job, 0, "the job was replaced")
+		tx.startRun(job, spec, source)
+	default:
+		change.Action, change.Disrupted = api.JobChange_UPDATE, tx.updateService(job, spec, source)
+	}
+	change.After, change.Version = liveSpec(job), job.Version
+	return change, nil
+}
+
+// startRun makes every task of the job pending, with no past. The job may be nil.
+func (tx *Tx) startRun(job *Job, spec *cell.JobSpec, source string) *Job {
+	if tx.owners[spec.Owner] == nil {
+		tx.put((&Owner{Name: spec.Owner, Uid: firstUID + uint32(len(tx.owners))}).record())
+	}
+	record := &cell.Job{Name: spec.JobName(), Version: 1, Replicas: spec.GetReplicas(), Source: source}
+	if job == nil {
+		record.Id = tx.newID()
+	} else {
+		record.Id, record.Version = job.Id, job.Version+1
+	}
+	record.FirstVersion, record.RunnableVersion = record.Version, record.Version
+	return tx.putVersion(record, spec)
+}
+
+// updateService returns how many tasks the update stops or will restart.
+func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 {
+	record, live := proto.CloneOf(job.Job), liveTasks(job)
+	record.Version++
+	record.Source = cmp.Or(source, record.Source)
+	if spec.GetReplicas() != job.Spec.GetReplicas() {
+		record.Replicas = spec.GetReplicas()
+		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
+	}
+	kept := liveTasks(job)
+	if !proto.Equal(asTasksSeeIt(job.Spec), asTasksSeeIt(spec)) {
+		record.RunnableVersion, kept = record.Version, 0
+	}
+	tx.putVersion(record, spec)
+	return live - kept
+}
+
+// asTasksSeeIt leaves out what can change under a running task.
+func asTasksSeeIt(spec *cell.JobSpec) *cell.JobSpec {
+	seen := proto.CloneOf(spec)
+	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread = nil, nil, nil, nil
+	return seen
+}
+
+func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
+	record.SubmittedMs = tx.now
+	tx.put(versionRecord(&cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}))
+	tx.put(jobRecord(record))
+	job := tx.jobs[record.Id]
+	tx.dropUnusedVersion(job, record.Version-1)
+	tx.logJob("submitted", job, "version %d, %s", job.Version, cell.Count(job.Replicas, "task"))
+	return job
+}
+
+func (tx *Tx) dropUnusedVersion(job *Job, number uint32) {
+	if old := tx.versions[versionKey{job.Id, number}]; old != nil && old.placements == 0 && number != job.Version {
+		tx.remove(versionRecord(old.Version))
+	}
+}
+
+func (tx *Tx) orphans(request *api.SubmitRequest) []*Job {
+	siblings := tx.bySource[request.Source]
+	if len(siblings) == 0 {
+		return nil
+	}
+	defined, owners := map[string]bool{}, map[string]bool{tx.actor: len(request.File.Jobs) == 0}
+	for _, spec := range request.File.Jobs {
+		defined[spec.JobName()], owners[spec.Owner] = true, true
+	}
+	orphans := jobSet{}
+	for job := range siblings {
+		swap(&orphans, job, struct{}{}, !defined[job.Name] && owners[job.Spec.Owner])
+	}
+	return orphans.sorted()
+}
+
+func liveTasks(job *Job) uint32 { return uint32(job.Placed.Starting + job.Placed.Running) }
+
+// liveSpec returns the job's spec with its live count.
+func liveSpec(job *Job) *cell.JobSpec {
+	if job.Replicas == job.Spec.GetReplicas() {
+		return job.Spec
+	}
+	spec := proto.CloneOf(job.Spec)
+	spec.Replicas = new(job.Replicas)
+	return spec
+}

@@ -1,0 +1,134 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+)
+
+// Tx is a series of commands on a cell, each of which sees what the earlier
+// ones did. It ends with Commit or Rollback. Errors from commands carry a gRPC
+// code, and a message for the user.
+type Tx struct {
+	*Cell
+	now    int64
+	actor  string
+	lastID uint64
+
+	changes *Changes
+	// undo[i] reverses changes.Records[i].
+	undo []*Record
+}
+
+type savepoint struct {
+	records, events int
+	lastID          uint64
+}
+
+// Begin starts a transaction in which the time is now.
+func (c *Cell) Begin(now time.Time) *Tx {
+	return &Tx{Cell: c, now: now.UnixMilli(), lastID: c.meta.GetLastId(), changes: &Changes{}}
+}
+
+// Now returns the transaction's time.
+func (tx *Tx) Now() time.Time { return time.UnixMilli(tx.now) }
+
+// Size returns the number of records changed so far.
+func (tx *Tx) Size() int { return len(tx.undo) }
+
+// Run runs one command for a user, or for the cell itself if actor is empty. One that fails leaves no trace.
+func (tx *Tx) Run(actor string, command func(*Tx) error) error {
+	start := tx.savepoint()
+	tx.actor = actor
+	err := command(tx)
+	tx.actor = ""
+	if err != nil {
+		tx.rollbackTo(start)
+	}
+	return err
+}
+
+// Commit returns what has to be stored. The cell has already changed.
+func (tx *Tx) Commit() *Changes {
+	if tx.lastID != tx.meta.GetLastId() {
+		meta := proto.CloneOf(tx.meta)
+		meta.LastId = tx.lastID
+		tx.put(meta.record())
+	}
+	return tx.changes
+}
+
+// Rollback puts the cell back as it was.
+func (tx *Tx) Rollback() { tx.rollbackTo(savepoint{}) }
+
+func (tx *Tx) savepoint() savepoint {
+	return savepoint{records: len(tx.undo), events: len(tx.changes.Events), lastID: tx.lastID}
+}
+
+func (tx *Tx) rollbackTo(point savepoint) {
+	for _, record := range slices.Backward(tx.undo[point.records:]) {
+		tx.apply(record)
+	}
+	tx.undo, tx.lastID = tx.undo[:point.records], point.lastID
+	tx.changes.Records, tx.changes.Events = tx.changes.Records[:point.records], tx.changes.Events[:point.events]
+}
+
+func (tx *Tx) put(record *Record) {
+	tx.undo = append(tx.undo, tx.apply(record))
+	tx.changes.Records = append(tx.changes.Records, record)
+}
+
+func (tx *Tx) remove(record *Record) {
+	record.Deleted = true
+	tx.put(record)
+}
+
+func (tx *Tx) newID() uint64 {
+	tx.lastID++
+	return tx.lastID
+}
+
+func (tx *Tx) log(event *cell.Event) {
+	event.AtMs, event.Actor = tx.now, tx.actor
+	tx.changes.Events = append(tx.changes.Events, event)
+}
+
+func (tx *Tx) logJob(kind string, job *Job, format string, args ...any) {
+	tx.log(&cell.Event{Kind: kind, Job: job.Name, Message: fmt.Sprintf(format, args...)})
+}
+
+func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
+	record := proto.CloneOf(job.Job)
+	change(record)
+	tx.put(jobRecord(record))
+}
+
+const (
+	receiptLifetime = 10 * time.Minute
+	maxRequestID    = 128
+)
+
+// Once runs command, which fills in reply, unless the same user has already
+// changed something with the same request id. Then reply is the first one again.
+func (tx *Tx) Once(requestID string, reply proto.Message, command func() error) error {
+	if len(requestID) > maxRequestID {
+		return status.Errorf(codes.InvalidArgument, "the request id is longer than %d bytes", maxRequestID)
+	}
+	id := tx.actor + "/" + requestID
+	if receipt := tx.receipts[id]; receipt != nil {
+		return proto.Unmarshal(receipt.Reply, reply)
+	}
+	before := tx.Size()
+	if err := command(); err != nil || requestID == "" || tx.Size() == before {
+		return err
+	}
+	data, err := proto.Marshal(reply)
+	tx.put((&Receipt{Id: id, Reply: data, ExpiresMs: tx.now + receiptLifetime.Milliseconds()}).record())
+	return err
+}
