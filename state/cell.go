@@ -26,10 +26,11 @@ type Cell struct {
 
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
-	slots       []*Machine
-	freeSlots   []int
-	capacity    cell.Amount
-	unreachable int
+	slots        []*Machine
+	freeSlots    []int
+	capacity     cell.Amount
+	unreachable  int
+	reachChanges uint64
 
 	versions   map[versionKey]*version
 	jobs       map[uint64]*Job

@@ -27,6 +27,7 @@ type Job struct {
 	// busy holds the indexes that are placed or deferred.
 	busy     bitset.BitSet
 	deferred uint32
+	changes  uint64
 }
 
 // PlacedCounts counts a job's placements.
@@ -34,8 +35,8 @@ type PlacedCounts struct {
 	Starting, Running, Stopping int
 	// Outdated counts those of the starting and running that must be replaced.
 	Outdated int
-	// Restarts sums over the others.
-	Restarts int
+	// Restarts sums over the others, and Exiting counts those of them whose last launch ended quickly.
+	Restarts, Exiting int
 }
 
 type versionKey struct {
@@ -54,6 +55,9 @@ func (j *Job) Active() bool { return !j.GetStopped() && j.GetEndedMs() == 0 }
 
 // IsBatch reports whether the job's tasks finish.
 func (j *Job) IsBatch() bool { return j.Spec.Kind == cell.JobSpec_BATCH }
+
+// StatusStamp rises whenever a job, a task of it or the reachability of any machine changes.
+func (c *Cell) StatusStamp(job *Job) uint64 { return job.changes + c.reachChanges }
 
 // Placement returns nil if the task is not placed.
 func (j *Job) Placement(index uint32) *cell.Placement { return j.placements[index] }
@@ -134,6 +138,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	}
 	old := job.Job
 	job.Job = record
+	job.changes++
 	swap(&c.jobs, record.Id, job, keep)
 	swap(&c.jobsByName, record.Name, job, keep)
 
@@ -180,6 +185,7 @@ func (c *Cell) reclassify(job *Job, oldSource string, active bool) {
 
 func (c *Cell) setTask(record *cell.Task, keep bool) *cell.Task {
 	job := c.jobs[record.JobId]
+	job.changes++
 	old := swap(&job.tasks, record.Index, record, keep)
 	if old.GetNotBeforeMs() != 0 {
 		job.deferred--
@@ -199,6 +205,7 @@ func (j *Job) markBusy(index uint32) {
 
 func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 	job, machine := c.jobs[p.JobId], c.machines[p.Machine]
+	job.changes++
 	old := swap(&job.placements, p.Index, p, keep)
 	swap(&machine.Placements, p.Id, p, keep)
 	wasRolling := job.Placed.Outdated > 0
@@ -250,5 +257,6 @@ func (j *Job) count(p *cell.Placement, sign int) {
 		j.Placed.Outdated += sign
 	} else {
 		j.Placed.Restarts += sign * int(p.Progress.GetRestarts())
+		j.Placed.Exiting += sign * int(min(p.Progress.GetQuickExits(), 1))
 	}
 }

@@ -45,6 +45,9 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 	c.capacity = c.capacity.Minus(m.Capacity)
 	m.Machine, m.Capacity = record, record.Info.GetCapacity().Amount()
 	c.touch(m)
+	if old.GetUnreachable() != record.Unreachable {
+		c.reachChanges++
+	}
 	if old.GetUnreachable() {
 		c.unreachable--
 	}

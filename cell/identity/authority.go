@@ -48,7 +48,8 @@ func encodePEM(kind string, der []byte) string {
 
 // Authority is a cell's certificate authority.
 type Authority struct {
-	pair tls.Certificate
+	pair     tls.Certificate
+	tokenKey [sha256.Size]byte
 }
 
 // NewAuthority makes the CA of a new cell, and returns it as LoadAuthority reads it.
@@ -76,7 +77,8 @@ func LoadAuthority(data []byte) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the cell's CA: %w", err)
 	}
-	return &Authority{pair: pair}, nil
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	return &Authority{pair: pair, tokenKey: sha256.Sum256(append(key, "tokens"...))}, err
 }
 
 // PEM returns the CA's certificate.

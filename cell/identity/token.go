@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -27,9 +28,15 @@ type Token struct {
 
 // NewToken makes a token with a fresh secret.
 func NewToken(authority *Authority, masters []string) Token {
-	token := Token{Masters: masters, CAHash: authority.Hash()}
-	rand.Read(token.Secret[:])
-	return token
+	return DeriveToken(authority, masters, rand.Text())
+}
+
+// DeriveToken makes the same token for the same seed, so that a request for
+// one can be retried although the cell stores no secret.
+func DeriveToken(authority *Authority, masters []string, seed string) Token {
+	mac := hmac.New(sha256.New, authority.tokenKey[:])
+	mac.Write([]byte(seed))
+	return Token{Masters: masters, CAHash: authority.Hash(), Secret: [secretSize]byte(mac.Sum(nil))}
 }
 
 // Digest is what the cell stores, from which the secret cannot be had.

@@ -1,0 +1,121 @@
+package borgmaster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borgmaster/packages"
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/constraints"
+	"borgcell/schedulers"
+	"borgcell/state"
+)
+
+// userAPI serves api.Master.
+type userAPI struct{ api.UnsafeMasterServer }
+
+const (
+	maxProblems     = 50
+	maxSourceLength = 4096
+)
+
+func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitReply, error) {
+	c, reply := callOf(ctx), &api.SubmitReply{}
+	// Checking, and compiling CEL, happen here, where they hold up nobody else's commit.
+	if err := c.prepare(request); err != nil {
+		return nil, err
+	}
+	if request.DryRun {
+		request.RequestId = ""
+	}
+	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) (err error) {
+		reply.Changes, err = tx.Submit(request)
+		return err
+	})
+}
+
+// prepare checks a submission and fills in its defaults.
+func (c call) prepare(request *api.SubmitRequest) error {
+	switch {
+	case request.File == nil:
+		return status.Error(codes.InvalidArgument, "the submission has no file")
+	case len(request.File.Jobs) > cell.MaxJobsPerFile:
+		return status.Errorf(codes.InvalidArgument, "the file has %d jobs, and the limit is %d", len(request.File.Jobs), cell.MaxJobsPerFile)
+	case len(request.Source) > maxSourceLength:
+		return status.Errorf(codes.InvalidArgument, "the file's name is longer than %d bytes", maxSourceLength)
+	}
+	var problems []string
+	defined := map[string]bool{}
+	for i, written := range request.File.Jobs {
+		spec := written.WithDefaults(c.who.Name)
+		for _, problem := range written.Problems(constraints.Check) {
+			problems = append(problems, fmt.Sprintf("job %.63q: %s: %s", spec.Name, problem.Field, problem.Message))
+		}
+		if defined[spec.JobName()] {
+			problems = append(problems, fmt.Sprintf("job %.63q is defined twice", spec.Name))
+		}
+		request.File.Jobs[i], defined[spec.JobName()] = spec, true
+	}
+	if problems != nil {
+		return status.Error(codes.InvalidArgument, strings.Join(problems[:min(len(problems), maxProblems)], "\n"))
+	}
+	for _, spec := range request.File.Jobs {
+		for _, pkg := range spec.Packages {
+			if !c.packages.Retain(packages.Key{Owner: spec.Owner, Digest: pkg.Digest}) && !request.DryRun {
+				return status.Errorf(codes.FailedPrecondition, "the package %q of %s has not been uploaded: submit the job file itself, which does that", pkg.Name, spec.JobName())
+			}
+		}
+	}
+	return nil
+}
+
+func (userAPI) Stop(ctx context.Context, request *api.StopRequest) (*api.StopReply, error) {
+	c := callOf(ctx)
+	jobs, err := c.jobNames(request.Jobs...)
+	if err != nil {
+		return nil, err
+	}
+	reply := &api.StopReply{Jobs: jobs}
+	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) error {
+		for _, job := range jobs {
+			if err := tx.Stop(job); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (userAPI) Scale(ctx context.Context, request *api.ScaleRequest) (*api.ScaleReply, error) {
+	c := callOf(ctx)
+	jobs, err := c.jobNames(request.Job)
+	if err != nil {
+		return nil, err
+	}
+	reply := &api.ScaleReply{Job: jobs[0]}
+	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) (err error) {
+		reply.Before, err = tx.Scale(jobs[0], request.Replicas)
+		return err
+	})
+}
+
+func (userAPI) Why(ctx context.Context, request *api.WhyRequest) (explanation *api.Explanation, err error) {
+	c := callOf(ctx)
+	name, err := c.parseName(request.Job)
+	if err != nil {
+		return nil, err
+	}
+	_, err = c.read(ctx, func(view *state.Cell) error {
+		job, err := view.FindJob(name.JobName())
+		if err == nil {
+			explanation = schedulers.Explain(view, job)
+		}
+		return err
+	})
+	return explanation, err
+}

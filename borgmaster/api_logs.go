@@ -1,0 +1,180 @@
+package borgmaster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/borgmaster/link"
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+const (
+	maxLoggedTasks = 10_000
+	// endedLogsAtOnce bounds the reads of logs that are complete. Live ones are all followed at once.
+	endedLogsAtOnce = 16
+	relinkInterval  = 100 * time.Millisecond
+)
+
+// logRelay passes the logs of a job's tasks from their machines to one client.
+type logRelay struct {
+	call
+	request *api.LogsRequest
+	job     string
+	reading chan struct{}
+
+	mu     sync.Mutex
+	stream api.Master_LogsServer
+}
+
+func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) error {
+	ctx := stream.Context()
+	c := callOf(ctx)
+	name, err := c.parseName(request.Name)
+	if err != nil {
+		return err
+	}
+	var tasks taskRange
+	if _, err = c.read(ctx, func(view *state.Cell) (err error) {
+		tasks, err = findTasks(view, name)
+		return err
+	}); err != nil {
+		return err
+	}
+	if tasks.end-tasks.first > maxLoggedTasks {
+		return status.Errorf(codes.InvalidArgument, "%s has more than %d tasks: name one, as in %s", tasks.job, maxLoggedTasks, cell.TaskName(tasks.job, 0))
+	}
+	cursors := map[uint32]*api.LogCursor{}
+	for _, cursor := range request.After {
+		cursors[cursor.Index] = cursor
+	}
+	relay := &logRelay{call: c, request: request, job: tasks.job, reading: make(chan struct{}, endedLogsAtOnce), stream: stream}
+	group, ctx := errgroup.WithContext(ctx)
+	if !request.Follow {
+		group.SetLimit(1)
+	}
+	for index := tasks.first; index < tasks.end && ctx.Err() == nil; index++ {
+		group.Go(func() error { return relay.task(ctx, index, cursors[index]) })
+	}
+	return group.Wait()
+}
+
+func (r *logRelay) send(reply *api.LogsReply) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stream.Send(reply)
+}
+
+func (r *logRelay) notice(cursor *api.LogCursor, unreadable bool, text string) error {
+	return r.send(&api.LogsReply{Cursor: cursor, Unreadable: unreadable, Log: &api.LogData{Stream: api.LogData_NOTICE, Data: []byte(text + "\n")}})
+}
+
+// task relays one task's log from cursor, or if that is nil from the launch that was asked for.
+func (r *logRelay) task(ctx context.Context, index uint32, cursor *api.LogCursor) error {
+	now, err := r.launchesOf(ctx, index)
+	if err != nil {
+		return err
+	}
+	if cursor == nil {
+		cursor = now.latest(r.request.Previous)
+	}
+	if cursor == nil && (r.request.Previous || !r.request.Follow) {
+		what := "has not started"
+		if r.request.Previous {
+			what = "has had no earlier attempt"
+		}
+		return r.notice(&api.LogCursor{Index: index}, false, cell.TaskName(r.job, index)+" "+what)
+	}
+	for {
+		if p := now.placement(cursor.GetPlacementId()); p != nil {
+			if err := r.launch(ctx, p, cursor); err != nil || r.request.Previous || !r.request.Follow {
+				return err
+			}
+		}
+		next := now.after(cursor)
+		for next == nil && !now.mark.over {
+			if now, err = r.changedLaunches(ctx, index, now.mark); err != nil {
+				return err
+			}
+			next = now.after(cursor)
+		}
+		if cursor = next; next == nil {
+			return nil
+		}
+	}
+}
+
+// launch relays the log of one launch, advancing cursor. It waits for a borglet
+// that is out of reach: while following for as long as it takes, else until it counts as unreachable.
+func (r *logRelay) launch(ctx context.Context, p *cell.Placement, cursor *api.LogCursor) error {
+	for told := false; ; {
+		err := r.copyLog(ctx, p, cursor)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		var gone, unreachable bool
+		r.view.Read(func(view *state.Cell) {
+			m := view.Machine(p.Machine)
+			gone, unreachable = m == nil, m != nil && m.Unreachable
+		})
+		name := cell.TaskName(r.job, p.Index)
+		switch code := status.Code(err); {
+		case gone:
+			return r.notice(cursor, true, fmt.Sprintf("the log of %s was on %s, which has been forgotten", name, p.Machine))
+		case code != codes.Unavailable && code != codes.Canceled:
+			return r.notice(cursor, true, fmt.Sprintf("the log of %s on %s: %s", name, p.Machine, link.Cause(err)))
+		case unreachable && !told:
+			if err := r.notice(cursor, !r.request.Follow, fmt.Sprintf("the log of %s is on %s, which is unreachable", name, p.Machine)); err != nil || !r.request.Follow {
+				return err
+			}
+			told = true
+		}
+		select {
+		case <-time.After(relinkInterval):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (r *logRelay) copyLog(ctx context.Context, p *cell.Placement, cursor *api.LogCursor) error {
+	if p.Progress.Phase == cell.Progress_ENDED {
+		r.reading <- struct{}{}
+		defer func() { <-r.reading }()
+	}
+	borglet := r.shard.Borglet(p.Machine)
+	if borglet == nil {
+		return status.Error(codes.Unavailable, "not connected")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	source, err := borglet.ReadLog(ctx, &api.ReadLogRequest{
+		PlacementId: p.Id, Restarts: cursor.Restarts, Follow: r.request.Follow, StdoutOffset: cursor.StdoutOffset, StderrOffset: cursor.StderrOffset,
+	})
+	for err == nil {
+		var data *api.LogData
+		if data, err = source.Recv(); err == nil {
+			switch data.Stream {
+			case api.LogData_STDOUT:
+				cursor.StdoutOffset = data.EndOffset
+			case api.LogData_STDERR:
+				cursor.StderrOffset = data.EndOffset
+			}
+			err = r.send(&api.LogsReply{Cursor: proto.CloneOf(cursor), Log: data})
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+package borgmaster
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borgmaster/link"
+	"borgcell/borgmaster/views"
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/identity"
+	"borgcell/state"
+)
+
+// machineAPI serves api.Enrolment.
+type machineAPI struct{ api.UnsafeEnrolmentServer }
+
+func (machineAPI) Certify(ctx context.Context, request *api.CertifyRequest) (*api.CertifyReply, error) {
+	c := callOf(ctx)
+	var token *state.Token
+	_, err := c.read(ctx, func(view *state.Cell) (err error) {
+		if token, err = view.CheckToken(request.Token, state.MachineToken, time.Now()); err != nil {
+			return err
+		}
+		return view.CheckMachineName(request.Name, identity.KeyID(request.PublicKey))
+	})
+	if err != nil {
+		return nil, err
+	}
+	reply := &api.CertifyReply{Ca: c.folder.authority.PEM(), TokenCreator: token.Creator}
+	if err = cell.CheckMachineName(request.Name); err == nil {
+		reply.Certificate, err = c.folder.authority.Certify(identity.Machine, request.Name, request.PublicKey)
+	}
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return reply, nil
+}
+
+func (machineAPI) Register(ctx context.Context, request *api.RegisterRequest) (*api.RegisterReply, error) {
+	c := callOf(ctx)
+	invited := func(view *state.Cell) error {
+		if view.Honours(c.who) {
+			return nil
+		} else if request.Token == "" {
+			return status.Errorf(codes.PermissionDenied, "the cell has forgotten the machine %s: start it with an empty --dir and a new --join token", c.who.Name)
+		}
+		_, err := view.CheckToken(request.Token, state.MachineToken, time.Now())
+		return err
+	}
+	// Checked before the call back too, so that a stranger cannot have the master dial anywhere.
+	if _, err := c.read(ctx, invited); err != nil {
+		return nil, err
+	}
+	address, err := callersAddress(ctx, request.Address)
+	if err != nil {
+		return nil, err
+	}
+	info, err := link.CallBack(ctx, c.keyring, c.who, address)
+	if err != nil {
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"the master cannot call this machine back at %s (%s): open that port to it, or give another address with --advertise", address, link.Cause(err))
+	}
+	return &api.RegisterReply{Cell: c.Cell(), Address: address}, c.do(ctx, "", func(tx *state.Tx) error {
+		if err := invited(tx.Cell); err != nil {
+			return err
+		}
+		return tx.Register(c.who.Name, c.who.KeyID, address, info)
+	})
+}
+
+// callersAddress fills in a missing host with the one that the call came from.
+func callersAddress(ctx context.Context, address string) (string, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", status.Errorf(codes.InvalidArgument, "%q is not an address: write HOST:PORT", address)
+	}
+	if from, ok := peer.FromContext(ctx); ok && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		host, _, err = net.SplitHostPort(from.Addr.String())
+	}
+	return net.JoinHostPort(host, port), err
+}
+
+func (userAPI) Forget(ctx context.Context, request *api.ForgetRequest) (*api.ForgetReply, error) {
+	reply := &api.ForgetReply{}
+	return reply, callOf(ctx).write(ctx, request.RequestId, reply, func(tx *state.Tx) error {
+		tasks, err := tx.Forget(request.Machine)
+		reply.Tasks = uint32(tasks)
+		return err
+	})
+}
+
+func (userAPI) ListMachines(request *api.ListRequest, stream api.Master_ListMachinesServer) error {
+	ctx := stream.Context()
+	var machines []*api.MachineStatus
+	_, err := callOf(ctx).read(ctx, func(view *state.Cell) error {
+		if request.Name == "" {
+			for m := range view.Machines() {
+				machines = append(machines, views.Machine(m))
+			}
+			return nil
+		}
+		m, err := view.FindMachine(request.Name)
+		if err == nil {
+			machines = append(machines, views.Machine(m))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(machines, func(a, b *api.MachineStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return sendPages(machines, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
+}

@@ -1,0 +1,120 @@
+package borgmaster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"borgcell/borgmaster/control"
+	"borgcell/cell/api"
+	"borgcell/state"
+	"borgcell/state/store"
+)
+
+const (
+	// batchRecords ends a batch, which bounds how long a command waits behind others.
+	batchRecords    = 4096
+	controlInterval = 100 * time.Millisecond
+)
+
+// committer is the one writer. It runs every waiting command against its own
+// copy of the cell, and makes them all durable with one etcd transaction.
+type committer struct {
+	// cell runs ahead of view by the batch in flight.
+	cell    *state.Cell
+	view    *state.View
+	writer  *store.Writer
+	metrics *metrics
+	// Unbuffered, so that a command is either taken and answered, or never taken.
+	commands chan *command
+	stopped  chan struct{}
+}
+
+type command struct {
+	actor string
+	run   func(*state.Tx) error
+	err   error
+	done  chan struct{}
+}
+
+// do runs a command for a user, or for the cell itself if actor is empty. It
+// returns once the outcome, even a refusal, is durable and in the view.
+func (c *committer) do(ctx context.Context, actor string, run func(*state.Tx) error) error {
+	command := &command{actor: actor, run: run, done: make(chan struct{})}
+	select {
+	case c.commands <- command:
+		<-command.done
+		return command.err
+	case <-c.stopped:
+		return errNotLeading
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *committer) run(ctx context.Context) error {
+	defer close(c.stopped)
+	ticker := time.NewTicker(controlInterval)
+	defer ticker.Stop()
+	for {
+		var tx *state.Tx
+		var batch []*command
+		select {
+		case first := <-c.commands:
+			tx = c.cell.Begin(time.Now())
+			batch = c.gather(tx, first)
+		case <-ticker.C:
+			tx = c.cell.Begin(time.Now())
+			control.Step(tx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		err := c.commit(ctx, tx.Commit(), len(batch) > 0)
+		for _, command := range batch {
+			if err != nil {
+				command.err = errNotLeading
+			}
+			close(command.done)
+		}
+		if err != nil {
+			return fmt.Errorf("committing: %w", err)
+		}
+	}
+}
+
+func (c *committer) gather(tx *state.Tx, next *command) []*command {
+	var batch []*command
+	for {
+		next.err = tx.Run(next.actor, next.run)
+		if batch = append(batch, next); tx.Size()+len(batch) >= batchRecords {
+			return batch
+		}
+		select {
+		case next = <-c.commands:
+		default:
+			return batch
+		}
+	}
+}
+
+func (c *committer) commit(ctx context.Context, changes *state.Changes, awaited bool) error {
+	if changes.Empty() {
+		if awaited { // An answer that writes nothing must still not come from a deposed master.
+			return c.writer.Confirm(ctx)
+		}
+		return nil
+	}
+	start := time.Now()
+	if err := c.writer.Commit(ctx, changes); err != nil {
+		return err
+	}
+	c.metrics.commitSeconds.Observe(time.Since(start).Seconds())
+	c.metrics.commitRecords.Observe(float64(len(changes.Records)))
+	c.view.Publish(changes, position(c.cell, c.writer))
+	return nil
+}
+
+func position(c *state.Cell, writer *store.Writer) *api.Position {
+	epoch, sequence := writer.Head()
+	return &api.Position{Incarnation: c.Meta().GetIncarnation(), Epoch: epoch, Sequence: sequence}
+}

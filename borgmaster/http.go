@@ -1,0 +1,62 @@
+package borgmaster
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/pprof"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"borgcell/cell/identity"
+	"borgcell/state"
+)
+
+func (m *Master) newHTTPServer() *http.Server {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", m.serveHealth)
+	mux.Handle("GET /metrics", m.guardHTTP(promhttp.HandlerFor(m.meters.registry, promhttp.HandlerOpts{})))
+	mux.Handle("GET /debug/pprof/", m.guardHTTP(http.HandlerFunc(pprof.Index)))
+	mux.Handle("GET /debug/pprof/profile", m.guardHTTP(http.HandlerFunc(pprof.Profile)))
+	return &http.Server{
+		Handler: mux, TLSConfig: m.keyring.AsMaster(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
+		ErrorLog: slog.NewLogLogger(m.log.Handler(), slog.LevelDebug), // Port scanners' handshakes.
+	}
+}
+
+// serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
+func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
+	if t := m.term.Load(); t == nil || t.writer.Confirm(r.Context()) != nil {
+		http.Error(w, "not leading", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// guardHTTP admits a user's certificate or a metrics token.
+func (m *Master) guardHTTP(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t := m.term.Load()
+		if t == nil {
+			http.Error(w, "not leading", http.StatusServiceUnavailable)
+			return
+		}
+		var who identity.Identity
+		if chains := r.TLS.VerifiedChains; len(chains) > 0 {
+			who = identity.Of(chains[0][0])
+		}
+		var admitted bool
+		t.view.Read(func(c *state.Cell) {
+			_, err := c.CheckToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), state.MetricsToken, time.Now())
+			admitted = err == nil || who.Kind == identity.User && c.Honours(who)
+		})
+		if !admitted {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			http.Error(w, "this needs a bearer token from `borgcfg token create metrics`", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

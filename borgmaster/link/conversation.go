@@ -1,0 +1,99 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+// requestBytes is about the most that one request carries.
+const requestBytes = 1 << 20
+
+// conversation is what has been said on one stream.
+type conversation struct {
+	*link
+	number uint64
+	// told holds the placements that were sent, and whether with a stop.
+	told map[uint64]bool
+	// confirmed holds the ends that are committed, until the borglet is told.
+	confirmed []uint64
+}
+
+// nextRequest returns the orders that the borglet has not had, and whether there
+// are more than one request holds. With nothing to say it returns nil, unless a poll is due.
+func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more bool) {
+	request = &api.PollRequest{WaitMs: uint32(pollWait.Milliseconds())}
+	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
+	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 {
+		return nil, false
+	}
+	t.number++
+	request.Number, request.Confirmed, t.confirmed = t.number, t.confirmed, nil
+	return request, more
+}
+
+func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more bool) {
+	m := c.Machine(t.name)
+	if m == nil || m.KeyId != t.keyID {
+		return false
+	}
+	var news []*cell.Placement
+	for id, p := range m.Placements {
+		if stopTold, told := t.told[id]; !told || stopTold != p.Stopping() {
+			news = append(news, p)
+		}
+	}
+	// In the order of their commits, so that the borglet hears of a stop before what takes its room.
+	slices.SortFunc(news, func(a, b *cell.Placement) int { return cmp.Compare(a.Id, b.Id) })
+	size, included := 0, map[*cell.Version]bool{}
+	for _, p := range news {
+		if size > requestBytes {
+			return true
+		}
+		request.Placements, t.told[p.Id] = append(request.Placements, p), p.Stopping()
+		size += proto.Size(p)
+		if version := c.VersionOf(p); !included[version] {
+			request.Launches = append(request.Launches, &api.Launch{Version: version, Replicas: c.Job(p.JobId).Replicas, Uid: c.Owner(version.Spec.Owner).Uid})
+			size, included[version] = size+proto.Size(version), true
+		}
+	}
+	return false
+}
+
+// hear commits what is new in a reply.
+func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
+	differences, differs := Differences{Machine: t.name, KeyID: t.keyID}, false
+	t.shard.View.Read(func(c *state.Cell) {
+		m := c.Machine(t.name)
+		if m == nil {
+			return
+		}
+		if reply.Info != nil && !proto.Equal(reply.Info, m.Info) {
+			differences.Info = reply.Info
+		}
+		for _, report := range reply.Reports {
+			if m.IsNews(report.PlacementId, report.Progress) {
+				differences.Reports = append(differences.Reports, report)
+			}
+		}
+		differs = m.Unreachable || differences.Info != nil || differences.Reports != nil
+	})
+	if differs {
+		if err := t.shard.Commit(ctx, differences); err != nil {
+			return err
+		}
+	}
+	for _, report := range reply.Reports {
+		if report.Progress.GetPhase() == cell.Progress_ENDED {
+			t.confirmed = append(t.confirmed, report.PlacementId)
+			delete(t.told, report.PlacementId)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,156 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+const (
+	// pollWait is how long a borglet may hold a poll when it has nothing to say.
+	pollWait = 5 * time.Second
+	// pollSlack is how much later than that its answer may come.
+	pollSlack = 10 * time.Second
+
+	// A machine is unreachable after this many failures in a row, if they span this long. A restart takes less.
+	missesToUnreachable = 3
+	timeToUnreachable   = 3 * time.Second
+
+	minRedial = 20 * time.Millisecond
+	maxRedial = 10 * time.Second
+)
+
+var errSilent = errors.New("it did not answer in time")
+
+// link polls one machine at one address.
+type link struct {
+	shard                *Shard
+	name, address, keyID string
+	stop                 context.CancelFunc
+	woken                chan struct{}
+	connection           atomic.Pointer[grpc.ClientConn]
+}
+
+// wake says that there may be new orders.
+func (l *link) wake() {
+	select {
+	case l.woken <- struct{}{}:
+	default:
+	}
+}
+
+func (l *link) run(ctx context.Context) {
+	var misses int
+	var firstMiss time.Time
+	for {
+		answered, err := l.poll(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		l.shard.Failures.Inc()
+		if answered || misses == 0 {
+			misses, firstMiss = 0, time.Now()
+		}
+		misses++
+		silence := time.Since(firstMiss)
+		if misses >= missesToUnreachable && silence >= timeToUnreachable && !l.knownUnreachable() {
+			// If this commit fails the master's term ends, and ctx with it.
+			_ = l.shard.Commit(ctx, Differences{Machine: l.name, KeyID: l.keyID, Missed: Cause(err)})
+		}
+		// Waiting in proportion to the silence finds a restarted borglet at once, and spends little on a dead one.
+		pause := min(max(silence/4, minRedial), maxRedial)
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (l *link) knownUnreachable() (known bool) {
+	l.shard.View.Read(func(c *state.Cell) {
+		m := c.Machine(l.name)
+		known = m == nil || m.Unreachable
+	})
+	return known
+}
+
+// poll holds one stream until it fails, and reports whether it ever worked.
+func (l *link) poll(parent context.Context) (answered bool, err error) {
+	connection, err := dial(l.shard.Keyring, l.name, l.keyID, l.address)
+	if err != nil {
+		return false, err
+	}
+	defer connection.Close()
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+
+	select {
+	case l.shard.dialling <- struct{}{}:
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+	// Cancelling also frees a Send that is stuck on a silent connection.
+	deadline := time.AfterFunc(connectTimeout, func() { fail(errSilent) })
+	defer deadline.Stop()
+	stream, err := api.NewBorgletClient(connection).Poll(ctx)
+	<-l.shard.dialling
+	if err != nil {
+		fail(err)
+		return false, context.Cause(ctx)
+	}
+	l.connection.Store(connection)
+	defer l.connection.Store(nil)
+
+	replies := make(chan *api.PollReply, 1)
+	go receive(ctx, stream, replies, fail)
+
+	talk := conversation{link: l, told: map[uint64]bool{}}
+	for waiting := false; ; {
+		request, more := talk.nextRequest(!waiting)
+		if request != nil {
+			if !waiting {
+				deadline.Reset(pollWait + pollSlack)
+			}
+			// A failed send fails the receiver too, which learns the cause.
+			if waiting = true; stream.Send(request) == nil && more {
+				continue
+			}
+		}
+		select {
+		case <-l.woken:
+		case reply := <-replies:
+			deadline.Stop() // A slow commit is not the machine's fault.
+			l.shard.Polls.Inc()
+			if err := talk.hear(ctx, reply); err != nil {
+				return answered, err
+			}
+			answered, waiting = true, reply.Answers < talk.number
+			deadline.Reset(pollWait + pollSlack)
+		case <-ctx.Done():
+			return answered, context.Cause(ctx)
+		}
+	}
+}
+
+func receive(ctx context.Context, stream api.Borglet_PollClient, replies chan<- *api.PollReply, fail context.CancelCauseFunc) {
+	for {
+		reply, err := stream.Recv()
+		if err != nil {
+			fail(err)
+			return
+		}
+		select {
+		case replies <- reply:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,119 @@
+// Package views turns the cell's records into what users are shown.
+package views
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+// The states of jobs and tasks.
+const (
+	Pending   = "pending"
+	Starting  = "starting"
+	Running   = "running"
+	Stopping  = "stopping"
+	Stopped   = "stopped"
+	Succeeded = "succeeded"
+	Failed    = "failed"
+	Killed    = "killed"
+)
+
+func timestamp(ms int64) *timestamppb.Timestamp {
+	if ms == 0 {
+		return nil
+	}
+	return timestamppb.New(time.UnixMilli(ms))
+}
+
+// Job describes a job.
+func Job(c *state.Cell, job *state.Job) *api.JobStatus {
+	counts := &api.TaskCounts{
+		Pending:  job.Pending() + job.Deferred(),
+		Starting: uint32(job.Placed.Starting), Running: uint32(job.Placed.Running), Stopping: uint32(job.Placed.Stopping),
+		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts),
+	}
+	counts.Succeeded, counts.Failed = job.Finished()
+	if c.UnreachableCount() > 0 {
+		for p := range job.Placements() {
+			if !p.Stopping() && c.Machine(p.Machine).Unreachable {
+				counts.Unreachable++
+			}
+		}
+	}
+	return &api.JobStatus{
+		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
+		Version: job.Version, Replicas: job.Replicas, Labels: job.Spec.Labels, Tasks: counts,
+		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts),
+	}
+}
+
+func jobState(job *state.Job, counts *api.TaskCounts) string {
+	switch {
+	case job.Stopped && job.EndedMs == 0:
+		return Stopping
+	case job.Stopped:
+		return Stopped
+	case job.EndedMs != 0 && counts.Failed > 0:
+		return Failed
+	case job.EndedMs != 0:
+		return Succeeded
+	case counts.Pending > 0 && counts.Starting+counts.Running == 0:
+		return Pending
+	}
+	return Running
+}
+
+func failureOf(job *state.Job, counts *api.TaskCounts) *api.TaskFailure {
+	if first := job.FirstFailure; first != nil && counts.Failed > 0 {
+		return &api.TaskFailure{Task: cell.TaskName(job.Name, first.Index), ExitCode: first.Exit.Code, Reason: first.Exit.Reason}
+	}
+	if job.IsBatch() || job.Placed.Exiting == 0 {
+		return nil
+	}
+	var worst *cell.Placement
+	for p := range job.Placements() {
+		exits := p.Progress.GetQuickExits()
+		if p.Stopping() || job.Outdated(p) || exits == 0 {
+			continue
+		}
+		if worst == nil || exits > worst.Progress.QuickExits || exits == worst.Progress.QuickExits && p.Index < worst.Index {
+			worst = p
+		}
+	}
+	failure := &api.TaskFailure{Task: cell.TaskName(job.Name, worst.Index), QuickExits: worst.Progress.QuickExits}
+	if exit := worst.Progress.Exit; exit != nil {
+		failure.ExitCode, failure.Reason = exit.Code, exit.Reason
+	}
+	return failure
+}
+
+// Event describes an event.
+func Event(event *cell.Event) *api.EventStatus {
+	subject := event.Job
+	if event.Index != nil {
+		subject = cell.TaskName(event.Job, *event.Index)
+	}
+	return &api.EventStatus{Time: timestamp(event.AtMs), Kind: event.Kind, Subject: subject, Machine: event.Machine, Actor: event.Actor, Message: event.Message}
+}
+
+// Token describes a token.
+func Token(token *state.Token) *api.TokenStatus {
+	return &api.TokenStatus{Id: token.Id, Kind: token.Kind, Creator: token.Creator, Expires: timestamp(token.ExpiresMs)}
+}
+
+// sentences joins the phrases that are not empty.
+func sentences(phrases ...string) string {
+	var kept []string
+	for _, phrase := range phrases {
+		if phrase != "" {
+			kept = append(kept, phrase)
+		}
+	}
+	return strings.Join(kept, "; ")
+}

@@ -1,0 +1,32 @@
+package views
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+// Machine describes a machine.
+func Machine(m *state.Machine) *api.MachineStatus {
+	status := &api.MachineStatus{
+		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address,
+		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements)),
+		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond),
+	}
+	if m.Unreachable {
+		status.State = "unreachable"
+	}
+	if m.Info.Condition != "" {
+		status.Notes = append(status.Notes, "takes no new tasks: "+m.Info.Condition)
+	}
+	if m.QuarantinedUntilMs != 0 {
+		status.Notes = append(status.Notes, "quarantined: "+m.LastFault)
+	}
+	if m.Info.SoleOwner != "" {
+		status.Notes = append(status.Notes, "not root, so it serves only "+m.Info.SoleOwner)
+	}
+	return status
+}
