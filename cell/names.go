@@ -54,7 +54,11 @@ type Name struct {
 // ParseName reads [owner/]job[/index].
 func ParseName(text, defaultOwner string) (Name, error) {
 	name, parts := Name{Owner: defaultOwner}, strings.Split(text, "/")
-	if index, err := strconv.ParseUint(parts[len(parts)-1], 10, 32); err == nil && len(parts) > 1 {
+	if last := parts[len(parts)-1]; len(parts) > 1 && last != "" && strings.Trim(last, "-0123456789") == "" {
+		index, err := strconv.ParseUint(last, 10, 32)
+		if err != nil {
+			return Name{}, fmt.Errorf("%s is not the index of a task", quote(last))
+		}
 		name.Index, name.IsTask, parts = uint32(index), true, parts[:len(parts)-1]
 	}
 	if len(parts) > 2 {

@@ -56,6 +56,9 @@ func ParsePriority(text string) (uint32, error) {
 	if number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 32); err == nil {
 		return uint32(number), nil
 	}
+	if strings.ContainsAny(text, "0123456789") {
+		return 0, fmt.Errorf("%q is not a priority: write a whole number from 0 to %d, or a band's name", text, MaxPriority)
+	}
 	band, err := ParseBand(text)
 	return band.Priority(), err
 }

@@ -29,6 +29,8 @@ var (
 	sizePattern = regexp.MustCompile(`^` + decimal + `[\s\p{Zs}]*(?:([kmgtp])i?b?|(b))?$`)
 	cpuPattern  = regexp.MustCompile(`^` + decimal + `[\s\p{Zs}]*(m?)$`)
 	daysPattern = regexp.MustCompile(`^` + decimal + `d(.*)$`)
+	bareNumber  = regexp.MustCompile(`^` + decimal + `$`)
+	splitNumber = regexp.MustCompile(`[\d.][\s\p{Zs}]+[\d.]`)
 )
 
 // ParseSize reads a size such as "1.5GiB". Every unit is binary, in any letter case.
@@ -47,6 +49,9 @@ func ParseSize(text string) (int64, error) {
 	if number > float64(MaxSize) {
 		return 0, fmt.Errorf("the size %q is over the limit of %s", text, FormatSize(MaxSize))
 	}
+	if number > 0 && number < 1 {
+		return 0, fmt.Errorf("the size %q is less than a byte", text)
+	}
 	return int64(math.Round(number)), nil
 }
 
@@ -64,7 +69,7 @@ func likelySize(number float64) string {
 // FormatSize writes bytes in the largest unit that leaves at least 1, to two decimals.
 func FormatSize(bytes int64) string {
 	value, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB"}
-	for math.Abs(value) >= 1024 && len(units) > 1 {
+	for math.Round(math.Abs(value)*100) >= 1024*100 && len(units) > 1 {
 		value, units = value/1024, units[1:]
 	}
 	return strconv.FormatFloat(math.Round(value*100)/100, 'f', -1, 64) + units[0]
@@ -102,7 +107,10 @@ const maxDuration = 36500 * Day
 // ParseDuration reads a duration such as "90s", "1h30m" or "2d".
 func ParseDuration(text string) (time.Duration, error) {
 	rest := strings.ToLower(strings.Join(strings.Fields(text), ""))
-	if number, err := strconv.ParseUint(rest, 10, 64); err == nil && number != 0 {
+	if splitNumber.MatchString(text) {
+		rest = "" // Not a duration, rather than one with the digits run together.
+	}
+	if bareNumber.MatchString(rest) && rest != "0" {
 		return 0, fmt.Errorf("the duration %s has no unit: did you mean \"%ss\"?", rest, rest)
 	}
 	var days float64

@@ -175,7 +175,7 @@ func (v *validator) duration(field string, value *durationpb.Duration, least, mo
 // plainText reports whether text is fit for a field in which nothing is expanded.
 func (v *validator) plainText(field, element, text string) bool {
 	if strings.Contains(text, placeholderMark) {
-		v.fail(field, element, "%s holds port(), index() or a NUL character: those two work only in command and env", quote(text))
+		v.fail(field, element, "port() and index() work only in command and env, and a NUL character works nowhere")
 		return false
 	}
 	return v.validText(field, element, text)

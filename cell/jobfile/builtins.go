@@ -48,7 +48,7 @@ func (e *evaluator) define(kind cell.JobSpec_Kind, args starlark.Tuple, kwargs [
 	}
 	e.drafts = append(e.drafts, job)
 	if len(args) > 0 {
-		job.problems = append(job.problems, cell.Problem{Field: "name", Message: fmt.Sprintf(`every field needs its keyword, as in %s(name = "web", ...)`, kindName(kind))})
+		job.problems = append(job.problems, cell.Problem{Field: "name", Message: fmt.Sprintf(`every field needs its keyword, as in %s(name = "web", ...)`, kind.Word())})
 	}
 	given := map[string]bool{}
 	for _, pair := range kwargs {
@@ -63,7 +63,7 @@ func (e *evaluator) define(kind cell.JobSpec_Kind, args starlark.Tuple, kwargs [
 			r.fail("is given twice")
 		case value == starlark.None: // So that a template can pass on what it was not given.
 		case f.only != cell.JobSpec_KIND_UNSPECIFIED && f.only != kind:
-			r.fail("only %s() has this field", kindName(f.only))
+			r.fail("only %s() has this field", f.only.Word())
 		default:
 			f.read(r, job.spec, value)
 		}

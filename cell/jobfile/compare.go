@@ -29,7 +29,7 @@ type Difference struct {
 func Compare(before, after *cell.JobSpec) []Difference {
 	var differences []Difference
 	if before != nil && before.Kind != after.Kind {
-		differences = append(differences, Difference{"kind", Setting{Value: kindName(before.Kind)}, Setting{Value: kindName(after.Kind)}})
+		differences = append(differences, Difference{"kind", Setting{Value: before.Kind.Word()}, Setting{Value: after.Kind.Word()}})
 	}
 	for _, f := range fields {
 		pairs := map[string][2]Setting{}
@@ -60,8 +60,6 @@ func Compare(before, after *cell.JobSpec) []Difference {
 	}
 	return differences
 }
-
-func kindName(kind cell.JobSpec_Kind) string { return strings.ToLower(kind.String()) }
 
 func single(value string) []Setting {
 	if value == "" {

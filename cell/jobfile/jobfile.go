@@ -90,7 +90,7 @@ type draft struct {
 	spec *cell.JobSpec
 	// locate finds the element, or failing that the field, or the job itself.
 	locate func(field, element string) Place
-	// problems are those met in reading. Validation says no more about their fields.
+	// problems are those met in reading. Validation says no more about what they name.
 	problems []cell.Problem
 	// excused are fields that were probably meant by one that could not be read.
 	excused []string
@@ -158,15 +158,15 @@ func (b *builder) checkJobs() {
 	}
 	defined := map[string]*draft{}
 	for _, job := range b.drafts {
-		problems, unread := job.problems, map[string]bool{}
+		problems, unread := job.problems, map[[2]string]bool{}
 		for _, problem := range problems {
-			unread[problem.Field] = true
+			unread[[2]string{problem.Field, problem.Element}] = true
 		}
 		for _, name := range job.excused {
-			unread[name] = true
+			unread[[2]string{name, ""}] = true
 		}
 		for _, problem := range job.spec.Problems(checkCEL) {
-			if problem.Field == "" || !unread[problem.Field] {
+			if problem.Field == "" || !unread[[2]string{problem.Field, ""}] && !unread[[2]string{problem.Field, problem.Element}] {
 				problems = append(problems, problem)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	starresolve "go.starlark.net/resolve"
@@ -14,8 +15,12 @@ import (
 	"go.starlark.net/syntax"
 )
 
-// maxSteps is far above what the most jobs need, and stops a runaway loop within seconds.
-const maxSteps = 50_000_000
+const (
+	// maxSteps is far above what the most jobs need, and stops a runaway loop within seconds.
+	maxSteps = 50_000_000
+	// The parser bounds brackets, but not a + b + ..., on which the compiler would overflow its stack.
+	maxDepth = 10_000
+)
 
 var dialect = &syntax.FileOptions{Set: true, TopLevelControl: true, GlobalReassign: true}
 
@@ -84,6 +89,10 @@ func (e *evaluator) run(path, text string) (starlark.StringDict, error) {
 		e.fail(Place{File: path}, "%v", err)
 		return nil, errReported
 	}
+	if tooDeep(tree) {
+		e.fail(Place{File: path}, "an expression is over the limit of %d operations in a row", maxDepth)
+		return nil, errReported
+	}
 	e.index(m, tree)
 	program, err := starlark.FileProgram(tree, e.builtins.Has)
 	if err != nil {
@@ -96,6 +105,20 @@ func (e *evaluator) run(path, text string) (starlark.StringDict, error) {
 	}
 	m.globals.Freeze()
 	return m.globals, nil
+}
+
+func tooDeep(tree *syntax.File) bool {
+	depth, deepest := 0, 0
+	syntax.Walk(tree, func(node syntax.Node) bool {
+		if node == nil {
+			depth--
+			return true
+		}
+		depth++
+		deepest = max(deepest, depth)
+		return deepest <= maxDepth
+	})
+	return deepest > maxDepth
 }
 
 // index records the file's calls. It also reports and corrects a misspelt
@@ -160,7 +183,9 @@ var formatString = regexp.MustCompile(`(^|[^\w"'])f["']`)
 func syntaxHint(bad syntax.Error, line string) string {
 	switch {
 	case strings.HasPrefix(bad.Msg, "unexpected input character"):
-		return lookalikeHint(bad.Msg)
+		if character, err := strconv.Unquote(strings.TrimPrefix(bad.Msg, "unexpected input character ")); err == nil {
+			return lookalikeHint(character)
+		}
 	case strings.Contains(bad.Msg, "escape sequence"):
 		return ` (for a backslash write \\, or use a raw string: r"...")`
 	case strings.HasPrefix(bad.Msg, "got string literal") && formatString.MatchString(line):

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,7 @@ func Main(args []string) int {
 	root.SetArgs(args)
 	verb, err := root.ExecuteContextC(work)
 	if err != nil && !a.started {
-		err = exit.Errorf(exit.Usage, "%w\nSee '%s --help'.", err, verb.CommandPath())
+		err = exit.Errorf(exit.Usage, "%s\nSee '%s --help'.", strings.Join(strings.Fields(err.Error()), " "), verb.CommandPath())
 	}
 	if _, passedOn := errors.AsType[taskStatus](err); verb.Name() == "run" && !passedOn && exit.Code(err) != exit.Interrupted {
 		err = exit.With(exit.RunFailed, err)

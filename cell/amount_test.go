@@ -1,0 +1,23 @@
+package cell
+
+import "testing"
+
+func TestAskingForNoneFitsWhereItIsOverdrawn(t *testing.T) {
+	room := Amount{CPU: 1000, RAM: GiB, Disk: -1}
+	if d, over := (Amount{CPU: 1000, RAM: GiB}).Exceeds(room); over {
+		t.Errorf("an exact fit exceeds in %s", d)
+	}
+	if d, over := (Amount{CPU: 1, RAM: GiB + 1, Disk: 1}).Exceeds(room); !over || d != RAM {
+		t.Errorf("got %s, %v; want ram", d, over)
+	}
+}
+
+func TestAmountArithmetic(t *testing.T) {
+	a := Amount{CPU: 500, RAM: GiB}
+	if got := a.Times(3).Minus(a).Plus(Amount{Disk: MiB}).Resources().Amount().String(); got != "cpu 1, ram 2GiB, disk 1MiB" {
+		t.Errorf("got %s", got)
+	}
+	if got := a.DominantShare(Amount{CPU: 4000, RAM: 2 * GiB}); got != 0.5 {
+		t.Errorf("the dominant share is %v, want 0.5", got)
+	}
+}
