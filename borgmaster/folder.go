@@ -18,10 +18,8 @@ import (
 	"borgcell/state/store"
 )
 
-// AdminFile is the first user's credentials, in the master's folder.
-const AdminFile = "admin.json"
-
 const (
+	adminFile     = "admin.json"
 	settingsFile  = "master.json"
 	authorityFile = "ca-key.pem"
 	caFile        = "ca.pem"
@@ -47,10 +45,14 @@ type folder struct {
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 
 func openFolder(config Config) (*folder, error) {
-	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
+	dir, err := filepath.Abs(config.Dir)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
 		return nil, err
 	}
-	f := &folder{dir: config.Dir}
+	f := &folder{dir: dir}
 	f.lock = flock.New(f.path("master.lock"))
 	if locked, err := f.lock.TryLock(); err != nil {
 		return nil, err
@@ -112,9 +114,9 @@ func (f *folder) save(address string) error {
 	if err := durable.WriteFile(f.path(settingsFile), append(data, '\n'), 0o600); err != nil {
 		return err
 	}
-	if admin, err := identity.LoadCredentials(f.path(AdminFile)); err == nil && admin.CA == f.authority.PEM() && !slices.Contains(admin.Masters, address) {
+	if admin, err := identity.LoadCredentials(f.path(adminFile)); err == nil && admin.CA == f.authority.PEM() && !slices.Contains(admin.Masters, address) {
 		admin.Masters = []string{address}
-		return admin.Save(f.path(AdminFile))
+		return admin.Save(f.path(adminFile))
 	}
 	return nil
 }
@@ -129,5 +131,5 @@ func (f *folder) issueAdmin(address string) (identity.Identity, error) {
 	if err != nil {
 		return identity.Identity{}, err
 	}
-	return keyring.Self, admin.Save(f.path(AdminFile))
+	return keyring.Self, admin.Save(f.path(adminFile))
 }

@@ -36,6 +36,12 @@ func splitAddress(address string, defaultPort int) (host string, port int, err e
 	return host, port, nil
 }
 
+// CheckAddress reports what is wrong with a Config's Listen or Advertise.
+func CheckAddress(address string) error {
+	_, _, err := splitAddress(address, 0)
+	return err
+}
+
 func listen(address, advertise string) (*listeners, error) {
 	host, port, err := splitAddress(address, api.MasterPort)
 	if err != nil {

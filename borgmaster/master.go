@@ -133,6 +133,9 @@ func (m *Master) serve() error {
 // Cell returns the cell's name.
 func (m *Master) Cell() string { return m.folder.settings.Cell }
 
+// AdminFile returns the path of the first user's credentials.
+func (m *Master) AdminFile() string { return m.folder.path(adminFile) }
+
 // Address returns where others reach the gRPC API.
 func (m *Master) Address() string {
 	return net.JoinHostPort(m.listeners.host, strconv.Itoa(m.listeners.port))
