@@ -7,4 +7,4 @@ import (
 	"borgcell/cmd/borgcfg/internal/verbs"
 )
 
-func main() { os.Exit(verbs.Main(os.Args[1:])) }
+func main() { os.Exit(verbs.Main()) }

@@ -102,7 +102,7 @@ func Report(w io.Writer, program string, err error) int {
 		}
 	} else if err != nil && Message(err) != "" {
 		for line := range strings.Lines(program + ": " + Message(err)) {
-			fmt.Fprintln(w, console.Escape(strings.TrimSuffix(line, "\n")))
+			fmt.Fprintln(w, console.Escape(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
 		}
 	}
 	return Code(err)

@@ -91,14 +91,20 @@ func (s *Session) RunFiles(ctx context.Context, files []*jobfile.File) error {
 			log.format = prefixed(name.Job + "/")
 		}
 		readers.Go(func() error {
+			until := ctx
 			if job.Kind == "service" {
-				// Its log has no end, so catch up with it once and leave it there.
-				if err := log.read(whileStarting); whileStarting.Err() == nil {
-					return err
-				}
-				log.options.Follow = false
+				until = whileStarting
 			}
-			return cmp.Or(log.read(ctx), log.flush())
+			err := log.read(until)
+			if until.Err() != nil { // A service's log has no end, so catch up with it once and leave it there.
+				log.options.Follow = false
+				err = log.read(ctx)
+			}
+			if exit.Code(err) == exit.Usage { // Too many tasks to show is no reason not to run them.
+				s.Console.Say("Not showing output: %s", exit.Message(err))
+				return nil
+			}
+			return cmp.Or(err, log.flush())
 		})
 	}
 	// The verdicts wait for the output, so that they come last.

@@ -132,10 +132,8 @@ func earlierResult(job *api.JobStatus, v verdict) verdict {
 
 // crashLoop returns an error if a task of the service's latest version keeps exiting.
 func crashLoop(job *api.JobStatus) error {
-	failure, counts := job.GetFailure(), job.GetTasks()
-	// While older tasks remain, the failure may be the very one that this version cures.
-	maybeOlder := counts.GetOutdated()+counts.GetStopping() > 0 && counts.GetRestarts() < crashLoopExits-1
-	if failure.GetQuickExits() < crashLoopExits || maybeOlder {
+	failure := job.GetFailure()
+	if failure.GetQuickExits() < crashLoopExits {
 		return nil
 	}
 	return fmt.Errorf("%s is not coming up: %s ended quickly %d times in a row: %s\nThe cell keeps restarting it. Its output: borgcfg logs %s",

@@ -140,7 +140,11 @@ func (l *logReader) take(reply *api.LogsReply) error {
 	case from.stream == api.LogData_NOTICE && l.options.JSON:
 		return l.write(from, l.format(nil, from, bytes.TrimSpace(data)))
 	case from.stream == api.LogData_NOTICE:
-		l.Console.Say("(%s: %s)", cell.TaskName(l.job, from.index), bytes.TrimSpace(data))
+		notice := string(bytes.TrimSpace(data))
+		if task := cell.TaskName(l.job, from.index); !strings.Contains(notice, task) {
+			notice = task + ": " + notice
+		}
+		l.Console.Say("(%s)", notice)
 		return nil
 	case l.format == nil:
 		return l.write(from, data)

@@ -36,6 +36,8 @@ type Session struct {
 	// Addresses are where Master dials, for messages.
 	Addresses []string
 
+	// named is set once the user has been told which cell this is.
+	named bool
 	// answers counts the messages that have come from the cell.
 	answers atomic.Uint64
 	// lost is set while the user has been told of an outage.

@@ -23,11 +23,14 @@ type SubmitOptions struct {
 
 // Plan names the cell, and returns what submitting the file would change there.
 func (s *Session) Plan(ctx context.Context, file *jobfile.File, prune bool) ([]*api.JobChange, error) {
-	about, err := Call(ctx, s, s.Master.Describe, &api.DescribeRequest{})
-	if err != nil {
-		return nil, err
+	if !s.named {
+		about, err := Call(ctx, s, s.Master.Describe, &api.DescribeRequest{})
+		if err != nil {
+			return nil, err
+		}
+		s.Console.Say("Cell %s%s, as %s", about.Cell, s.where(), about.User)
+		s.named = true
 	}
-	s.Console.Say("Cell %s%s, as %s", about.Cell, s.where(), about.User)
 	from, err := source(file)
 	if err != nil {
 		return nil, err

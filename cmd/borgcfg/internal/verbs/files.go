@@ -19,7 +19,7 @@ func (a *app) withFile(verb *cobra.Command, act func(context.Context, *jobfile.F
 	vars := map[string]string{}
 	verb.Flags().Var(pairsFlag(vars), "var", `a value for the file's var("KEY"); may be repeated`)
 	verb.Args, verb.ValidArgsFunction = takes(1, fileOperand), completeJobFile
-	verb.RunE = a.does(func(ctx context.Context, args []string) error {
+	verb.RunE = does(func(ctx context.Context, args []string) error {
 		file, err := interruptible(ctx, func() ([]*jobfile.File, error) { return operate.Load(a.console, vars, args[0]) })
 		if err != nil {
 			return err

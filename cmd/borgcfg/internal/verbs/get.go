@@ -48,7 +48,8 @@ func (a *app) get() *cobra.Command {
 func family(use, short, what string, members ...*cobra.Command) *cobra.Command {
 	verb := &cobra.Command{Use: use, Short: short, SuggestionsMinimumDistance: 2, DisableFlagsInUseLine: true}
 	verb.AddCommand(members...)
-	verb.RunE = func(_ *cobra.Command, args []string) error {
+	verb.Run = func(*cobra.Command, []string) {} // Cobra checks the arguments only of a verb that runs.
+	verb.Args = func(_ *cobra.Command, args []string) error {
 		choices := strings.Join(namesOf(members, (*cobra.Command).Name), ", ")
 		if len(args) == 0 {
 			return fmt.Errorf("missing %s, one of: %s", what, choices)

@@ -4,11 +4,6 @@ package verbs
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"os/signal"
-	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +12,7 @@ import (
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
+	"borgcell/cmd/internal/program"
 )
 
 // An app is what the verbs share.
@@ -27,27 +23,12 @@ type app struct {
 	// user is whom the credentials speak for.
 	user   string
 	output format
-	// started tells the errors of a verb from those of its command line.
-	started bool
 }
 
-// Main runs borgcfg with those arguments, and returns its exit status.
-func Main(args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process at once.
-	// The cause of a NotifyContext is its signal; the verbs know an interruption as context.Canceled.
-	work, interrupt := context.WithCancel(context.Background())
-	defer interrupt()
-	context.AfterFunc(ctx, interrupt)
-
+// Main runs borgcfg on the process's arguments, and returns its exit status.
+func Main() int {
 	a := &app{console: console.Standard()}
-	root := a.root()
-	root.SetArgs(args)
-	verb, err := root.ExecuteContextC(work)
-	if err != nil && !a.started {
-		err = exit.Errorf(exit.Usage, "%s\nSee '%s --help'.", strings.Join(strings.Fields(err.Error()), " "), verb.CommandPath())
-	}
+	verb, err := program.Execute(a.root())
 	if _, passedOn := errors.AsType[taskStatus](err); verb.Name() == "run" && !passedOn && exit.Code(err) != exit.Interrupted {
 		err = exit.With(exit.RunFailed, err)
 	}
@@ -65,8 +46,6 @@ A job is named OWNER/JOB, or JOB if it is yours, and a task JOB/INDEX.
 
 Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 4 timed out, 5 the cell cannot be reached.`,
-		SilenceErrors: true,
-		SilenceUsage:  true,
 	}
 	cobra.EnableCommandSorting = false
 	for _, group := range []struct {
@@ -89,16 +68,13 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 type action func(ctx context.Context, args []string) error
 
 // does makes the body of a verb.
-func (a *app) does(act action) func(*cobra.Command, []string) error {
-	return func(verb *cobra.Command, args []string) error {
-		a.started = true
-		return act(verb.Context(), args)
-	}
+func does(act action) func(*cobra.Command, []string) error {
+	return func(verb *cobra.Command, args []string) error { return act(verb.Context(), args) }
 }
 
 // connected is does for a verb that needs nothing before it needs the cell.
 func (a *app) connected(act action) func(*cobra.Command, []string) error {
-	return a.does(func(ctx context.Context, args []string) error {
+	return does(func(ctx context.Context, args []string) error {
 		if err := a.connect(); err != nil {
 			return err
 		}
@@ -116,12 +92,9 @@ func (a *app) connect() error {
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
-	if len(credentials.Masters) == 0 {
-		return exit.Errorf(exit.Unreachable, "the credentials name no master")
-	}
-	connection, err := client.Dial(credentials.Masters, keyring.ToMaster())
+	connection, err := client.Connect(credentials)
 	if err != nil {
-		return exit.With(exit.Unreachable, fmt.Errorf("cannot reach the cell: %w", err))
+		return exit.With(exit.Unreachable, err)
 	}
 	a.user = keyring.Self.Name
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}

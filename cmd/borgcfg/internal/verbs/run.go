@@ -53,7 +53,7 @@ failure of its own. The command gets no input. Ctrl-C stops it.`,
 			}
 			return nil
 		},
-		RunE: a.does(func(ctx context.Context, args []string) error {
+		RunE: does(func(ctx context.Context, args []string) error {
 			spec.Argv, spec.Resources = args, request.Resources()
 			file, err := interruptible(ctx, func() (*jobfile.File, error) { return oneTask(spec, packages) })
 			if err != nil {
