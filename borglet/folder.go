@@ -130,6 +130,9 @@ func (f *folder) openWork(log *slog.Logger) error {
 	if barrier == "" || keeper.CanExpose(link) {
 		return nil
 	}
+	if len(numbered(link)) > 0 {
+		return fmt.Errorf("tasks can no longer enter %s, since mount namespaces are not allowed now: allow them, or empty %s once no task runs there", barrier, link)
+	}
 	for _, root := range spareRoots {
 		if keeper.Barrier(root) != "" {
 			continue
@@ -138,7 +141,7 @@ func (f *folder) openWork(log *slog.Logger) error {
 		if err != nil {
 			continue
 		}
-		if err := errors.Join(os.Chmod(spare, 0o711), os.RemoveAll(link), os.Symlink(spare, link)); err != nil {
+		if err := errors.Join(os.Chmod(spare, 0o711), os.Remove(link), os.Symlink(spare, link)); err != nil {
 			return err
 		}
 		log.Warn("tasks cannot enter the borglet's folder and mount namespaces are not allowed here, so their folders lie elsewhere",

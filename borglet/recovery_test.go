@@ -94,31 +94,38 @@ func TestAnExitThatNobodySawIsUnknownButKeepsItsLastWords(t *testing.T) {
 }
 
 func TestNoTaskRunsTwiceWhateverIsKilledWhileTasksStart(t *testing.T) {
-	t.Parallel()
-	r := newRig(t).startProcess(plainly)
-	var all []order
-	for round := range 9 {
-		orders := make([]order, 20)
-		for i := range orders {
-			orders[i] = r.batch("echo ran")
-		}
-		all = append(all, orders...)
-		r.place(orders...)
-		r.Await(orders[2*round].Id, func(p *cell.Progress) bool { return p.Phase != cell.Progress_STARTING })
-		if round%3 != 0 {
-			r.killKeeper()
-		}
-		if round%3 != 1 {
-			r.down()
-			r.startProcess(plainly)
-		}
-		r.place(all...)
-	}
-	for _, o := range all {
-		exit, output := r.end(o), r.stdout(o)
-		if unseen := exit.Cause == cell.Exit_UNKNOWN; !unseen && !exit.Succeeded() || output != "ran\n" && (!unseen || output != "") {
-			t.Errorf("placement %d ended with %v, and wrote %q", o.Id, exit, output)
-		}
+	for name, kill := range map[string]struct{ borglet, keeper bool }{"borglet": {true, false}, "keeper": {false, true}, "both": {true, true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t).startProcess(plainly)
+			var all []order
+			for round := range 6 {
+				orders := make([]order, 20)
+				for i := range orders {
+					orders[i] = r.batch("echo ran >>runs; echo ran")
+				}
+				all = append(all, orders...)
+				r.place(orders...)
+				r.Await(orders[3*round].Id, func(p *cell.Progress) bool { return p.Phase != cell.Progress_STARTING })
+				if kill.keeper {
+					r.killKeeper()
+				}
+				if kill.borglet {
+					r.down()
+					r.startProcess(plainly)
+				}
+				r.place(all...)
+			}
+			for _, o := range all {
+				exit, output := r.end(o), r.stdout(o)
+				runs, _ := os.ReadFile(r.workFile(o, "runs"))
+				// Only the keeper's death can hide a status, and only that of both can cost output.
+				statusOK := exit.Succeeded() && string(runs) == "ran\n" || kill.keeper && exit.Cause == cell.Exit_UNKNOWN && len(runs) <= len("ran\n")
+				if outputOK := output == string(runs) || kill.keeper && kill.borglet && output == ""; !statusOK || !outputOK {
+					t.Errorf("placement %d ended with %v, after %q, and wrote %q", o.Id, exit, runs, output)
+				}
+			}
+		})
 	}
 }
 
@@ -179,6 +186,15 @@ func (r *rig) editStore(edit func(*store)) {
 	edit(s)
 	s.commit()
 	check(r.t, s.close())
+}
+
+func TestALaunchThatWasCutOffBeforeItsClaimStillHappens(t *testing.T) {
+	r := started(t)
+	o := r.batch("echo ran")
+	launch := filepath.Join(r.borglet.folder.Placement(o.Id), "0")
+	check(t, os.MkdirAll(launch, 0o700))
+	check(t, os.WriteFile(filepath.Join(launch, "process.json"), nil, 0o600))
+	wantText(t, r.run(o), "ran\n")
 }
 
 func TestARebootLosesWhatHadNotSucceeded(t *testing.T) {

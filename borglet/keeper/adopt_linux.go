@@ -36,7 +36,7 @@ func (k *keeper) adopt(l *launch) {
 	} else if err != nil {
 		log.Printf("placement %d has lost its output: %v", l.key.Placement, err)
 	}
-	if l.Boot != k.boot {
+	if l.Boot != k.boot && l.Boot != "" { // A record that cannot be read has none.
 		if l.End == nil {
 			l.End = endedNow(cell.Exit_LOST, NoCode, "its machine rebooted")
 		}

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"log"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +32,7 @@ type launch struct {
 }
 
 func (l *launch) save() {
-	if err := l.write(l.dir, 0); err != nil {
+	if err := l.write(l.dir); err != nil {
 		log.Printf("recording placement %d: %v", l.key.Placement, err)
 	}
 }
@@ -49,7 +48,7 @@ func machineFault(err error) *End {
 func (k *keeper) start(l *launch, command Command) {
 	k.launches[l.key] = l
 	l.Boot = k.boot
-	err := l.write(l.dir, os.O_EXCL)
+	err := l.write(l.dir)
 	if err == nil {
 		err = k.startCapture(l)
 	}

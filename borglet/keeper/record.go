@@ -5,14 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 )
 
 // A launch's record is a file of JSON lines, of which the last whole one counts.
-// Its creation is the claim that makes a launch happen at most once. It is never
-// synced: it has only to outlast processes, since a reboot ends every placement.
+// The first is written before the fork, and is the claim that makes a launch happen
+// at most once. It is never synced: it has only to outlast processes, since a
+// reboot ends every placement.
 const recordName = "process.json"
 
 type record struct {
@@ -22,8 +24,12 @@ type record struct {
 	StartTicks uint64 `json:"start_ticks,omitempty"`
 }
 
+// readRecord fails with fs.ErrNotExist if the launch was never claimed.
 func readRecord(dir string) (record, error) {
 	data, err := os.ReadFile(filepath.Join(dir, recordName))
+	if err == nil && len(data) == 0 { // A keeper was killed between creating the file and writing to it.
+		return record{}, fs.ErrNotExist
+	}
 	var last record
 	for line := range bytes.Lines(data) {
 		var next record
@@ -34,13 +40,12 @@ func readRecord(dir string) (record, error) {
 	return last, err
 }
 
-// write appends r. Flags may add os.O_EXCL, to claim the launch.
-func (r record) write(dir string, flags int) error {
+func (r record) write(dir string) error {
 	line, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, recordName), os.O_WRONLY|os.O_CREATE|os.O_APPEND|flags, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, recordName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}

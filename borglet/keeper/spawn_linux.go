@@ -70,7 +70,7 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 		if err != nil {
 			return 0, machineFault(&fs.PathError{Op: "open", Path: path, Err: err})
 		}
-		defer unix.Close(fd) //nolint:errcheck // Nothing was written.
+		defer unix.Close(fd)
 		attributes.Files = append(attributes.Files, uintptr(fd))
 	}
 	s.call(func() { pid, failure = execute(command, attributes) })

@@ -58,6 +58,10 @@ func (c *Capture) Finish() {
 		_ = w.fifo.SetReadDeadline(time.Unix(1, 0))
 	}
 	c.running.Wait()
+	// Only now, since a missing FIFO tells the next keeper that both are drained.
+	for _, w := range c.writers {
+		_ = os.Remove(w.fifo.Name())
+	}
 }
 
 type writer struct {
@@ -109,7 +113,6 @@ func (w *writer) run(grown func()) {
 		_ = w.rotate() // An empty last segment tells readers how much was dropped.
 	}
 	w.closeSegment()
-	_ = os.Remove(w.fifo.Name())
 	w.fifo.Close()
 }
 

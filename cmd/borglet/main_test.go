@@ -41,9 +41,9 @@ func describe(t *testing.T, master *borglettest.Master, c *exec.Cmd) *cell.Machi
 	check(t, err)
 	check(t, c.Start())
 	lines := bufio.NewScanner(stderr)
-	for !strings.Contains(lines.Text(), "ready") {
-		if t.Log(lines.Text()); !lines.Scan() {
-			t.Fatal("it ended before it was ready")
+	for !strings.Contains(lines.Text(), "borglet ready") {
+		if last := lines.Text(); !lines.Scan() {
+			t.Fatalf("it ended before it was ready: %s", last)
 		}
 	}
 	borglettest.Eventually(t, "it has registered", func() bool {
