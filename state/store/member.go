@@ -28,7 +28,7 @@ func Open(ctx context.Context, dir string) (*Member, error) {
 	level := zap.NewAtomicLevelAt(zapcore.ErrorLevel)
 	logging := zap.NewProductionConfig()
 	logging.Level, logging.DisableStacktrace = level, true
-	logger, err := logging.Build()
+	logger, err := logging.Build(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return withoutEarlyRetry{core} }))
 	if err != nil {
 		return nil, err
 	}
@@ -91,4 +91,15 @@ func (m *Member) Close() {
 	m.level.SetLevel(zapcore.FatalLevel) // etcd logs its own orderly end as errors.
 	_ = m.client.Close()                 // It returns the cancellation of its own context.
 	m.etcd.Close()
+}
+
+// withoutEarlyRetry drops the error that etcd logs when a new member leads before its first
+// flush to disk. It tries again by itself a few seconds later.
+type withoutEarlyRetry struct{ zapcore.Core }
+
+func (core withoutEarlyRetry) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if entry.Message == "failed to update storage version" {
+		return checked
+	}
+	return core.Core.Check(entry, checked)
 }

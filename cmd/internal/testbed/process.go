@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"syscall"
 )
+
+var saysReady = regexp.MustCompile(`\bready\b`)
 
 // Process is a daemon that has said that it is ready.
 type Process struct {
@@ -53,7 +56,7 @@ func (p *Process) Write(data []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.output.Write(data)
-	if !p.isReady && bytes.Contains(p.output.Bytes(), []byte(" ready ")) {
+	if !p.isReady && saysReady.Match(p.output.Bytes()) {
 		p.isReady = true
 		close(p.ready)
 	}
