@@ -17,6 +17,8 @@ import (
 	"golang.org/x/term"
 )
 
+const redrawInterval = 50 * time.Millisecond
+
 // Without a terminal, progress is told after the first wait, and then ever more rarely.
 const (
 	firstPlainWait   = 2 * time.Second
@@ -36,7 +38,8 @@ type Console struct {
 
 	mu sync.Mutex
 	// drawn is the width of the progress line on the screen.
-	drawn int
+	drawn   int
+	drawnAt time.Time
 	// midLine says that the cursor follows an unfinished line, which progress must not overwrite.
 	midLine   bool
 	lastPlain string
@@ -54,10 +57,13 @@ func New(stdout, stderr io.Writer) *Console {
 // Standard returns the process's console.
 func Standard() *Console {
 	c := New(os.Stdout, os.Stderr)
+	c.Out = os.Stdout // Outside the lock, so that a pipe that is full holds up no message.
 	if !isTerminal(os.Stderr) {
 		return c
 	}
-	c.Out = &stream{console: c, to: os.Stdout, onScreen: isTerminal(os.Stdout)}
+	if isTerminal(os.Stdout) {
+		c.Out = &stream{console: c, to: os.Stdout, onScreen: true}
+	}
 	if isTerminal(os.Stdin) {
 		c.answers = os.Stdin
 	}
@@ -112,11 +118,12 @@ func (c *Console) Progress(text string, done, total int64) {
 	defer c.mu.Unlock()
 	switch {
 	case c.midLine:
+	case c.columns != nil && c.drawn > 0 && time.Since(c.drawnAt) < redrawInterval:
 	case c.columns != nil:
 		line := []rune(bar(done, total) + text)
 		line = line[:min(len(line), c.columns()-1)]
 		fmt.Fprintf(c.stderr, "\r%-*s", min(c.drawn, c.columns()-1), string(line))
-		c.drawn = len(line)
+		c.drawn, c.drawnAt = len(line), time.Now()
 	case c.nextPlain.IsZero():
 		c.plainWait = firstPlainWait
 		c.nextPlain = time.Now().Add(c.plainWait)

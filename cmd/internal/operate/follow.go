@@ -187,7 +187,7 @@ func (f *follower) tick(ctx context.Context) {
 		return
 	}
 	done, total := f.finishedTasks, f.finishedTasks
-	var summary string
+	var last *api.JobStatus
 	for _, job := range f.open {
 		if job.status == nil {
 			return
@@ -195,19 +195,18 @@ func (f *follower) tick(ctx context.Context) {
 		if job.held != "" && time.Now().After(job.heldUntil) {
 			f.announce(job.held)
 			f.close(job)
-			return
+			continue
 		}
 		f.explain(ctx, job)
 		done, total = done+int64(tasksThere(job.status)), total+int64(job.status.Replicas)
-		if len(f.open) == 1 {
-			summary = job.status.Name + ": " + Summary(job.status)
-		}
+		last = job.status
 	}
-	if summary == "" {
-		summary = fmt.Sprintf("%d of %d jobs and %d of %d tasks are ready", f.total-len(f.open), f.total, done, total)
-	}
-	if !f.noProgress {
-		f.Console.Progress(summary, done, total)
+	switch {
+	case f.noProgress || last == nil:
+	case len(f.open) == 1:
+		f.Console.Progress(last.Name+": "+Summary(last), done, total)
+	default:
+		f.Console.Progress(fmt.Sprintf("Waiting for %d of %d jobs, and %d of %d tasks", len(f.open), f.total, total-done, total), done, total)
 	}
 }
 
@@ -243,7 +242,7 @@ func (f *follower) explain(ctx context.Context, job *followed) {
 		f.explainedJobs++
 	}
 	job.explained = gist
-	f.Console.Say("%s: %s (More: borgcfg why %s)", job.status.Name, why.Summary, job.status.Name)
+	f.Console.Say("%s (More: borgcfg why %s)", why.Summary, job.status.Name)
 }
 
 // cutShort adds to a timeout what was still awaited.

@@ -47,7 +47,7 @@ func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
 func headline(change *api.JobChange) string {
 	var effect string
 	if change.Disrupted > 0 {
-		effect = " (stops or restarts " + cell.Count(change.Disrupted, "task") + ")"
+		effect = " (disrupts " + cell.Count(change.Disrupted, "task") + ")"
 	}
 	switch spec := change.After; change.Action {
 	case api.JobChange_CREATE:
@@ -65,7 +65,7 @@ func headline(change *api.JobChange) string {
 	case api.JobChange_ORPHAN:
 		return "? " + change.Name + ": no longer in the file, and left as it is (--prune stops it)"
 	case api.JobChange_PRUNE:
-		return "- " + change.Name + ": no longer in the file, so it stops" + effect
+		return "- " + change.Name + ": no longer in the file, so it goes down" + effect
 	}
 	return "= " + change.Name + ": unchanged"
 }
