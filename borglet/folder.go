@@ -1,6 +1,7 @@
 package borglet
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -20,6 +22,9 @@ import (
 
 // formatVersion covers everything in the folder, the Pebble store included.
 const formatVersion = 1
+
+// lockWait lets a borglet start right after its predecessor was sent SIGKILL, which takes a moment to work.
+const lockWait = time.Second
 
 // What the folder holds.
 const (
@@ -65,10 +70,12 @@ func openFolder(dir string, log *slog.Logger) (*folder, error) {
 		return nil, err
 	}
 	f.lock = flock.New(f.path(lockFile))
-	if locked, err := f.lock.TryLock(); err != nil {
-		return nil, fmt.Errorf("locking %s: %w", dir, err)
-	} else if !locked {
+	patience, cancel := context.WithTimeout(context.Background(), lockWait)
+	defer cancel()
+	if _, err := f.lock.TryLockContext(patience, lockWait/100); errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("another borglet is using %s", dir)
+	} else if err != nil {
+		return nil, fmt.Errorf("locking %s: %w", dir, err)
 	}
 	if !formatted {
 		err = f.format()

@@ -4,7 +4,6 @@ package enrol
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"strconv"
@@ -52,10 +51,8 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Unreachable reports whether no master answered.
-func (e *Error) Unreachable() bool {
-	return e.Code == codes.Unavailable || e.Code == codes.DeadlineExceeded
-}
+// GRPCStatus keeps the call's code visible to package status.
+func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
 
 // Refused reports whether the cell does not accept the token or the key.
 func (e *Error) Refused() bool {
@@ -119,12 +116,13 @@ func call[Request, Reply any](ctx context.Context, method func(context.Context, 
 func explain(cause *status.Status) *Error {
 	err := &Error{Code: cause.Code(), Message: cause.Message()}
 	switch {
-	case err.Unreachable():
+	case err.Code == codes.Unavailable || err.Code == codes.DeadlineExceeded:
+		err.Code = codes.Unavailable
 		err.Message = "cannot reach the cell: " + err.Message
 	case err.Refused():
 		err.Message = "the cell refuses this machine: " + err.Message
 	case err.Code == codes.AlreadyExists:
-		err.Message = fmt.Sprintf("the name is taken: %s", err.Message)
+		err.Message = "the name is taken: " + err.Message
 	}
 	return err
 }

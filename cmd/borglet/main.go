@@ -3,63 +3,22 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"borgcell/borglet"
-	"borgcell/borglet/enrol"
 	"borgcell/borglet/keeper"
+	"borgcell/cmd/internal/exit"
+	"borgcell/cmd/internal/program"
 )
-
-// Exit statuses, the same as borgcfg's.
-const (
-	exitFailure     = 1
-	exitUsage       = 2
-	exitRefused     = 3
-	exitUnreachable = 5
-)
-
-// failure is an error that came after the command line had been understood.
-type failure struct{ error }
-
-func (f failure) Unwrap() error { return f.error }
 
 func main() {
 	keeper.RunIfInvoked()
-	root := &cobra.Command{
-		Use:           "borglet",
-		Short:         "Run a cell's tasks on this machine",
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
+	root := &cobra.Command{Use: "borglet", Short: "Run a cell's tasks on this machine"}
 	root.AddCommand(serveCommand())
-	if command, err := root.ExecuteC(); err != nil {
-		fmt.Fprintln(os.Stderr, "borglet:", err)
-		status := exitStatus(err)
-		if status == exitUsage {
-			fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", command.CommandPath())
-		}
-		os.Exit(status)
-	}
-}
-
-func exitStatus(err error) int {
-	_, understood := errors.AsType[failure](err)
-	call, called := errors.AsType[*enrol.Error](err)
-	switch {
-	case !understood || errors.Is(err, borglet.ErrNotEnrolled):
-		return exitUsage
-	case called && call.Refused():
-		return exitRefused
-	case called && call.Unreachable():
-		return exitUnreachable
-	}
-	return exitFailure
+	program.Main(root)
 }
 
 func serveCommand() *cobra.Command {
@@ -83,28 +42,24 @@ Ending the borglet leaves its tasks running, and the next start adopts them.`,
 
 func serve(command *cobra.Command, options *options) error {
 	if options.dir == "" {
-		return errors.New("--dir is required: it names the folder for the machine's key, tasks and logs")
+		return exit.Errorf(exit.Usage, "--dir is required: it names the folder for the machine's key, tasks and logs")
 	}
 	if err := options.recall(command.Flags()); err != nil {
-		return failure{err}
+		return err
 	}
 	config, err := options.config()
 	if err != nil {
-		return err
+		return exit.With(exit.Usage, err)
 	}
 	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	config.Accepted = options.remember
-	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	machine, err := borglet.Start(ctx, config)
-	if err != nil {
-		return failure{err}
+	machine, err := borglet.Start(command.Context(), config)
+	if errors.Is(err, borglet.ErrNotEnrolled) {
+		return exit.With(exit.Usage, err)
+	} else if err != nil {
+		return err
 	}
-	<-ctx.Done()
-	stop() // A second signal ends the process at once.
+	<-command.Context().Done()
 	config.Logger.Info("the borglet is ending; its tasks go on running")
-	if err := machine.Close(); err != nil {
-		return failure{err}
-	}
-	return nil
+	return machine.Close()
 }

@@ -15,6 +15,7 @@ import (
 	"borgcell/borglet/keeper"
 	"borgcell/cell"
 	"borgcell/cell/identity"
+	"borgcell/cmd/internal/exit"
 )
 
 var check = borglettest.Check
@@ -23,7 +24,6 @@ func TestMain(m *testing.M) {
 	keeper.RunIfInvoked()
 	if os.Args[0] == "borglet" {
 		main()
-		return
 	}
 	os.Exit(m.Run())
 }
@@ -95,17 +95,17 @@ func TestFailuresHaveTheirExitStatus(t *testing.T) {
 		status int
 		phrase string
 	}{
-		{[]string{"serve"}, exitUsage, "--dir is required"},
-		{[]string{"sreve"}, exitUsage, "unknown command"},
-		{serve("--pool", "a"), exitUsage, "unknown flag"},
-		{serve(), exitUsage, "needs a token"},
-		{serve("--join", master.Token.String()[:40]), exitUsage, "incomplete"},
-		{serve("--cpu", "many", "--ram", "4"), exitUsage, "4GiB"},
-		{serve("--attr", "zone"), exitUsage, "KEY=VALUE"},
-		{serve("--task-ports", "9-1"), exitUsage, "LOW-HIGH"},
-		{serve("--listen", "7710"), exitUsage, "HOST:PORT"},
-		{serve("--join", identity.NewToken(master.Authority, master.Token.Masters).String()), exitRefused, "refuses"},
-		{serve("--join", down.Token.String()), exitUnreachable, "cannot reach"},
+		{[]string{"serve"}, exit.Usage, "--dir is required"},
+		{[]string{"sreve"}, exit.Usage, "unknown command"},
+		{serve("--pool", "a"), exit.Usage, "unknown flag"},
+		{serve(), exit.Usage, "needs a token"},
+		{serve("--join", master.Token.String()[:40]), exit.Usage, "incomplete"},
+		{serve("--cpu", "many", "--ram", "4"), exit.Usage, "4GiB"},
+		{serve("--attr", "zone"), exit.Usage, "KEY=VALUE"},
+		{serve("--task-ports", "9-1"), exit.Usage, "LOW-HIGH"},
+		{serve("--listen", "7710"), exit.Usage, "HOST:PORT"},
+		{serve("--join", identity.NewToken(master.Authority, master.Token.Masters).String()), exit.Refused, "refuses"},
+		{serve("--join", down.Token.String()), exit.Unreachable, "cannot reach"},
 	} {
 		run := command(t, c.args...)
 		output, _ := run.CombinedOutput()

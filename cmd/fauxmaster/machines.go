@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +15,7 @@ import (
 	"borgcell/borglet/enrol"
 	"borgcell/cell"
 	"borgcell/cmd/fauxmaster/internal/fleet"
+	"borgcell/cmd/internal/exit"
 )
 
 const progressInterval = 2 * time.Second
@@ -93,13 +92,12 @@ func (o *machinesOptions) config() (fleet.Config, error) {
 func (o *machinesOptions) run(command *cobra.Command) error {
 	config, err := o.config()
 	if err != nil {
-		return err
+		return exit.With(exit.Usage, err)
 	}
-	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	ctx := command.Context()
 	machines, err := fleet.Listen(config)
 	if err != nil {
-		return failure{err}
+		return err
 	}
 	defer machines.Close()
 
@@ -111,7 +109,7 @@ func (o *machinesOptions) run(command *cobra.Command) error {
 			fmt.Fprintf(os.Stderr, "enrolled %d of %d\n", machines.Enrolled(), config.Count)
 		case err := <-enrolled:
 			if err != nil {
-				return failure{err}
+				return err
 			}
 			fmt.Printf("%s ready after %s: %s to %s\n", cell.Count(config.Count, "machine"),
 				time.Since(began).Round(time.Millisecond), config.Name(0), config.Name(config.Count-1))
