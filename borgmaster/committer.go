@@ -7,6 +7,7 @@ import (
 
 	"borgcell/borgmaster/control"
 	"borgcell/cell/api"
+	"borgcell/schedulers"
 	"borgcell/state"
 	"borgcell/state/store"
 )
@@ -30,6 +31,14 @@ type committer struct {
 	stopped  chan struct{}
 }
 
+// newCommitter takes over loaded, the cell as writer has it.
+func newCommitter(loaded *state.Cell, writer *store.Writer, metrics *metrics) *committer {
+	return &committer{
+		cell: loaded, view: state.NewView(loaded.Clone(), position(loaded, writer)), writer: writer, metrics: metrics,
+		commands: make(chan *command), stopped: make(chan struct{}),
+	}
+}
+
 type command struct {
 	actor string
 	run   func(*state.Tx) error
@@ -49,6 +58,26 @@ func (c *committer) do(ctx context.Context, actor string, run func(*state.Tx) er
 		return errNotLeading
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+func (c *committer) claimsOf(policy schedulers.Policy) schedulers.Committer {
+	placed := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "granted")
+	conflicts := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "conflict")
+	return func(ctx context.Context, claims []state.Claim) (granted int, err error) {
+		err = c.do(ctx, "", func(tx *state.Tx) error {
+			for _, claim := range claims {
+				if tx.Place(claim) {
+					granted++
+				}
+			}
+			return nil
+		})
+		if err == nil {
+			placed.Add(float64(granted))
+			conflicts.Add(float64(len(claims) - granted))
+		}
+		return granted, err
 	}
 }
 

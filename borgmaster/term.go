@@ -43,10 +43,7 @@ func (m *Master) beginTerm(ctx context.Context) (*term, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &term{Master: m, committer: &committer{
-		cell: loaded, view: state.NewView(loaded.Clone(), position(loaded, writer)), writer: writer, metrics: m.meters,
-		commands: make(chan *command), stopped: make(chan struct{}),
-	}}
+	t := &term{Master: m, committer: newCommitter(loaded, writer, m.meters)}
 	t.shard = link.NewShard(link.Config{
 		View: t.view, Keyring: m.keyring, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 		Commit: func(ctx context.Context, differences link.Differences) error { return t.do(ctx, "", differences.Apply) },
@@ -72,26 +69,6 @@ func (m *Master) found(ctx context.Context, empty *state.Cell, writer *store.Wri
 	tx := empty.Begin(time.Now())
 	tx.Found(m.folder.settings.Cell, admin)
 	return writer.Commit(ctx, tx.Commit())
-}
-
-func (t *term) claimsOf(policy schedulers.Policy) schedulers.Committer {
-	placed := t.meters.claims.WithLabelValues(policy.Kind.Word(), "granted")
-	conflicts := t.meters.claims.WithLabelValues(policy.Kind.Word(), "conflict")
-	return func(ctx context.Context, claims []state.Claim) (granted int, err error) {
-		err = t.do(ctx, "", func(tx *state.Tx) error {
-			for _, claim := range claims {
-				if tx.Place(claim) {
-					granted++
-				}
-			}
-			return nil
-		})
-		if err == nil {
-			placed.Add(float64(granted))
-			conflicts.Add(float64(len(claims) - granted))
-		}
-		return granted, err
-	}
 }
 
 // lead runs one term after another until ctx ends.

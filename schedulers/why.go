@@ -33,7 +33,9 @@ func Explain(c *state.Cell, job *state.Job) *api.Explanation {
 			explanation.Summary = fmt.Sprintf("%s, and about to be placed: %s %s room.", waiting, cell.Count(survey.fitting, "machine"), plural(survey.fitting, "has", "have"))
 			break
 		}
-		explanation.Summary = fmt.Sprintf("%s, each asking for %s. No machine can take one: %s", waiting, job.Class.Demand, explanation.Causes[0].Sentence)
+		// What stops the nearest machine says more than what rules out the most.
+		_, cause := survey.sentence(state.Check(job, survey.nearest))
+		explanation.Summary = fmt.Sprintf("%s, asking for %s%s. No machine can take one: %s", waiting, job.Class.Demand, plural(explanation.Pending, "", " each"), cause)
 		explanation.Nearest = fmt.Sprintf("The nearest fit is %s, which %s.", survey.nearest.Name, survey.describeNearest())
 		explanation.Remedies = survey.remedies()
 	}
@@ -118,10 +120,13 @@ func surveyOf(c *state.Cell, job *state.Job) *survey {
 func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 {
 	var distance float64
 	for _, refusal := range refusals {
-		if d := refusal.Dimension; refusal.Cause == state.NoRoom {
+		switch d := refusal.Dimension; refusal.Cause {
+		case state.NoRoom:
 			distance += 1 - float64(max(m.Free()[d], 0))/float64(s.job.Class.Demand[d])
-		} else {
+		case state.PortTaken, state.NoPorts, state.MachineLimit:
 			distance += 2
+		default:
+			distance += 3
 		}
 	}
 	return distance
@@ -130,13 +135,18 @@ func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 
 func (s *survey) causes() []*api.Explanation_Cause {
 	var causes []*api.Explanation_Cause
 	for refusal, tally := range s.first {
-		word, sentence := s.describeCause(refusal, tally)
-		causes = append(causes, &api.Explanation_Cause{Cause: word, Machines: uint32(tally.machines), Sentence: cell.Count(tally.machines, "machine") + " " + sentence + "."})
+		word, sentence := s.sentence(refusal)
+		causes = append(causes, &api.Explanation_Cause{Cause: word, Machines: uint32(tally.machines), Sentence: sentence})
 	}
 	slices.SortFunc(causes, func(a, b *api.Explanation_Cause) int {
 		return cmp.Or(cmp.Compare(b.Machines, a.Machines), cmp.Compare(a.Sentence, b.Sentence))
 	})
 	return causes
+}
+
+func (s *survey) sentence(refusal state.Refusal) (word, sentence string) {
+	word, predicate := s.describeCause(refusal, s.first[refusal])
+	return word, cell.Count(s.first[refusal].machines, "machine") + " " + predicate + "."
 }
 
 // describeCause returns a cause's stable word, and what to say of the machines that it rules out.

@@ -1,0 +1,155 @@
+package scenarios
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/schedulers"
+	"borgcell/state"
+)
+
+var (
+	anyMachineName = rapid.SampledFrom([]string{"m0", "m1", "m2", "m3"})
+	anyJobName     = rapid.SampledFrom([]string{"a", "b", "c", "d", "e"})
+	anyExit        = rapid.SampledFrom([]*cell.Exit{
+		{Code: new(int32(0))}, {Code: new(int32(0))}, {Code: new(int32(127))}, {Cause: cell.Exit_UNKNOWN},
+		{Cause: cell.Exit_LOST}, {Cause: cell.Exit_REFUSED}, {Cause: cell.Exit_MACHINE_FAULT},
+	})
+)
+
+func anySpec(t *rapid.T) *cell.JobSpec {
+	return &cell.JobSpec{
+		Kind: rapid.SampledFrom([]cell.JobSpec_Kind{cell.JobSpec_SERVICE, cell.JobSpec_BATCH}).Draw(t, "kind"),
+		Name: anyJobName.Draw(t, "name"), Shell: "true",
+		Replicas:      new(rapid.Uint32Range(1, 8).Draw(t, "replicas")),
+		Resources:     &cell.Resources{CpuMillis: 500 * rapid.Int64Range(1, 4).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(1, 3).Draw(t, "ram")},
+		Ports:         rapid.SampledFrom([][]*cell.Port{nil, {{Name: "a"}}, {{Name: "a"}, {Name: "b", Number: 20001}}, {{Name: "a", Number: 8080}}}).Draw(t, "ports"),
+		Constraints:   rapid.SampledFrom([][]string{nil, nil, {`attrs.zone == "a"`}, {`machine.cpu > 3`}}).Draw(t, "constraints"),
+		Prefer:        rapid.SampledFrom([]map[string]int32{nil, {`attrs.zone == "b"`: 5}}).Draw(t, "prefer"),
+		Spread:        rapid.SampledFrom([][]string{nil, {"zone"}}).Draw(t, "spread"),
+		MaxPerMachine: rapid.Uint32Range(0, 2).Draw(t, "max_per_machine"),
+	}
+}
+
+func anyInfo(t *rapid.T) *cell.MachineInfo {
+	return &cell.MachineInfo{
+		Capacity: &cell.Resources{CpuMillis: 1000 * rapid.Int64Range(2, 6).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(4, 12).Draw(t, "ram")},
+		Attrs:    rapid.SampledFrom([]map[string]string{nil, {"zone": "a"}, {"zone": "b"}}).Draw(t, "attrs"),
+		PortLow:  20000, PortHigh: rapid.Uint32Range(20001, 20004).Draw(t, "ports"),
+	}
+}
+
+// Commands may be refused here: world.do checks that a refusal leaves no trace.
+func racingActions(w *world) map[string]func(*rapid.T) {
+	onPlacement := func(act func(*rapid.T, *cell.Placement)) func(*rapid.T) {
+		return func(t *rapid.T) {
+			if all := w.placements(); len(all) > 0 {
+				act(t, all[rapid.IntRange(0, len(all)-1).Draw(t, "placement")])
+			}
+		}
+	}
+	anyWorker := func(t *rapid.T) *worker { return w.workers[rapid.IntRange(0, len(w.workers)-1).Draw(t, "worker")] }
+	return map[string]func(*rapid.T){
+		"machine": func(t *rapid.T) {
+			_ = w.do("", func(tx *state.Tx) error {
+				return tx.Register(anyMachineName.Draw(t, "name"), "key", "host:1", anyInfo(t))
+			})
+		},
+		"lose": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error {
+				m, err := tx.FindMachine(anyMachineName.Draw(t, "name"))
+				if err == nil {
+					if tx.Missed(m, "silence"); rapid.Bool().Draw(t, "forget") {
+						_, err = tx.Forget(m.Name)
+					}
+				}
+				return err
+			})
+		},
+		"up": func(t *rapid.T) {
+			consent := rapid.IntRange(0, 5).Draw(t, "consent")
+			_, _ = w.submit(admin, &api.SubmitRequest{
+				File:   &api.JobFile{Jobs: rapid.SliceOfNDistinct(rapid.Custom(anySpec), 1, 3, (*cell.JobSpec).GetName).Draw(t, "jobs")},
+				Source: "file", DryRun: consent == 0, AllowDisruption: consent > 1, Replace: consent > 1, Prune: consent == 5,
+			})
+		},
+		"down": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error { return tx.Stop("admin/" + anyJobName.Draw(t, "job")) })
+		},
+		"scale": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error {
+				_, err := tx.Scale("admin/"+anyJobName.Draw(t, "job"), rapid.Uint32Range(0, 10).Draw(t, "to"))
+				return err
+			})
+		},
+		"plan":  func(t *rapid.T) { w.plan(anyWorker(t)) },
+		"offer": func(t *rapid.T) { w.offer(anyWorker(t)) },
+		"race": func(*rapid.T) {
+			for _, worker := range w.workers {
+				w.plan(worker)
+			}
+			for _, worker := range w.workers {
+				w.offer(worker)
+			}
+		},
+		"obey":  func(*rapid.T) { w.obey() },
+		"exit":  onPlacement(func(t *rapid.T, p *cell.Placement) { w.end(p, anyExit.Draw(t, "exit")) }),
+		"crash": onPlacement(func(_ *rapid.T, p *cell.Placement) { w.crash(p, &cell.Exit{Code: new(int32(127))}) }),
+		"time": func(t *rapid.T) {
+			w.advance(rapid.SampledFrom([]time.Duration{time.Second, time.Minute, 31 * cell.Day}).Draw(t, "by"))
+		},
+	}
+}
+
+// Six schedulers plan on copies of any age while the cell changes under them.
+// world.offer and Cell.Verify check room, ports and double placement after every command.
+func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, schedulers.Service, schedulers.Service, schedulers.Service, schedulers.Batch, schedulers.Batch, schedulers.Batch)
+		actions := racingActions(w)
+		for _, name := range []string{"machine", "machine", "machine", "up", "race"} {
+			actions[name](t)
+		}
+		for range 3 {
+			t.Repeat(actions)
+		}
+		if !w.reload().Equal(w.cell) {
+			t.Fatal("the reloaded cell differs from the live one")
+		}
+		checkNothingSleepsThatFits(w)
+		checkNoFinishedTaskRanAgain(w)
+	})
+}
+
+func checkNothingSleepsThatFits(w *world) {
+	w.schedule()
+	for _, job := range w.jobs() {
+		for m := range w.cell.Machines() {
+			if job.Pending() > 0 && state.Check(job, m).Cause == state.Fits {
+				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
+			}
+		}
+	}
+}
+
+func checkNoFinishedTaskRanAgain(w *world) {
+	replay, succeeded := state.New(), map[string]bool{}
+	for _, changes := range w.feed {
+		for _, record := range changes.Records {
+			replay.Apply(record)
+			if p := record.GetPlacement(); p != nil && !record.Deleted && succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] {
+				w.t.Fatalf("task %d of job %d was placed after it had succeeded", p.Index, p.JobId)
+			}
+		}
+		for _, event := range changes.Events {
+			if p := event.Ended; p.GetProgress().GetExit().Succeeded() && replay.Job(p.JobId).IsBatch() {
+				succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] = true
+			}
+		}
+	}
+}

@@ -1,0 +1,243 @@
+package scenarios
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/datadriven"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borgmaster/views"
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/jobfile"
+	"borgcell/constraints"
+	"borgcell/schedulers"
+	"borgcell/state"
+)
+
+func TestStories(t *testing.T) {
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		w := newWorld(t, schedulers.Service, schedulers.Batch)
+		datadriven.RunTest(t, path, func(t *testing.T, data *datadriven.TestData) string {
+			s := &step{world: w, t: t, data: data, options: map[string]string{}}
+			for _, arg := range data.CmdArgs {
+				if len(arg.Vals) == 0 {
+					s.words = append(s.words, arg.Key)
+				} else {
+					s.options[arg.Key] = strings.Join(arg.Vals, ",")
+				}
+			}
+			if err := s.run(); err != nil {
+				s.say("%s: %s", status.Code(err), status.Convert(err).Message())
+			}
+			if !w.reload().Equal(w.cell) {
+				t.Fatal("the reloaded cell differs from the live one")
+			}
+			return s.out.String()
+		})
+	})
+}
+
+// step is one command of a story.
+type step struct {
+	*world
+	t       *testing.T
+	data    *datadriven.TestData
+	words   []string
+	options map[string]string
+	out     strings.Builder
+}
+
+func (s *step) say(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
+
+func option[T any](s *step, name, fallback string, parse func(string) (T, error)) T {
+	value, err := parse(cmp.Or(s.options[name], fallback))
+	if err != nil {
+		s.data.Fatalf(s.t, "%s: %v", name, err)
+	}
+	return value
+}
+
+func (s *step) actor() string { return cmp.Or(s.options["as"], admin) }
+
+func (s *step) name(text string) cell.Name {
+	return option(s, "", text, func(text string) (cell.Name, error) { return cell.ParseName(text, s.actor()) })
+}
+
+func (s *step) run() error {
+	switch s.data.Cmd {
+	case "machine":
+		return s.machines()
+	case "unreachable":
+		s.must(func(tx *state.Tx) { tx.Missed(tx.Machine(s.words[0]), "no answer") })
+	case "forget":
+		return s.do(s.actor(), func(tx *state.Tx) error {
+			_, err := tx.Forget(s.words[0])
+			return err
+		})
+	case "up":
+		return s.up()
+	case "down":
+		return s.do(s.actor(), func(tx *state.Tx) error { return tx.Stop(s.name(s.words[0]).JobName()) })
+	case "scale":
+		reply := &api.ScaleReply{}
+		return s.do(s.actor(), func(tx *state.Tx) error {
+			defer func() { s.say("from %d", reply.Before) }()
+			return tx.Once(s.options["id"], reply, func() (err error) {
+				reply.Before, err = tx.Scale(s.name(s.words[0]).JobName(), uint32(option(s, "to", "", strconv.Atoi)))
+				return err
+			})
+		})
+	case "exit", "crash":
+		s.exit()
+	case "advance":
+		s.advance(option(s, "", s.words[0], cell.ParseDuration))
+		s.words = s.words[1:]
+		s.listTasks()
+	case "schedule":
+		s.schedule()
+		s.listTasks()
+	case "settle":
+		s.settle()
+		s.listTasks()
+	case "tasks":
+		s.listTasks()
+	case "jobs":
+		s.listJobs()
+	case "where":
+		s.where()
+	case "why":
+		why := schedulers.Explain(s.cell, s.cell.JobNamed(s.name(s.words[0]).JobName()))
+		s.say("%s", why.Summary)
+		for _, cause := range why.Causes {
+			s.say("  %s: %s", cause.Cause, cause.Sentence)
+		}
+		for _, sentence := range append([]string{why.Nearest}, why.Remedies...) {
+			if sentence != "" {
+				s.say("%s", sentence)
+			}
+		}
+	default:
+		s.data.Fatalf(s.t, "unknown command")
+	}
+	return nil
+}
+
+// machines enrols each named machine, or changes it. Options that it does not know are attributes.
+func (s *step) machines() error {
+	info := &cell.MachineInfo{
+		Capacity:  &cell.Resources{CpuMillis: option(s, "cpu", "4", cell.ParseCPU), RamBytes: option(s, "ram", "8G", cell.ParseSize)},
+		Condition: strings.ReplaceAll(s.options["condition"], "_", " "), SoleOwner: s.options["owner"],
+		Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
+	}
+	maps.DeleteFunc(info.Attrs, func(key, _ string) bool {
+		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key"}, key)
+	})
+	names := s.words
+	if count := option(s, "count", "0", strconv.Atoi); count > 0 {
+		names = nil
+		for i := range count {
+			names = append(names, fmt.Sprint(s.words[0], i))
+		}
+	}
+	return s.do("", func(tx *state.Tx) error {
+		for _, name := range names {
+			if err := tx.Register(name, cmp.Or(s.options["key"], "key"), name+":7710", info); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *step) up() error {
+	file, err := jobfile.Read("story.borg", strings.NewReader(s.data.Input), jobfile.Options{CheckCEL: constraints.Check})
+	if err != nil {
+		return err
+	}
+	has := func(word string) bool { return slices.Contains(s.words, word) }
+	changes, err := s.submit(s.actor(), &api.SubmitRequest{
+		File: file.Spec, Source: s.options["source"], DryRun: has("dry"), AllowDisruption: has("yes"), Replace: has("replace"), Prune: has("prune"),
+	})
+	for _, change := range changes {
+		s.say("%s %s, version %d, disrupts %d", change.Action, change.Name, change.Version, change.Disrupted)
+	}
+	return err
+}
+
+// exit ends the named tasks, or all placed tasks of the named jobs.
+func (s *step) exit() {
+	exit := &cell.Exit{Cause: cell.Exit_Cause(cell.Exit_Cause_value[cmp.Or(s.options["cause"], "EXITED")]), Reason: strings.ToLower(s.options["cause"])}
+	if exit.Cause == cell.Exit_EXITED {
+		exit.Code, exit.Reason = new(int32(option(s, "code", "0", strconv.Atoi))), "status "+cmp.Or(s.options["code"], "0")
+	}
+	for _, word := range s.words {
+		name := s.name(word)
+		for range option(s, "times", "1", strconv.Atoi) {
+			for _, p := range s.cell.JobNamed(name.JobName()).PlacementsByIndex() {
+				if name.IsTask && name.Index != p.Index {
+					continue
+				} else if s.data.Cmd == "crash" {
+					s.crash(p, exit)
+				} else {
+					s.end(p, exit)
+				}
+			}
+		}
+	}
+}
+
+// listTasks lists the tasks of the named jobs.
+func (s *step) listTasks() {
+	for _, word := range s.words {
+		job := s.cell.JobNamed(s.name(word).JobName())
+		for index := uint32(0); views.TaskState(job, index) != ""; index++ {
+			task := views.Task(s.cell, job, index)
+			line := fmt.Sprintf("%s/%d %s", word, index, task.State)
+			if !views.Finished(task.State) {
+				line += fmt.Sprintf(" v%d attempt %d", task.Version, task.Attempt)
+			}
+			if task.Machine != "" {
+				line += " on " + task.Machine
+			}
+			for _, port := range slices.Sorted(maps.Keys(task.Ports)) {
+				line += fmt.Sprintf(" %s=%d", port, task.Ports[port])
+			}
+			if task.Reason != "" {
+				line += " (" + task.Reason + ")"
+			}
+			s.say("%s", line)
+		}
+	}
+}
+
+func (s *step) listJobs() {
+	for _, job := range s.jobs() {
+		status := views.Job(s.cell, job)
+		line, counts := fmt.Sprintf("%s %s v%d:", status.Name, status.State, status.Version), status.Tasks
+		for i, count := range []uint32{counts.Pending, counts.Starting, counts.Running, counts.Stopping, counts.Succeeded, counts.Failed, counts.Outdated} {
+			if count > 0 {
+				line += fmt.Sprintf(" %d %s", count, []string{"pending", "starting", "running", "stopping", "succeeded", "failed", "outdated"}[i])
+			}
+		}
+		if failure := status.Failure; failure != nil {
+			line += fmt.Sprintf(" (%s: %s)", failure.Task, failure.Reason)
+		}
+		s.say("%s", line)
+	}
+}
+
+// where counts a job's tasks by machine, or by an attribute.
+func (s *step) where() {
+	counts := map[string]uint32{}
+	for m, tasks := range s.cell.JobNamed(s.name(s.words[0]).JobName()).Machines() {
+		counts[cmp.Or(m.Info.Attrs[s.options["by"]], m.Name)] += tasks
+	}
+	s.say("%v", counts)
+}

@@ -1,0 +1,221 @@
+package scenarios
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/borgmaster/control"
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cell/identity"
+	"borgcell/schedulers"
+	"borgcell/state"
+)
+
+const admin = "admin"
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// world is a committer, a disk and some schedulers, all driven by hand.
+type world struct {
+	t    failer
+	cell *state.Cell
+	now  time.Time
+	feed []*state.Changes
+	// disk holds what etcd would.
+	disk    map[string][]byte
+	workers []*worker
+}
+
+// worker is a scheduler that sees the feed, and is heard, only when the test says so.
+type worker struct {
+	*schedulers.Scheduler
+	seen   int
+	claims []state.Claim
+}
+
+func newWorld(t failer, policies ...schedulers.Policy) *world {
+	w := &world{t: t, cell: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), disk: map[string][]byte{}}
+	for i, policy := range policies {
+		w.workers = append(w.workers, &worker{Scheduler: schedulers.New(policy, state.New(), uint64(i))})
+	}
+	w.must(func(tx *state.Tx) { tx.Found("local", identity.Identity{Name: admin, KeyID: "key"}) })
+	return w
+}
+
+func (w *world) do(actor string, command func(*state.Tx) error) error {
+	w.t.Helper()
+	tx := w.cell.Begin(w.now)
+	err := tx.Run(actor, command)
+	changes := tx.Commit()
+	if err != nil && !changes.Empty() {
+		w.t.Fatalf("a command failed with %v, and left %v", err, changes)
+	}
+	for _, record := range changes.Records {
+		if delete(w.disk, record.Key()); !record.Deleted {
+			w.disk[record.Key()], _ = proto.Marshal(record)
+		}
+	}
+	w.feed = append(w.feed, changes)
+	if err := w.cell.Verify(); err != nil {
+		w.t.Fatalf("%v", err)
+	}
+	return err
+}
+
+func (w *world) must(command func(*state.Tx)) {
+	w.t.Helper()
+	_ = w.do("", func(tx *state.Tx) error {
+		command(tx)
+		return nil
+	})
+}
+
+func (w *world) reload() *state.Cell {
+	loaded := state.New()
+	for _, key := range slices.Sorted(maps.Keys(w.disk)) {
+		record := &state.Record{}
+		if err := proto.Unmarshal(w.disk[key], record); err != nil {
+			w.t.Fatalf("%v", err)
+		}
+		loaded.Apply(record)
+	}
+	return loaded
+}
+
+func (w *world) submit(actor string, request *api.SubmitRequest) (changes []*api.JobChange, err error) {
+	for i, spec := range request.File.Jobs {
+		request.File.Jobs[i] = spec.WithDefaults(actor)
+	}
+	err = w.do(actor, func(tx *state.Tx) (err error) {
+		changes, err = tx.Submit(request)
+		return err
+	})
+	return changes, err
+}
+
+// plan has a worker catch up and think. Its claims wait for offer, however stale they get.
+func (w *world) plan(worker *worker) {
+	if worker.claims != nil {
+		return
+	}
+	for ; worker.seen < len(w.feed); worker.seen++ {
+		worker.Observe(w.feed[worker.seen])
+	}
+	worker.claims = worker.Plan(w.now)
+}
+
+func (w *world) offer(worker *worker) {
+	granted := 0
+	w.must(func(tx *state.Tx) {
+		for _, claim := range worker.claims {
+			if !tx.Place(claim) {
+				continue
+			}
+			granted++
+			m, job := tx.Machine(claim.Machine), tx.Job(claim.JobID)
+			for d, free := range m.Free() {
+				if free < 0 && job.Class.Demand[d] > 0 {
+					w.t.Fatalf("%s overcommits %s: %v of %v", job.Name, m.Name, m.Used, m.Capacity)
+				}
+			}
+			if limit := job.Spec.MaxPerMachine; limit > 0 && job.CountOn(m) > limit {
+				w.t.Fatalf("%s has %d tasks on %s", job.Name, job.CountOn(m), m.Name)
+			}
+		}
+	})
+	if granted < len(worker.claims) {
+		worker.Conflicted(worker.claims)
+	}
+	worker.claims = nil
+}
+
+// schedule goes on until no worker has anything to claim.
+func (w *world) schedule() {
+	for rounds, idle := 0, 0; idle < len(w.workers); rounds++ {
+		worker := w.workers[rounds%len(w.workers)]
+		if w.plan(worker); worker.claims == nil {
+			idle++
+		} else {
+			idle = 0
+			w.offer(worker)
+		}
+		if rounds > 10_000 {
+			w.t.Fatalf("the schedulers never come to rest")
+		}
+	}
+}
+
+func (w *world) advance(by time.Duration) {
+	w.now = w.now.Add(by)
+	w.must(control.Step)
+}
+
+func (w *world) jobs() []*state.Job {
+	return slices.SortedFunc(w.cell.Jobs(), func(a, b *state.Job) int { return int(a.Id) - int(b.Id) })
+}
+
+func (w *world) placements() []*cell.Placement {
+	var all []*cell.Placement
+	for _, job := range w.jobs() {
+		all = append(all, job.PlacementsByIndex()...)
+	}
+	return all
+}
+
+func (w *world) report(p *cell.Placement, progress *cell.Progress) {
+	w.must(func(tx *state.Tx) { tx.Report(tx.Machine(p.Machine), p.Id, progress) })
+}
+
+func (w *world) start(p *cell.Placement) {
+	restarts := p.Progress.GetRestarts()
+	if p.Progress.GetPhase() == cell.Progress_BACKOFF {
+		restarts++
+	}
+	w.report(p, &cell.Progress{Phase: cell.Progress_RUNNING, Restarts: restarts, StartedMs: w.now.UnixMilli(), QuickExits: p.Progress.GetQuickExits()})
+}
+
+func (w *world) end(p *cell.Placement, exit *cell.Exit) {
+	w.report(p, &cell.Progress{Phase: cell.Progress_ENDED, Restarts: p.Progress.GetRestarts(), StartedMs: p.Progress.GetStartedMs(), Exit: exit})
+}
+
+// crash reports an exit after which the borglet restarts the task in place.
+func (w *world) crash(p *cell.Placement, exit *cell.Exit) {
+	progress := &cell.Progress{Phase: cell.Progress_BACKOFF, Restarts: p.Progress.GetRestarts(), QuickExits: p.Progress.GetQuickExits() + 1, Exit: exit}
+	if p.Progress.GetPhase() == cell.Progress_BACKOFF {
+		progress.Restarts++
+	}
+	w.report(p, progress)
+}
+
+// obey has the borglets start and stop what they were told to, and reports whether there was any.
+func (w *world) obey() bool {
+	acted := false
+	for _, p := range w.placements() {
+		switch {
+		case w.cell.Machine(p.Machine).Unreachable:
+		case p.Stopping():
+			acted = true
+			w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
+		case p.Progress == nil:
+			acted = true
+			w.start(p)
+		}
+	}
+	return acted
+}
+
+// settle runs schedulers and borglets until nothing more happens.
+func (w *world) settle() {
+	for rounds := 0; rounds == 0 || w.obey(); rounds++ {
+		if w.schedule(); rounds > 1000 {
+			w.t.Fatalf("tasks are started and stopped without end")
+		}
+	}
+}
