@@ -56,8 +56,7 @@ func repeat[Result any](ctx context.Context, r *rig, measure func(context.Contex
 			result, err = measure(runCtx, bed)
 		}
 		cancel()
-		bed.Close()
-		if err = errors.Join(err, os.RemoveAll(dir)); err == nil {
+		if err = errors.Join(err, bed.Close(), os.RemoveAll(dir)); err == nil {
 			err = json.NewEncoder(os.Stdout).Encode(result)
 		}
 		if err != nil {

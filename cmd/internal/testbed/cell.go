@@ -19,8 +19,10 @@ import (
 type Cell struct {
 	// Bin holds the programs, and Dir their folders.
 	Bin, Dir string
-	Master   *Process
-	Admin    *identity.Credentials
+	// Env is the programs' environment. Nil means this process's.
+	Env    []string
+	Master *Process
+	Admin  *identity.Credentials
 	// Client speaks for Admin.
 	Client api.MasterClient
 
@@ -29,10 +31,16 @@ type Cell struct {
 }
 
 // Found starts the master of a new cell at an address. Close the cell even if it fails.
-func (c *Cell) Found(ctx context.Context, listen string) (err error) {
+func (c *Cell) Found(ctx context.Context, listen string) error {
 	if err := c.StartMaster(ctx, "--listen", listen); err != nil {
 		return err
 	}
+	return c.Connect()
+}
+
+// Connect points Client at the address that the master has now.
+func (c *Cell) Connect() (err error) {
+	c.disconnect()
 	if c.Admin, err = identity.LoadCredentials(c.AdminFile()); err != nil {
 		return err
 	}
@@ -40,6 +48,12 @@ func (c *Cell) Found(ctx context.Context, listen string) (err error) {
 		c.Client = api.NewMasterClient(c.connection)
 	}
 	return err
+}
+
+func (c *Cell) disconnect() {
+	if c.connection != nil {
+		_ = c.connection.Close() // It fails only if closed already.
+	}
 }
 
 // StartMaster starts the master in its folder.
@@ -57,24 +71,39 @@ func (c *Cell) Token(ctx context.Context, kind string) (string, error) {
 	return reply.GetToken(), err
 }
 
-// Start launches one of the programs, which Close will kill.
-func (c *Cell) Start(ctx context.Context, program string, args ...string) (*Process, error) {
-	process, err := Launch(ctx, exec.Command(filepath.Join(c.Bin, program), args...))
+// Command prepares to run one of the programs.
+func (c *Cell) Command(program string, args ...string) *exec.Cmd {
+	command := exec.Command(filepath.Join(c.Bin, program), args...)
+	command.Env = c.Env
+	return command
+}
+
+// Spawn starts a command, which Close will kill.
+func (c *Cell) Spawn(command *exec.Cmd) (*Process, error) {
+	process, err := spawn(command)
 	if err == nil {
 		c.processes = append(c.processes, process)
 	}
 	return process, err
 }
 
-// Processes returns every daemon that was started, oldest first.
+// Start spawns one of the daemons, and waits until it is ready.
+func (c *Cell) Start(ctx context.Context, program string, args ...string) (*Process, error) {
+	process, err := c.Spawn(c.Command(program, args...))
+	if err != nil {
+		return nil, err
+	}
+	return process, process.AwaitReady(ctx)
+}
+
+// Processes returns every program that was started, oldest first.
 func (c *Cell) Processes() []*Process { return c.processes }
 
-// Close kills the daemons. Tasks outlive them, so take jobs down first.
-func (c *Cell) Close() {
-	if c.connection != nil {
-		_ = c.connection.Close() // It fails only if closed already.
-	}
+// Close kills the programs, and then the keepers and tasks that outlive them.
+func (c *Cell) Close() error {
+	c.disconnect()
 	for _, process := range slices.Backward(c.processes) {
 		process.Kill()
 	}
+	return KillOffspring(c.Dir)
 }

@@ -16,7 +16,7 @@ import (
 
 var saysReady = regexp.MustCompile(`\bready\b`)
 
-// Process is a daemon that has said that it is ready.
+// Process is a program that runs in the background.
 type Process struct {
 	command *exec.Cmd
 	exited  chan struct{}
@@ -27,8 +27,8 @@ type Process struct {
 	isReady bool
 }
 
-// Launch starts a daemon that dies with this process, and waits until its output says "ready".
-func Launch(ctx context.Context, command *exec.Cmd) (*Process, error) {
+// spawn starts a program that dies with this process.
+func spawn(command *exec.Cmd) (*Process, error) {
 	p := &Process{command: command, exited: make(chan struct{}), ready: make(chan struct{})}
 	command.Stdout, command.Stderr = p, p
 	if command.SysProcAttr == nil {
@@ -42,14 +42,24 @@ func Launch(ctx context.Context, command *exec.Cmd) (*Process, error) {
 		_ = command.Wait() // ExitCode has it.
 		close(p.exited)
 	}()
+	return p, nil
+}
+
+// AwaitReady waits until a daemon's output says "ready", and kills it if ctx ends first.
+func (p *Process) AwaitReady(ctx context.Context) error {
 	select {
 	case <-p.ready:
-		return p, nil
+		return nil
 	case <-p.exited:
 	case <-ctx.Done():
 		p.Kill()
 	}
-	return nil, fmt.Errorf("%s did not get ready (%v): %s", filepath.Base(command.Path), command.ProcessState, p.Output())
+	return fmt.Errorf("%s did not get ready (%v): %s", p, p.command.ProcessState, p.Output())
+}
+
+// String returns the program's name and its process id.
+func (p *Process) String() string {
+	return fmt.Sprintf("%s[%d]", filepath.Base(p.command.Path), p.Pid())
 }
 
 func (p *Process) Write(data []byte) (int, error) {
@@ -63,7 +73,7 @@ func (p *Process) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Output returns all that the daemon has written.
+// Output returns all that the program has written.
 func (p *Process) Output() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -73,7 +83,7 @@ func (p *Process) Output() string {
 // Pid returns the process id.
 func (p *Process) Pid() int { return p.command.Process.Pid }
 
-// Signal does nothing to a daemon that has exited.
+// Signal does nothing to a program that has exited.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
 
 // Kill sends SIGKILL and waits.
@@ -82,8 +92,12 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// ExitCode waits for the daemon to exit.
-func (p *Process) ExitCode() int {
-	<-p.exited
+// ExitCode waits for the program to exit, and kills it if ctx ends first. The code of a killed one is -1.
+func (p *Process) ExitCode(ctx context.Context) int {
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+		p.Kill()
+	}
 	return p.command.ProcessState.ExitCode()
 }
