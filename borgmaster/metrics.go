@@ -40,8 +40,8 @@ func newMetrics(m *Master) *metrics {
 var (
 	machinesDesc  = prometheus.NewDesc("borg_machines", "Machines by state.", []string{"state"}, nil)
 	tasksDesc     = prometheus.NewDesc("borg_tasks", "Unfinished tasks by state.", []string{"state"}, nil)
-	capacityDesc  = prometheus.NewDesc("borg_capacity", "What the machines have, in cores or bytes.", []string{"resource"}, nil)
-	allocatedDesc = prometheus.NewDesc("borg_allocated", "What placed tasks asked for, in cores or bytes.", []string{"resource"}, nil)
+	capacityDesc  = prometheus.NewDesc("borg_capacity", "What the machines have, in cores, bytes or devices.", []string{"resource"}, nil)
+	allocatedDesc = prometheus.NewDesc("borg_allocated", "What placed tasks asked for, in cores, bytes or devices.", []string{"resource"}, nil)
 )
 
 // cellCollector reads its gauges off the cell when it is scraped.
@@ -77,7 +77,7 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for d := range cell.Dimensions {
 		unit := 1.0
-		if d == cell.CPU {
+		if d == cell.CPU || d == cell.GPU {
 			unit = 1000
 		}
 		gauge(capacityDesc, float64(capacity[d])/unit, d.String())

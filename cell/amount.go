@@ -5,22 +5,23 @@ import "strings"
 // Dimension is one kind of resource.
 type Dimension int
 
-// The dimensions, in thousandths of a core and in bytes.
+// The dimensions, in bytes and in thousandths of a core or a device.
 const (
 	CPU Dimension = iota
 	RAM
 	Disk
+	GPU
 	Dimensions
 )
 
 // String returns the dimension's field name in a job file.
 func (d Dimension) String() string {
-	return [...]string{"cpu", "ram", "disk"}[d]
+	return [...]string{"cpu", "ram", "disk", "gpu"}[d]
 }
 
 // Format writes a quantity of d as a job file would.
 func (d Dimension) Format(quantity int64) string {
-	if d == CPU {
+	if d == CPU || d == GPU {
 		return FormatCPU(quantity)
 	}
 	return FormatSize(quantity)
@@ -31,12 +32,12 @@ type Amount [Dimensions]int64
 
 // Amount returns r as a value. A nil r is nothing.
 func (r *Resources) Amount() Amount {
-	return Amount{CPU: r.GetCpuMillis(), RAM: r.GetRamBytes(), Disk: r.GetDiskBytes()}
+	return Amount{CPU: r.GetCpuMillis(), RAM: r.GetRamBytes(), Disk: r.GetDiskBytes(), GPU: r.GetGpuMillis()}
 }
 
 // Resources returns a as a message.
 func (a Amount) Resources() *Resources {
-	return &Resources{CpuMillis: a[CPU], RamBytes: a[RAM], DiskBytes: a[Disk]}
+	return &Resources{CpuMillis: a[CPU], RamBytes: a[RAM], DiskBytes: a[Disk], GpuMillis: a[GPU]}
 }
 
 // Plus returns a + b.

@@ -22,14 +22,17 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	full := proto.CloneOf(s)
 	full.Owner = cmp.Or(full.Owner, submitter)
 	full.Replicas = cmp.Or(full.Replicas, new(uint32(1)))
-	band := Batch
-	if full.Kind == JobSpec_SERVICE {
-		band = Production
+	band := Production
+	if full.Kind == JobSpec_BATCH {
+		band = Batch
 	}
 	full.Priority = cmp.Or(full.Priority, new(band.Priority()))
 	full.Resources = cmp.Or(full.Resources, &Resources{})
 	full.Resources.CpuMillis = cmp.Or(full.Resources.CpuMillis, DefaultCPUMillis)
 	full.Resources.RamBytes = cmp.Or(full.Resources.RamBytes, DefaultRAM)
+	if full.Kind == JobSpec_ALLOC_SET { // It has no process to stop or restart.
+		return full
+	}
 	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))
 	full.Backoff = cmp.Or(full.Backoff, durationpb.New(DefaultBackoff))
 	return full

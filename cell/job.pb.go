@@ -73,7 +73,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type Exit_Cause int32
@@ -93,6 +93,8 @@ const (
 	Exit_REFUSED Exit_Cause = 5
 	// It did not start, because of a fault of the machine.
 	Exit_MACHINE_FAULT Exit_Cause = 6
+	// It was stopped at its time_limit. The task's own failure, whatever its status.
+	Exit_TIMED_OUT Exit_Cause = 7
 )
 
 // Enum value maps for Exit_Cause.
@@ -105,6 +107,7 @@ var (
 		4: "LOST",
 		5: "REFUSED",
 		6: "MACHINE_FAULT",
+		7: "TIMED_OUT",
 	}
 	Exit_Cause_value = map[string]int32{
 		"EXITED":        0,
@@ -114,6 +117,7 @@ var (
 		"LOST":          4,
 		"REFUSED":       5,
 		"MACHINE_FAULT": 6,
+		"TIMED_OUT":     7,
 	}
 )
 
@@ -141,7 +145,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{8, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -167,7 +171,11 @@ type Job struct {
 	// Set once nothing is left to run or to stop.
 	EndedMs int64 `protobuf:"varint,12,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
 	// The first task of this run to fail for good.
-	FirstFailure  *Failure `protobuf:"bytes,13,opt,name=first_failure,json=firstFailure,proto3" json:"first_failure,omitempty"`
+	FirstFailure *Failure `protobuf:"bytes,13,opt,name=first_failure,json=firstFailure,proto3" json:"first_failure,omitempty"`
+	// The user who last submitted, scaled or stopped it.
+	ChangedBy string `protobuf:"bytes,14,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
+	// A gang's tasks share one past.
+	GangPast      *Past `protobuf:"bytes,15,opt,name=gang_past,json=gangPast,proto3" json:"gang_past,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,6 +297,20 @@ func (x *Job) GetEndedMs() int64 {
 func (x *Job) GetFirstFailure() *Failure {
 	if x != nil {
 		return x.FirstFailure
+	}
+	return nil
+}
+
+func (x *Job) GetChangedBy() string {
+	if x != nil {
+		return x.ChangedBy
+	}
+	return ""
+}
+
+func (x *Job) GetGangPast() *Past {
+	if x != nil {
+		return x.GangPast
 	}
 	return nil
 }
@@ -575,7 +597,15 @@ type Placement struct {
 	// As last reported. Absent until the borglet first answers.
 	Progress *Progress `protobuf:"bytes,10,opt,name=progress,proto3" json:"progress,omitempty"`
 	// When, by the master's clock, progress last changed.
-	ReportedMs    int64 `protobuf:"varint,11,opt,name=reported_ms,json=reportedMs,proto3" json:"reported_ms,omitempty"`
+	ReportedMs int64 `protobuf:"varint,11,opt,name=reported_ms,json=reportedMs,proto3" json:"reported_ms,omitempty"`
+	// The machine's GPU devices that it uses, numbered from 0.
+	Gpus []uint32 `protobuf:"varint,12,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
+	// The placement of the alloc that it runs in, on the same machine. It then takes the alloc's room, not the machine's.
+	AllocId uint64 `protobuf:"varint,13,opt,name=alloc_id,json=allocId,proto3" json:"alloc_id,omitempty"`
+	// It is not sent to its borglet until the victims of its whole gang have gone.
+	Gated bool `protobuf:"varint,14,opt,name=gated,proto3" json:"gated,omitempty"`
+	// It is being stopped to make room for other work.
+	Evicted       bool `protobuf:"varint,15,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -687,6 +717,120 @@ func (x *Placement) GetReportedMs() int64 {
 	return 0
 }
 
+func (x *Placement) GetGpus() []uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Placement) GetAllocId() uint64 {
+	if x != nil {
+		return x.AllocId
+	}
+	return 0
+}
+
+func (x *Placement) GetGated() bool {
+	if x != nil {
+		return x.Gated
+	}
+	return false
+}
+
+func (x *Placement) GetEvicted() bool {
+	if x != nil {
+		return x.Evicted
+	}
+	return false
+}
+
+// Hold keeps room on a machine, as it comes free, for tasks that smaller ones would otherwise starve.
+type Hold struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Machine string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	JobId   uint64                 `protobuf:"varint,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Version uint32                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Tasks   uint32                 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	SinceMs int64                  `protobuf:"varint,5,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// When time limits guarantee the room, or zero if they do not. A task that will have ended by then may use it meanwhile.
+	ReadyByMs     int64 `protobuf:"varint,6,opt,name=ready_by_ms,json=readyByMs,proto3" json:"ready_by_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_cell_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Hold) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Hold) GetJobId() uint64 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *Hold) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Hold) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Hold) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Hold) GetReadyByMs() int64 {
+	if x != nil {
+		return x.ReadyByMs
+	}
+	return 0
+}
+
 // Progress is what a borglet has observed of a placement. It only moves
 // forward, by restarts and then by phase.
 type Progress struct {
@@ -709,7 +853,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +865,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +878,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -801,7 +945,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +957,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +970,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -878,7 +1022,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1034,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1047,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -966,7 +1110,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x8d\x03\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xd9\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -981,7 +1125,10 @@ const file_cell_job_proto_rawDesc = "" +
 	" \x01(\tR\x06source\x12!\n" +
 	"\fsubmitted_ms\x18\v \x01(\x03R\vsubmittedMs\x12\x19\n" +
 	"\bended_ms\x18\f \x01(\x03R\aendedMs\x126\n" +
-	"\rfirst_failure\x18\r \x01(\v2\x11.borgcell.FailureR\ffirstFailure\"C\n" +
+	"\rfirst_failure\x18\r \x01(\v2\x11.borgcell.FailureR\ffirstFailure\x12\x1d\n" +
+	"\n" +
+	"changed_by\x18\x0e \x01(\tR\tchangedBy\x12+\n" +
+	"\tgang_past\x18\x0f \x01(\v2\x0e.borgcell.PastR\bgangPast\"C\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\"\n" +
 	"\x04exit\x18\x02 \x01(\v2\x0e.borgcell.ExitR\x04exit\"_\n" +
@@ -999,7 +1146,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\battempts\x18\x01 \x01(\rR\battempts\x12#\n" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
-	"\brefusals\x18\x04 \x01(\rR\brefusals\"\xc5\x02\n" +
+	"\brefusals\x18\x04 \x01(\rR\brefusals\"\xa4\x03\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1014,7 +1161,18 @@ const file_cell_job_proto_rawDesc = "" +
 	"\bprogress\x18\n" +
 	" \x01(\v2\x12.borgcell.ProgressR\bprogress\x12\x1f\n" +
 	"\vreported_ms\x18\v \x01(\x03R\n" +
-	"reportedMs\"\x9c\x02\n" +
+	"reportedMs\x12\x12\n" +
+	"\x04gpus\x18\f \x03(\rR\x04gpus\x12\x19\n" +
+	"\balloc_id\x18\r \x01(\x04R\aallocId\x12\x14\n" +
+	"\x05gated\x18\x0e \x01(\bR\x05gated\x12\x18\n" +
+	"\aevicted\x18\x0f \x01(\bR\aevicted\"\xa2\x01\n" +
+	"\x04Hold\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\rR\aversion\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x19\n" +
+	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x1e\n" +
+	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\x9c\x02\n" +
 	"\bProgress\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.borgcell.Progress.PhaseR\x05phase\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x10\n" +
@@ -1029,12 +1187,12 @@ const file_cell_job_proto_rawDesc = "" +
 	"\bSTARTING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\v\n" +
 	"\aBACKOFF\x10\x02\x12\t\n" +
-	"\x05ENDED\x10\x03\"\xed\x01\n" +
+	"\x05ENDED\x10\x03\"\xfc\x01\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x13\n" +
-	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\"j\n" +
+	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\"y\n" +
 	"\x05Cause\x12\n" +
 	"\n" +
 	"\x06EXITED\x10\x00\x12\x11\n" +
@@ -1043,7 +1201,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aSTOPPED\x10\x03\x12\b\n" +
 	"\x04LOST\x10\x04\x12\v\n" +
 	"\aREFUSED\x10\x05\x12\x11\n" +
-	"\rMACHINE_FAULT\x10\x06B\a\n" +
+	"\rMACHINE_FAULT\x10\x06\x12\r\n" +
+	"\tTIMED_OUT\x10\aB\a\n" +
 	"\x05_code\"\xdc\x01\n" +
 	"\x05Event\x12\x13\n" +
 	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x12\n" +
@@ -1069,7 +1228,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 0: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 1: borgcell.Exit.Cause
@@ -1079,28 +1238,30 @@ var file_cell_job_proto_goTypes = []any{
 	(*Task)(nil),        // 5: borgcell.Task
 	(*Past)(nil),        // 6: borgcell.Past
 	(*Placement)(nil),   // 7: borgcell.Placement
-	(*Progress)(nil),    // 8: borgcell.Progress
-	(*Exit)(nil),        // 9: borgcell.Exit
-	(*Event)(nil),       // 10: borgcell.Event
-	(*JobSpec)(nil),     // 11: borgcell.JobSpec
+	(*Hold)(nil),        // 8: borgcell.Hold
+	(*Progress)(nil),    // 9: borgcell.Progress
+	(*Exit)(nil),        // 10: borgcell.Exit
+	(*Event)(nil),       // 11: borgcell.Event
+	(*JobSpec)(nil),     // 12: borgcell.JobSpec
 }
 var file_cell_job_proto_depIdxs = []int32{
 	3,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
-	9,  // 1: borgcell.Failure.exit:type_name -> borgcell.Exit
-	11, // 2: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	6,  // 3: borgcell.Task.past:type_name -> borgcell.Past
-	9,  // 4: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	6,  // 5: borgcell.Placement.past:type_name -> borgcell.Past
-	8,  // 6: borgcell.Placement.progress:type_name -> borgcell.Progress
-	0,  // 7: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	9,  // 8: borgcell.Progress.exit:type_name -> borgcell.Exit
-	1,  // 9: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	7,  // 10: borgcell.Event.ended:type_name -> borgcell.Placement
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	6,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
+	10, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
+	12, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	6,  // 4: borgcell.Task.past:type_name -> borgcell.Past
+	10, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	6,  // 6: borgcell.Placement.past:type_name -> borgcell.Past
+	9,  // 7: borgcell.Placement.progress:type_name -> borgcell.Progress
+	0,  // 8: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	10, // 9: borgcell.Progress.exit:type_name -> borgcell.Exit
+	1,  // 10: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	7,  // 11: borgcell.Event.ended:type_name -> borgcell.Placement
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -1109,15 +1270,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[7].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[8].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

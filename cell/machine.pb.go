@@ -142,8 +142,12 @@ type MachineInfo struct {
 	Condition string `protobuf:"bytes,8,opt,name=condition,proto3" json:"condition,omitempty"`
 	// How long the folders and logs of finished tasks are kept.
 	KeepFinishedMs int64 `protobuf:"varint,9,opt,name=keep_finished_ms,json=keepFinishedMs,proto3" json:"keep_finished_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Only jobs that name this pool are placed here.
+	Pool string `protobuf:"bytes,10,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Of the capacity.gpu_millis / 1000 devices.
+	GpuModel      string `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MachineInfo) Reset() {
@@ -239,6 +243,20 @@ func (x *MachineInfo) GetKeepFinishedMs() int64 {
 	return 0
 }
 
+func (x *MachineInfo) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *MachineInfo) GetGpuModel() string {
+	if x != nil {
+		return x.GpuModel
+	}
+	return ""
+}
+
 var File_cell_machine_proto protoreflect.FileDescriptor
 
 const file_cell_machine_proto_rawDesc = "" +
@@ -253,7 +271,7 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x06faults\x18\x06 \x01(\rR\x06faults\x120\n" +
 	"\x14quarantined_until_ms\x18\a \x01(\x03R\x12quarantinedUntilMs\x12\x1d\n" +
 	"\n" +
-	"last_fault\x18\b \x01(\tR\tlastFault\"\xf3\x02\n" +
+	"last_fault\x18\b \x01(\tR\tlastFault\"\xa4\x03\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -264,7 +282,10 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\n" +
 	"sole_owner\x18\a \x01(\tR\tsoleOwner\x12\x1c\n" +
 	"\tcondition\x18\b \x01(\tR\tcondition\x12(\n" +
-	"\x10keep_finished_ms\x18\t \x01(\x03R\x0ekeepFinishedMs\x1a8\n" +
+	"\x10keep_finished_ms\x18\t \x01(\x03R\x0ekeepFinishedMs\x12\x12\n" +
+	"\x04pool\x18\n" +
+	" \x01(\tR\x04pool\x12\x1b\n" +
+	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

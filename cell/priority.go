@@ -62,3 +62,9 @@ func ParsePriority(text string) (uint32, error) {
 	band, err := ParseBand(text)
 	return band.Priority(), err
 }
+
+// Evicts reports whether a task of one priority may evict one of another: only
+// a lower one, and never within the production band, so that no cascade starts there.
+func Evicts(priority, victim uint32) bool {
+	return victim < priority && (BandOf(priority) != Production || BandOf(victim) != Production)
+}

@@ -28,6 +28,8 @@ const (
 	JobSpec_KIND_UNSPECIFIED JobSpec_Kind = 0
 	JobSpec_SERVICE          JobSpec_Kind = 1
 	JobSpec_BATCH            JobSpec_Kind = 2
+	// Its tasks run nothing. Each is an alloc: room and a folder, for tasks of other jobs.
+	JobSpec_ALLOC_SET JobSpec_Kind = 3
 )
 
 // Enum value maps for JobSpec_Kind.
@@ -36,11 +38,13 @@ var (
 		0: "KIND_UNSPECIFIED",
 		1: "SERVICE",
 		2: "BATCH",
+		3: "ALLOC_SET",
 	}
 	JobSpec_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"SERVICE":          1,
 		"BATCH":            2,
+		"ALLOC_SET":        3,
 	}
 )
 
@@ -103,7 +107,15 @@ type JobSpec struct {
 	// Wait before the first restart. It doubles with each failure in a row.
 	Backoff *durationpb.Duration `protobuf:"bytes,19,opt,name=backoff,proto3" json:"backoff,omitempty"`
 	// Batch only: how often a task that fails is run again.
-	Retries       uint32 `protobuf:"varint,20,opt,name=retries,proto3" json:"retries,omitempty"`
+	Retries uint32 `protobuf:"varint,20,opt,name=retries,proto3" json:"retries,omitempty"`
+	// Batch only: an attempt that runs this long is stopped, and has failed.
+	TimeLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
+	// Batch only: the tasks start, are evicted and are retried all together.
+	Gang bool `protobuf:"varint,22,opt,name=gang,proto3" json:"gang,omitempty"`
+	// The machines' pool. Empty means those in none.
+	Pool string `protobuf:"bytes,23,opt,name=pool,proto3" json:"pool,omitempty"`
+	// An alloc set of the same owner, by its name alone. Task i runs in its alloc i modulo its replicas.
+	Alloc         string `protobuf:"bytes,24,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,12 +290,42 @@ func (x *JobSpec) GetRetries() uint32 {
 	return 0
 }
 
+func (x *JobSpec) GetTimeLimit() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return nil
+}
+
+func (x *JobSpec) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
+func (x *JobSpec) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *JobSpec) GetAlloc() string {
+	if x != nil {
+		return x.Alloc
+	}
+	return ""
+}
+
 // Resources is an amount of each thing that tasks use up.
 type Resources struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CpuMillis     int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	RamBytes      int64                  `protobuf:"varint,2,opt,name=ram_bytes,json=ramBytes,proto3" json:"ram_bytes,omitempty"`
-	DiskBytes     int64                  `protobuf:"varint,3,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	CpuMillis int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	RamBytes  int64                  `protobuf:"varint,2,opt,name=ram_bytes,json=ramBytes,proto3" json:"ram_bytes,omitempty"`
+	DiskBytes int64                  `protobuf:"varint,3,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	// A task asks for whole devices, in thousands, or for less than a thousand of one device.
+	GpuMillis     int64 `protobuf:"varint,4,opt,name=gpu_millis,json=gpuMillis,proto3" json:"gpu_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +377,13 @@ func (x *Resources) GetRamBytes() int64 {
 func (x *Resources) GetDiskBytes() int64 {
 	if x != nil {
 		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Resources) GetGpuMillis() int64 {
+	if x != nil {
+		return x.GpuMillis
 	}
 	return 0
 }
@@ -452,7 +501,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xbd\b\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xc4\t\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -474,7 +523,12 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x0fmax_per_machine\x18\x11 \x01(\rR\rmaxPerMachine\x12/\n" +
 	"\x05grace\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
 	"\abackoff\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12\x18\n" +
-	"\aretries\x18\x14 \x01(\rR\aretries\x1a9\n" +
+	"\aretries\x18\x14 \x01(\rR\aretries\x128\n" +
+	"\n" +
+	"time_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x12\n" +
+	"\x04gang\x18\x16 \x01(\bR\x04gang\x12\x12\n" +
+	"\x04pool\x18\x17 \x01(\tR\x04pool\x12\x14\n" +
+	"\x05alloc\x18\x18 \x01(\tR\x05alloc\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -487,19 +541,22 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vPreferEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"4\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"C\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aSERVICE\x10\x01\x12\t\n" +
-	"\x05BATCH\x10\x02B\v\n" +
+	"\x05BATCH\x10\x02\x12\r\n" +
+	"\tALLOC_SET\x10\x03B\v\n" +
 	"\t_replicasB\v\n" +
-	"\t_priority\"f\n" +
+	"\t_priority\"\x85\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12\x1b\n" +
 	"\tram_bytes\x18\x02 \x01(\x03R\bramBytes\x12\x1d\n" +
 	"\n" +
-	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\"2\n" +
+	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\x12\x1d\n" +
+	"\n" +
+	"gpu_millis\x18\x04 \x01(\x03R\tgpuMillis\"2\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\"5\n" +
@@ -544,11 +601,12 @@ var file_cell_spec_proto_depIdxs = []int32{
 	8,  // 7: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
 	9,  // 8: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
 	9,  // 9: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 10: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }

@@ -37,9 +37,13 @@ type fact struct {
 
 // Quantities are dyn so that they compare with 4 and with 4.0 alike.
 var facts = map[string]fact{
-	"machine.name": {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetName()) }},
-	"machine.arch": {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetArch()) }},
-	"machine.os":   {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetOs()) }},
+	"machine.name":      {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetName()) }},
+	"machine.arch":      {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetArch()) }},
+	"machine.os":        {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetOs()) }},
+	"machine.gpu_model": {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetGpuModel()) }},
+	"machine.gpu": {cel.DynType, func(m *cell.Machine) ref.Val {
+		return types.Int(m.GetInfo().GetCapacity().GetGpuMillis() / cell.WholeGPU)
+	}},
 	"machine.cpu": {cel.DynType, func(m *cell.Machine) ref.Val {
 		return types.Double(m.GetInfo().GetCapacity().GetCpuMillis()) / 1000
 	}},

@@ -130,6 +130,7 @@ type DescribeReply struct {
 	// The caller.
 	User          string          `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	Masters       []*MasterStatus `protobuf:"bytes,3,rep,name=masters,proto3" json:"masters,omitempty"`
+	Role          string          `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +184,13 @@ func (x *DescribeReply) GetMasters() []*MasterStatus {
 		return x.Masters
 	}
 	return nil
+}
+
+func (x *DescribeReply) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
 }
 
 // JobFile is the JSON that `borgcfg render` prints and `borgcfg up` also takes.
@@ -1851,6 +1859,766 @@ func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
 	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
+type AddUserRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// admin, user or viewer. Empty leaves a known user's role, and makes a new one a user.
+	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	// Of the token. Absent means a week.
+	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddUserRequest) Reset() {
+	*x = AddUserRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddUserRequest) ProtoMessage() {}
+
+func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
+func (*AddUserRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *AddUserRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *AddUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddUserRequest) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *AddUserRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+type LoginRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// PKIX, DER. The same token and key may be sent again.
+	PublicKey     []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoginRequest) Reset() {
+	*x = LoginRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoginRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoginRequest) ProtoMessage() {}
+
+func (x *LoginRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
+func (*LoginRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *LoginRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *LoginRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+type LoginReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Both PEM.
+	Certificate   string      `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	Ca            string      `protobuf:"bytes,2,opt,name=ca,proto3" json:"ca,omitempty"`
+	Cell          string      `protobuf:"bytes,3,opt,name=cell,proto3" json:"cell,omitempty"`
+	User          *UserStatus `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoginReply) Reset() {
+	*x = LoginReply{}
+	mi := &file_cell_api_master_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoginReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoginReply) ProtoMessage() {}
+
+func (x *LoginReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
+func (*LoginReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *LoginReply) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *LoginReply) GetCa() string {
+	if x != nil {
+		return x.Ca
+	}
+	return ""
+}
+
+func (x *LoginReply) GetCell() string {
+	if x != nil {
+		return x.Cell
+	}
+	return ""
+}
+
+func (x *LoginReply) GetUser() *UserStatus {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+type RevokeUserRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserRequest) Reset() {
+	*x = RevokeUserRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserRequest) ProtoMessage() {}
+
+func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
+func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *RevokeUserRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RevokeUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type SetRoleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Role          string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRoleRequest) Reset() {
+	*x = SetRoleRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRoleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRoleRequest) ProtoMessage() {}
+
+func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
+func (*SetRoleRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *SetRoleRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SetRoleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetRoleRequest) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+// What SetTeamRequest leaves out stays as it is.
+type SetTeamRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	AddMembers    []string               `protobuf:"bytes,3,rep,name=add_members,json=addMembers,proto3" json:"add_members,omitempty"`
+	RemoveMembers []string               `protobuf:"bytes,4,rep,name=remove_members,json=removeMembers,proto3" json:"remove_members,omitempty"`
+	// 1 for a new team.
+	Weight *float64 `protobuf:"fixed64,5,opt,name=weight,proto3,oneof" json:"weight,omitempty"`
+	// A resource set to zero has no minimum any more.
+	Minimum       *cell.Limits `protobuf:"bytes,6,opt,name=minimum,proto3" json:"minimum,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetTeamRequest) Reset() {
+	*x = SetTeamRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetTeamRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetTeamRequest) ProtoMessage() {}
+
+func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
+func (*SetTeamRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SetTeamRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SetTeamRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetTeamRequest) GetAddMembers() []string {
+	if x != nil {
+		return x.AddMembers
+	}
+	return nil
+}
+
+func (x *SetTeamRequest) GetRemoveMembers() []string {
+	if x != nil {
+		return x.RemoveMembers
+	}
+	return nil
+}
+
+func (x *SetTeamRequest) GetWeight() float64 {
+	if x != nil && x.Weight != nil {
+		return *x.Weight
+	}
+	return 0
+}
+
+func (x *SetTeamRequest) GetMinimum() *cell.Limits {
+	if x != nil {
+		return x.Minimum
+	}
+	return nil
+}
+
+// What SetQuotaRequest leaves out stays as it is, except that an expiry which has passed is dropped.
+type SetQuotaRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Owner     string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	Band      string                 `protobuf:"bytes,3,opt,name=band,proto3" json:"band,omitempty"`
+	// A resource set to -1 is not limited any more.
+	Limits *cell.Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
+	// Zero means never.
+	ExpiresIn *durationpb.Duration `protobuf:"bytes,5,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
+	// Take the quota away instead.
+	Remove        bool `protobuf:"varint,6,opt,name=remove,proto3" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetQuotaRequest) Reset() {
+	*x = SetQuotaRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetQuotaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetQuotaRequest) ProtoMessage() {}
+
+func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
+func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *SetQuotaRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SetQuotaRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *SetQuotaRequest) GetBand() string {
+	if x != nil {
+		return x.Band
+	}
+	return ""
+}
+
+func (x *SetQuotaRequest) GetLimits() *cell.Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *SetQuotaRequest) GetExpiresIn() *durationpb.Duration {
+	if x != nil {
+		return x.ExpiresIn
+	}
+	return nil
+}
+
+func (x *SetQuotaRequest) GetRemove() bool {
+	if x != nil {
+		return x.Remove
+	}
+	return false
+}
+
+type SetPoolRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Replaces the list of who may use the pool. Empty opens it to all.
+	Owners        []string `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetPoolRequest) Reset() {
+	*x = SetPoolRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetPoolRequest) ProtoMessage() {}
+
+func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
+func (*SetPoolRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *SetPoolRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SetPoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetPoolRequest) GetOwners() []string {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
+type UserPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Users         []*UserStatus          `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserPage) Reset() {
+	*x = UserPage{}
+	mi := &file_cell_api_master_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserPage) ProtoMessage() {}
+
+func (x *UserPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
+func (*UserPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *UserPage) GetUsers() []*UserStatus {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+type TeamPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Teams         []*TeamStatus          `protobuf:"bytes,1,rep,name=teams,proto3" json:"teams,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TeamPage) Reset() {
+	*x = TeamPage{}
+	mi := &file_cell_api_master_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TeamPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TeamPage) ProtoMessage() {}
+
+func (x *TeamPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
+func (*TeamPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *TeamPage) GetTeams() []*TeamStatus {
+	if x != nil {
+		return x.Teams
+	}
+	return nil
+}
+
+type QuotaPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Quotas        []*QuotaStatus         `protobuf:"bytes,1,rep,name=quotas,proto3" json:"quotas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaPage) Reset() {
+	*x = QuotaPage{}
+	mi := &file_cell_api_master_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaPage) ProtoMessage() {}
+
+func (x *QuotaPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
+func (*QuotaPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *QuotaPage) GetQuotas() []*QuotaStatus {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
+type PoolPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pools         []*PoolStatus          `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolPage) Reset() {
+	*x = PoolPage{}
+	mi := &file_cell_api_master_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolPage) ProtoMessage() {}
+
+func (x *PoolPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
+func (*PoolPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *PoolPage) GetPools() []*PoolStatus {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+type AllocPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Allocs        []*AllocStatus         `protobuf:"bytes,1,rep,name=allocs,proto3" json:"allocs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocPage) Reset() {
+	*x = AllocPage{}
+	mi := &file_cell_api_master_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocPage) ProtoMessage() {}
+
+func (x *AllocPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
+func (*AllocPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *AllocPage) GetAllocs() []*AllocStatus {
+	if x != nil {
+		return x.Allocs
+	}
+	return nil
+}
+
 type CertifyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -1863,7 +2631,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +2643,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +2656,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -1925,7 +2693,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2705,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2718,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -1986,7 +2754,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2766,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2779,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -2038,7 +2806,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2818,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2831,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -2090,7 +2858,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2870,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2883,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -2141,7 +2909,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2921,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2934,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -2180,12 +2948,13 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x1egoogle/protobuf/duration.proto\"\x11\n" +
-	"\x0fDescribeRequest\"m\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"\x11\n" +
+	"\x0fDescribeRequest\"\x81\x01\n" +
 	"\rDescribeReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x124\n" +
-	"\amasters\x18\x03 \x03(\v2\x1a.borgcell.api.MasterStatusR\amasters\"D\n" +
+	"\amasters\x18\x03 \x03(\v2\x1a.borgcell.api.MasterStatusR\amasters\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\"D\n" +
 	"\aJobFile\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12%\n" +
 	"\x04jobs\x18\x02 \x03(\v2\x11.borgcell.JobSpecR\x04jobs\"\xe5\x01\n" +
@@ -2302,7 +3071,66 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"\x12\n" +
-	"\x10RevokeTokenReply\"Y\n" +
+	"\x10RevokeTokenReply\"\x84\x01\n" +
+	"\x0eAddUserRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12+\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"C\n" +
+	"\fLoginRequest\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\"\x80\x01\n" +
+	"\n" +
+	"LoginReply\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12\x0e\n" +
+	"\x02ca\x18\x02 \x01(\tR\x02ca\x12\x12\n" +
+	"\x04cell\x18\x03 \x01(\tR\x04cell\x12,\n" +
+	"\x04user\x18\x04 \x01(\v2\x18.borgcell.api.UserStatusR\x04user\"F\n" +
+	"\x11RevokeUserRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"W\n" +
+	"\x0eSetRoleRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\"\xdf\x01\n" +
+	"\x0eSetTeamRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
+	"\vadd_members\x18\x03 \x03(\tR\n" +
+	"addMembers\x12%\n" +
+	"\x0eremove_members\x18\x04 \x03(\tR\rremoveMembers\x12\x1b\n" +
+	"\x06weight\x18\x05 \x01(\x01H\x00R\x06weight\x88\x01\x01\x12*\n" +
+	"\aminimum\x18\x06 \x01(\v2\x10.borgcell.LimitsR\aminimumB\t\n" +
+	"\a_weight\"\xd6\x01\n" +
+	"\x0fSetQuotaRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04band\x18\x03 \x01(\tR\x04band\x12(\n" +
+	"\x06limits\x18\x04 \x01(\v2\x10.borgcell.LimitsR\x06limits\x128\n" +
+	"\n" +
+	"expires_in\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\texpiresIn\x12\x16\n" +
+	"\x06remove\x18\x06 \x01(\bR\x06remove\"[\n" +
+	"\x0eSetPoolRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\":\n" +
+	"\bUserPage\x12.\n" +
+	"\x05users\x18\x01 \x03(\v2\x18.borgcell.api.UserStatusR\x05users\":\n" +
+	"\bTeamPage\x12.\n" +
+	"\x05teams\x18\x01 \x03(\v2\x18.borgcell.api.TeamStatusR\x05teams\">\n" +
+	"\tQuotaPage\x121\n" +
+	"\x06quotas\x18\x01 \x03(\v2\x19.borgcell.api.QuotaStatusR\x06quotas\":\n" +
+	"\bPoolPage\x12.\n" +
+	"\x05pools\x18\x01 \x03(\v2\x18.borgcell.api.PoolStatusR\x05pools\">\n" +
+	"\tAllocPage\x121\n" +
+	"\x06allocs\x18\x01 \x03(\v2\x19.borgcell.api.AllocStatusR\x06allocs\"Y\n" +
 	"\x0eCertifyRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
@@ -2322,7 +3150,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xc4\t\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xf2\x0f\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -2342,7 +3170,22 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12<\n" +
 	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12O\n" +
 	"\vCreateToken\x12 .borgcell.api.CreateTokenRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12O\n" +
-	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply2\xe8\x01\n" +
+	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply\x12G\n" +
+	"\aAddUser\x12\x1c.borgcell.api.AddUserRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12=\n" +
+	"\x05Login\x12\x1a.borgcell.api.LoginRequest\x1a\x18.borgcell.api.LoginReply\x12G\n" +
+	"\n" +
+	"RevokeUser\x12\x1f.borgcell.api.RevokeUserRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
+	"\aSetRole\x12\x1c.borgcell.api.SetRoleRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
+	"\aSetTeam\x12\x1c.borgcell.api.SetTeamRequest\x1a\x18.borgcell.api.TeamStatus\x12D\n" +
+	"\bSetQuota\x12\x1d.borgcell.api.SetQuotaRequest\x1a\x19.borgcell.api.QuotaStatus\x12A\n" +
+	"\aSetPool\x12\x1c.borgcell.api.SetPoolRequest\x1a\x18.borgcell.api.PoolStatus\x12@\n" +
+	"\tListUsers\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.UserPage0\x01\x12@\n" +
+	"\tListTeams\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.TeamPage0\x01\x12B\n" +
+	"\n" +
+	"ListQuotas\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.QuotaPage0\x01\x12@\n" +
+	"\tListPools\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.PoolPage0\x01\x12B\n" +
+	"\n" +
+	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x012\xe8\x01\n" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12N\n" +
@@ -2361,7 +3204,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(*DescribeRequest)(nil),        // 1: borgcell.api.DescribeRequest
@@ -2397,86 +3240,139 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*CreateTokenReply)(nil),       // 31: borgcell.api.CreateTokenReply
 	(*RevokeTokenRequest)(nil),     // 32: borgcell.api.RevokeTokenRequest
 	(*RevokeTokenReply)(nil),       // 33: borgcell.api.RevokeTokenReply
-	(*CertifyRequest)(nil),         // 34: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 35: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 36: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 37: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 38: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 39: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 40: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 41: borgcell.JobSpec
-	(*JobStatus)(nil),              // 42: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 43: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 44: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 45: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 46: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 47: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 48: google.protobuf.Duration
-	(*Explanation)(nil),            // 49: borgcell.api.Explanation
+	(*AddUserRequest)(nil),         // 34: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 35: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 36: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 37: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 38: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 39: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 40: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 41: borgcell.api.SetPoolRequest
+	(*UserPage)(nil),               // 42: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 43: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 44: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 45: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 46: borgcell.api.AllocPage
+	(*CertifyRequest)(nil),         // 47: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 48: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 49: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 50: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 51: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 52: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 53: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 54: borgcell.JobSpec
+	(*JobStatus)(nil),              // 55: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 56: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 57: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 58: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 59: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 60: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 61: google.protobuf.Duration
+	(*UserStatus)(nil),             // 62: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 63: borgcell.Limits
+	(*TeamStatus)(nil),             // 64: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 65: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 66: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 67: borgcell.api.AllocStatus
+	(*Explanation)(nil),            // 68: borgcell.api.Explanation
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	40, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	41, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	53, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	54, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	3,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	6,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	41, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	41, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	42, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	43, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	44, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	45, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	46, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	54, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	54, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	55, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	56, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	57, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	58, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	59, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
 	28, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
 	28, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	47, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	48, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	46, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	1,  // 17: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	4,  // 18: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	7,  // 19: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	9,  // 20: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	11, // 21: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	13, // 22: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	15, // 23: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	17, // 24: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	18, // 25: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	17, // 26: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	19, // 27: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	17, // 28: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	25, // 29: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	26, // 30: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	27, // 31: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	30, // 32: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	32, // 33: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	34, // 34: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	36, // 35: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	38, // 36: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	2,  // 37: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	5,  // 38: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	8,  // 39: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	10, // 40: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	12, // 41: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	14, // 42: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	16, // 43: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	20, // 44: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	21, // 45: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	22, // 46: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	23, // 47: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	24, // 48: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	20, // 49: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	49, // 50: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	29, // 51: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	31, // 52: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	33, // 53: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	35, // 54: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	37, // 55: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	39, // 56: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	37, // [37:57] is the sub-list for method output_type
-	17, // [17:37] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	60, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	61, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	59, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	61, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	62, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	63, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	63, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	61, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	62, // 22: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	64, // 23: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	65, // 24: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	66, // 25: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	67, // 26: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	1,  // 27: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	4,  // 28: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	7,  // 29: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	9,  // 30: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	11, // 31: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	13, // 32: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	15, // 33: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	17, // 34: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	18, // 35: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	17, // 36: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	19, // 37: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	17, // 38: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	25, // 39: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	26, // 40: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	27, // 41: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	30, // 42: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	32, // 43: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	34, // 44: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	35, // 45: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	37, // 46: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	38, // 47: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	39, // 48: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	40, // 49: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	41, // 50: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	17, // 51: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	17, // 52: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	17, // 53: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	17, // 54: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	17, // 55: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	47, // 56: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	49, // 57: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	51, // 58: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	2,  // 59: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	5,  // 60: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	8,  // 61: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	10, // 62: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	12, // 63: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	14, // 64: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	16, // 65: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	20, // 66: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	21, // 67: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	22, // 68: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	23, // 69: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	24, // 70: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	20, // 71: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	68, // 72: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	29, // 73: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	31, // 74: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	33, // 75: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	31, // 76: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	36, // 77: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	62, // 78: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	62, // 79: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	64, // 80: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	65, // 81: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	66, // 82: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	42, // 83: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	43, // 84: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	44, // 85: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	45, // 86: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	46, // 87: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	48, // 88: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	50, // 89: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	52, // 90: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	59, // [59:91] is the sub-list for method output_type
+	27, // [27:59] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -2486,13 +3382,14 @@ func file_cell_api_master_proto_init() {
 	}
 	file_cell_api_borglet_proto_init()
 	file_cell_api_views_proto_init()
+	file_cell_api_master_proto_msgTypes[38].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -36,6 +36,18 @@ const (
 	Master_Logs_FullMethodName            = "/borgcell.api.Master/Logs"
 	Master_CreateToken_FullMethodName     = "/borgcell.api.Master/CreateToken"
 	Master_RevokeToken_FullMethodName     = "/borgcell.api.Master/RevokeToken"
+	Master_AddUser_FullMethodName         = "/borgcell.api.Master/AddUser"
+	Master_Login_FullMethodName           = "/borgcell.api.Master/Login"
+	Master_RevokeUser_FullMethodName      = "/borgcell.api.Master/RevokeUser"
+	Master_SetRole_FullMethodName         = "/borgcell.api.Master/SetRole"
+	Master_SetTeam_FullMethodName         = "/borgcell.api.Master/SetTeam"
+	Master_SetQuota_FullMethodName        = "/borgcell.api.Master/SetQuota"
+	Master_SetPool_FullMethodName         = "/borgcell.api.Master/SetPool"
+	Master_ListUsers_FullMethodName       = "/borgcell.api.Master/ListUsers"
+	Master_ListTeams_FullMethodName       = "/borgcell.api.Master/ListTeams"
+	Master_ListQuotas_FullMethodName      = "/borgcell.api.Master/ListQuotas"
+	Master_ListPools_FullMethodName       = "/borgcell.api.Master/ListPools"
+	Master_ListAllocs_FullMethodName      = "/borgcell.api.Master/ListAllocs"
 )
 
 // MasterClient is the client API for Master service.
@@ -47,6 +59,11 @@ const (
 // A job's name is owner/job, or job for one of the caller's own. A request_id
 // is a random string from the client: for ten minutes a request that repeats
 // one gets the first reply again and changes nothing.
+//
+// Every user may list, watch and ask why. A job is changed, compared and its logs
+// are read only by its owner, the members of that team, and admins, and never by
+// a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
+// A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterClient interface {
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeReply, error)
 	// Submit admits all the jobs or none.
@@ -69,6 +86,24 @@ type MasterClient interface {
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error)
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenReply, error)
+	// AddUser adds a user, or takes a known one, and makes a token with which to log in once.
+	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
+	// Login trades that token for a certificate. The caller needs no other credential.
+	Login(ctx context.Context, in *LoginRequest, opts ...grpc.CallOption) (*LoginReply, error)
+	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
+	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error)
+	SetRole(ctx context.Context, in *SetRoleRequest, opts ...grpc.CallOption) (*UserStatus, error)
+	// SetTeam creates or changes a team.
+	SetTeam(ctx context.Context, in *SetTeamRequest, opts ...grpc.CallOption) (*TeamStatus, error)
+	SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*QuotaStatus, error)
+	SetPool(ctx context.Context, in *SetPoolRequest, opts ...grpc.CallOption) (*PoolStatus, error)
+	ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error)
+	ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error)
+	// The name is an owner's.
+	ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error)
+	ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error)
+	// The name is an alloc set's.
+	ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error)
 }
 
 type masterClient struct {
@@ -315,6 +350,171 @@ func (c *masterClient) RevokeToken(ctx context.Context, in *RevokeTokenRequest, 
 	return out, nil
 }
 
+func (c *masterClient) AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*CreateTokenReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateTokenReply)
+	err := c.cc.Invoke(ctx, Master_AddUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Login(ctx context.Context, in *LoginRequest, opts ...grpc.CallOption) (*LoginReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LoginReply)
+	err := c.cc.Invoke(ctx, Master_Login_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UserStatus)
+	err := c.cc.Invoke(ctx, Master_RevokeUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) SetRole(ctx context.Context, in *SetRoleRequest, opts ...grpc.CallOption) (*UserStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UserStatus)
+	err := c.cc.Invoke(ctx, Master_SetRole_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) SetTeam(ctx context.Context, in *SetTeamRequest, opts ...grpc.CallOption) (*TeamStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TeamStatus)
+	err := c.cc.Invoke(ctx, Master_SetTeam_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*QuotaStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(QuotaStatus)
+	err := c.cc.Invoke(ctx, Master_SetQuota_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...grpc.CallOption) (*PoolStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PoolStatus)
+	err := c.cc.Invoke(ctx, Master_SetPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_ListUsers_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, UserPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
+
+func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListTeams_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, TeamPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
+
+func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListQuotas_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, QuotaPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
+
+func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListPools_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, PoolPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
+
+func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListAllocs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, AllocPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
+
 // MasterServer is the server API for Master service.
 // All implementations must embed UnimplementedMasterServer
 // for forward compatibility.
@@ -324,6 +524,11 @@ func (c *masterClient) RevokeToken(ctx context.Context, in *RevokeTokenRequest, 
 // A job's name is owner/job, or job for one of the caller's own. A request_id
 // is a random string from the client: for ten minutes a request that repeats
 // one gets the first reply again and changes nothing.
+//
+// Every user may list, watch and ask why. A job is changed, compared and its logs
+// are read only by its owner, the members of that team, and admins, and never by
+// a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
+// A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterServer interface {
 	Describe(context.Context, *DescribeRequest) (*DescribeReply, error)
 	// Submit admits all the jobs or none.
@@ -346,6 +551,24 @@ type MasterServer interface {
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenReply, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenReply, error)
+	// AddUser adds a user, or takes a known one, and makes a token with which to log in once.
+	AddUser(context.Context, *AddUserRequest) (*CreateTokenReply, error)
+	// Login trades that token for a certificate. The caller needs no other credential.
+	Login(context.Context, *LoginRequest) (*LoginReply, error)
+	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
+	RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error)
+	SetRole(context.Context, *SetRoleRequest) (*UserStatus, error)
+	// SetTeam creates or changes a team.
+	SetTeam(context.Context, *SetTeamRequest) (*TeamStatus, error)
+	SetQuota(context.Context, *SetQuotaRequest) (*QuotaStatus, error)
+	SetPool(context.Context, *SetPoolRequest) (*PoolStatus, error)
+	ListUsers(*ListRequest, grpc.ServerStreamingServer[UserPage]) error
+	ListTeams(*ListRequest, grpc.ServerStreamingServer[TeamPage]) error
+	// The name is an owner's.
+	ListQuotas(*ListRequest, grpc.ServerStreamingServer[QuotaPage]) error
+	ListPools(*ListRequest, grpc.ServerStreamingServer[PoolPage]) error
+	// The name is an alloc set's.
+	ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error
 	mustEmbedUnimplementedMasterServer()
 }
 
@@ -406,6 +629,42 @@ func (UnimplementedMasterServer) CreateToken(context.Context, *CreateTokenReques
 }
 func (UnimplementedMasterServer) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
+}
+func (UnimplementedMasterServer) AddUser(context.Context, *AddUserRequest) (*CreateTokenReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddUser not implemented")
+}
+func (UnimplementedMasterServer) Login(context.Context, *LoginRequest) (*LoginReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Login not implemented")
+}
+func (UnimplementedMasterServer) RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
+}
+func (UnimplementedMasterServer) SetRole(context.Context, *SetRoleRequest) (*UserStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetRole not implemented")
+}
+func (UnimplementedMasterServer) SetTeam(context.Context, *SetTeamRequest) (*TeamStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetTeam not implemented")
+}
+func (UnimplementedMasterServer) SetQuota(context.Context, *SetQuotaRequest) (*QuotaStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetQuota not implemented")
+}
+func (UnimplementedMasterServer) SetPool(context.Context, *SetPoolRequest) (*PoolStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetPool not implemented")
+}
+func (UnimplementedMasterServer) ListUsers(*ListRequest, grpc.ServerStreamingServer[UserPage]) error {
+	return status.Error(codes.Unimplemented, "method ListUsers not implemented")
+}
+func (UnimplementedMasterServer) ListTeams(*ListRequest, grpc.ServerStreamingServer[TeamPage]) error {
+	return status.Error(codes.Unimplemented, "method ListTeams not implemented")
+}
+func (UnimplementedMasterServer) ListQuotas(*ListRequest, grpc.ServerStreamingServer[QuotaPage]) error {
+	return status.Error(codes.Unimplemented, "method ListQuotas not implemented")
+}
+func (UnimplementedMasterServer) ListPools(*ListRequest, grpc.ServerStreamingServer[PoolPage]) error {
+	return status.Error(codes.Unimplemented, "method ListPools not implemented")
+}
+func (UnimplementedMasterServer) ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error {
+	return status.Error(codes.Unimplemented, "method ListAllocs not implemented")
 }
 func (UnimplementedMasterServer) mustEmbedUnimplementedMasterServer() {}
 func (UnimplementedMasterServer) testEmbeddedByValue()                {}
@@ -674,6 +933,187 @@ func _Master_RevokeToken_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_AddUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).AddUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_AddUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).AddUser(ctx, req.(*AddUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Login_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LoginRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Login(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Login_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Login(ctx, req.(*LoginRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_RevokeUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).RevokeUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_RevokeUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).RevokeUser(ctx, req.(*RevokeUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_SetRole_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetRoleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).SetRole(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_SetRole_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).SetRole(ctx, req.(*SetRoleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_SetTeam_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetTeamRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).SetTeam(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_SetTeam_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).SetTeam(ctx, req.(*SetTeamRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_SetQuota_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetQuotaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).SetQuota(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_SetQuota_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).SetQuota(ctx, req.(*SetQuotaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_SetPool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetPoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).SetPool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_SetPool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).SetPool(ctx, req.(*SetPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_ListUsers_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListUsers(m, &grpc.GenericServerStream[ListRequest, UserPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUsersServer = grpc.ServerStreamingServer[UserPage]
+
+func _Master_ListTeams_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListTeams(m, &grpc.GenericServerStream[ListRequest, TeamPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListTeamsServer = grpc.ServerStreamingServer[TeamPage]
+
+func _Master_ListQuotas_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListQuotas(m, &grpc.GenericServerStream[ListRequest, QuotaPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListQuotasServer = grpc.ServerStreamingServer[QuotaPage]
+
+func _Master_ListPools_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListPools(m, &grpc.GenericServerStream[ListRequest, PoolPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListPoolsServer = grpc.ServerStreamingServer[PoolPage]
+
+func _Master_ListAllocs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListAllocs(m, &grpc.GenericServerStream[ListRequest, AllocPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListAllocsServer = grpc.ServerStreamingServer[AllocPage]
+
 // Master_ServiceDesc is the grpc.ServiceDesc for Master service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -717,6 +1157,34 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RevokeToken",
 			Handler:    _Master_RevokeToken_Handler,
 		},
+		{
+			MethodName: "AddUser",
+			Handler:    _Master_AddUser_Handler,
+		},
+		{
+			MethodName: "Login",
+			Handler:    _Master_Login_Handler,
+		},
+		{
+			MethodName: "RevokeUser",
+			Handler:    _Master_RevokeUser_Handler,
+		},
+		{
+			MethodName: "SetRole",
+			Handler:    _Master_SetRole_Handler,
+		},
+		{
+			MethodName: "SetTeam",
+			Handler:    _Master_SetTeam_Handler,
+		},
+		{
+			MethodName: "SetQuota",
+			Handler:    _Master_SetQuota_Handler,
+		},
+		{
+			MethodName: "SetPool",
+			Handler:    _Master_SetPool_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -757,6 +1225,31 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Logs",
 			Handler:       _Master_Logs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListUsers",
+			Handler:       _Master_ListUsers_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListTeams",
+			Handler:       _Master_ListTeams_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListQuotas",
+			Handler:       _Master_ListQuotas_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListPools",
+			Handler:       _Master_ListPools_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListAllocs",
+			Handler:       _Master_ListAllocs_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -28,7 +28,7 @@ type JobStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// owner/job.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// service or batch.
+	// service, batch or alloc_set.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// pending, running, stopping, stopped, succeeded or failed.
 	State     string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
@@ -41,6 +41,7 @@ type JobStatus struct {
 	Ended     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended,proto3" json:"ended,omitempty"`
 	// For batch, the first task that failed for good. For a service, the task that keeps exiting most.
 	Failure       *TaskFailure `protobuf:"bytes,11,opt,name=failure,proto3" json:"failure,omitempty"`
+	ChangedBy     string       `protobuf:"bytes,12,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +151,13 @@ func (x *JobStatus) GetFailure() *TaskFailure {
 		return x.Failure
 	}
 	return nil
+}
+
+func (x *JobStatus) GetChangedBy() string {
+	if x != nil {
+		return x.ChangedBy
+	}
+	return ""
 }
 
 type TaskCounts struct {
@@ -351,7 +359,10 @@ type TaskStatus struct {
 	Started *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=started,proto3" json:"started,omitempty"`
 	Ended   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=ended,proto3" json:"ended,omitempty"`
 	// When a finished task's folder and logs go.
-	KeptUntil     *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"`
+	KeptUntil *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"`
+	Gpus      []uint32               `protobuf:"varint,14,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
+	// The alloc that it runs in, as owner/set/index.
+	Alloc         string `protobuf:"bytes,15,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +488,20 @@ func (x *TaskStatus) GetKeptUntil() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TaskStatus) GetGpus() []uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetAlloc() string {
+	if x != nil {
+		return x.Alloc
+	}
+	return ""
+}
+
 type MachineStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -490,6 +515,8 @@ type MachineStatus struct {
 	// Anything that limits what it takes.
 	Notes         []string             `protobuf:"bytes,8,rep,name=notes,proto3" json:"notes,omitempty"`
 	KeepFinished  *durationpb.Duration `protobuf:"bytes,9,opt,name=keep_finished,json=keepFinished,proto3" json:"keep_finished,omitempty"`
+	Pool          string               `protobuf:"bytes,10,opt,name=pool,proto3" json:"pool,omitempty"`
+	GpuModel      string               `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -585,6 +612,20 @@ func (x *MachineStatus) GetKeepFinished() *durationpb.Duration {
 		return x.KeepFinished
 	}
 	return nil
+}
+
+func (x *MachineStatus) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *MachineStatus) GetGpuModel() string {
+	if x != nil {
+		return x.GpuModel
+	}
+	return ""
 }
 
 type MasterStatus struct {
@@ -735,10 +776,12 @@ func (x *EventStatus) GetMessage() string {
 type TokenStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// machine or metrics.
-	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	Creator       string                 `protobuf:"bytes,3,opt,name=creator,proto3" json:"creator,omitempty"`
-	Expires       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	// machine, metrics or login.
+	Kind    string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Creator string                 `protobuf:"bytes,3,opt,name=creator,proto3" json:"creator,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Whom a login token is for.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +844,404 @@ func (x *TokenStatus) GetExpires() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TokenStatus) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+type AllocStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// owner/set/index.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As for a task.
+	State    string          `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Machine  string          `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
+	Reserved *cell.Resources `protobuf:"bytes,4,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	// What the tasks inside ask for.
+	Allocated     *cell.Resources `protobuf:"bytes,5,opt,name=allocated,proto3" json:"allocated,omitempty"`
+	Tasks         []string        `protobuf:"bytes,6,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocStatus) Reset() {
+	*x = AllocStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocStatus) ProtoMessage() {}
+
+func (x *AllocStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
+func (*AllocStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AllocStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AllocStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *AllocStatus) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *AllocStatus) GetReserved() *cell.Resources {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *AllocStatus) GetAllocated() *cell.Resources {
+	if x != nil {
+		return x.Allocated
+	}
+	return nil
+}
+
+func (x *AllocStatus) GetTasks() []string {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+type UserStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// admin, user or viewer.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// active, invited (has not logged in yet) or revoked.
+	State         string   `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Teams         []string `protobuf:"bytes,4,rep,name=teams,proto3" json:"teams,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserStatus) Reset() {
+	*x = UserStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserStatus) ProtoMessage() {}
+
+func (x *UserStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserStatus.ProtoReflect.Descriptor instead.
+func (*UserStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UserStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UserStatus) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *UserStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *UserStatus) GetTeams() []string {
+	if x != nil {
+		return x.Teams
+	}
+	return nil
+}
+
+type TeamStatus struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Members []string               `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	Weight  float64                `protobuf:"fixed64,3,opt,name=weight,proto3" json:"weight,omitempty"`
+	// What it can take back from other owners' tasks in the batch band.
+	Minimum *cell.Limits `protobuf:"bytes,4,opt,name=minimum,proto3" json:"minimum,omitempty"`
+	// What its tasks in the batch band hold, and the largest fraction of any one resource of the cell that this is.
+	BatchAllocated *cell.Resources `protobuf:"bytes,5,opt,name=batch_allocated,json=batchAllocated,proto3" json:"batch_allocated,omitempty"`
+	BatchShare     float64         `protobuf:"fixed64,6,opt,name=batch_share,json=batchShare,proto3" json:"batch_share,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *TeamStatus) Reset() {
+	*x = TeamStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TeamStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TeamStatus) ProtoMessage() {}
+
+func (x *TeamStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TeamStatus.ProtoReflect.Descriptor instead.
+func (*TeamStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *TeamStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TeamStatus) GetMembers() []string {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *TeamStatus) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *TeamStatus) GetMinimum() *cell.Limits {
+	if x != nil {
+		return x.Minimum
+	}
+	return nil
+}
+
+func (x *TeamStatus) GetBatchAllocated() *cell.Resources {
+	if x != nil {
+		return x.BatchAllocated
+	}
+	return nil
+}
+
+func (x *TeamStatus) GetBatchShare() float64 {
+	if x != nil {
+		return x.BatchShare
+	}
+	return 0
+}
+
+// QuotaStatus is one owner in one band. It is listed if there is a grant or any use.
+type QuotaStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Band  string                 `protobuf:"bytes,2,opt,name=band,proto3" json:"band,omitempty"`
+	// granted, expired, unlimited (best effort, or the first admin) or none.
+	State   string       `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Granted *cell.Limits `protobuf:"bytes,4,opt,name=granted,proto3" json:"granted,omitempty"`
+	// What unfinished tasks ask for, placed or not.
+	Used          *cell.Resources        `protobuf:"bytes,5,opt,name=used,proto3" json:"used,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaStatus) Reset() {
+	*x = QuotaStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaStatus) ProtoMessage() {}
+
+func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaStatus.ProtoReflect.Descriptor instead.
+func (*QuotaStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *QuotaStatus) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *QuotaStatus) GetBand() string {
+	if x != nil {
+		return x.Band
+	}
+	return ""
+}
+
+func (x *QuotaStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *QuotaStatus) GetGranted() *cell.Limits {
+	if x != nil {
+		return x.Granted
+	}
+	return nil
+}
+
+func (x *QuotaStatus) GetUsed() *cell.Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *QuotaStatus) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+type PoolStatus struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Machines uint32                 `protobuf:"varint,2,opt,name=machines,proto3" json:"machines,omitempty"`
+	// Who may use it. Empty means anyone.
+	Owners        []string `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolStatus) Reset() {
+	*x = PoolStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolStatus) ProtoMessage() {}
+
+func (x *PoolStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
+func (*PoolStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PoolStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PoolStatus) GetMachines() uint32 {
+	if x != nil {
+		return x.Machines
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetOwners() []string {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
 // Explanation says why a job's pending tasks are pending.
 type Explanation struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -814,14 +1255,20 @@ type Explanation struct {
 	// A sentence about the machine that comes closest, if any.
 	Nearest string `protobuf:"bytes,6,opt,name=nearest,proto3" json:"nearest,omitempty"`
 	// Sentences, each a change that would let a task run.
-	Remedies      []string `protobuf:"bytes,7,rep,name=remedies,proto3" json:"remedies,omitempty"`
+	Remedies []string `protobuf:"bytes,7,rep,name=remedies,proto3" json:"remedies,omitempty"`
+	// Empty with nothing pending. Else "not_yet": room will come as batch work ends; "blocked": only
+	// if work that never ends is taken away, or a machine is mended; or "never": not on these machines, even empty.
+	Outlook string `protobuf:"bytes,8,opt,name=outlook,proto3" json:"outlook,omitempty"`
+	// Sentences on whom it waits behind, and on what is held for it.
+	Behind        []string `protobuf:"bytes,9,rep,name=behind,proto3" json:"behind,omitempty"`
+	Held          []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1280,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1293,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Explanation) GetJob() string {
@@ -898,9 +1345,30 @@ func (x *Explanation) GetRemedies() []string {
 	return nil
 }
 
+func (x *Explanation) GetOutlook() string {
+	if x != nil {
+		return x.Outlook
+	}
+	return ""
+}
+
+func (x *Explanation) GetBehind() []string {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
+}
+
+func (x *Explanation) GetHeld() []string {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
 type Explanation_Cause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A stable word: unreachable, condition, quarantined, owner, constraint, cpu, ram, disk, ports, max_per_machine.
+	// A stable word: unreachable, condition, quarantined, owner, pool, constraint, cpu, ram, disk, gpu, ports, held, max_per_machine.
 	Cause         string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	Machines      uint32 `protobuf:"varint,2,opt,name=machines,proto3" json:"machines,omitempty"`
 	Sentence      string `protobuf:"bytes,3,opt,name=sentence,proto3" json:"sentence,omitempty"`
@@ -910,7 +1378,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1390,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1403,7 @@ func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation_Cause.ProtoReflect.Descriptor instead.
 func (*Explanation_Cause) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8, 0}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Explanation_Cause) GetCause() string {
@@ -963,7 +1431,7 @@ var File_cell_api_views_proto protoreflect.FileDescriptor
 
 const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
-	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x03\n" +
+	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x04\n" +
 	"\tJobStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -976,7 +1444,9 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\tsubmitted\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x120\n" +
 	"\x05ended\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x123\n" +
-	"\afailure\x18\v \x01(\v2\x19.borgcell.api.TaskFailureR\afailure\x1a9\n" +
+	"\afailure\x18\v \x01(\v2\x19.borgcell.api.TaskFailureR\afailure\x12\x1d\n" +
+	"\n" +
+	"changed_by\x18\f \x01(\tR\tchangedBy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x02\n" +
@@ -998,7 +1468,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\vquick_exits\x18\x04 \x01(\rR\n" +
 	"quickExitsB\f\n" +
 	"\n" +
-	"_exit_code\"\x8a\x04\n" +
+	"_exit_code\"\xb4\x04\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1015,13 +1485,15 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\astarted\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x120\n" +
 	"\x05ended\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x129\n" +
 	"\n" +
-	"kept_until\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tkeptUntil\x1a8\n" +
+	"kept_until\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tkeptUntil\x12\x12\n" +
+	"\x04gpus\x18\x0e \x03(\rR\x04gpus\x12\x14\n" +
+	"\x05alloc\x18\x0f \x01(\tR\x05alloc\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\x9b\x03\n" +
+	"_exit_code\"\xcc\x03\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -1031,7 +1503,10 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\tallocated\x18\x06 \x01(\v2\x13.borgcell.ResourcesR\tallocated\x12\x14\n" +
 	"\x05tasks\x18\a \x01(\rR\x05tasks\x12\x14\n" +
 	"\x05notes\x18\b \x03(\tR\x05notes\x12>\n" +
-	"\rkeep_finished\x18\t \x01(\v2\x19.google.protobuf.DurationR\fkeepFinished\x1a8\n" +
+	"\rkeep_finished\x18\t \x01(\v2\x19.google.protobuf.DurationR\fkeepFinished\x12\x12\n" +
+	"\x04pool\x18\n" +
+	" \x01(\tR\x04pool\x12\x1b\n" +
+	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1046,12 +1521,47 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\amachine\x18\x04 \x01(\tR\amachine\x12\x14\n" +
 	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\x81\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\x95\x01\n" +
 	"\vTokenStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +
 	"\acreator\x18\x03 \x01(\tR\acreator\x124\n" +
-	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\xb5\x02\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\xcb\x01\n" +
+	"\vAllocStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\amachine\x18\x03 \x01(\tR\amachine\x12/\n" +
+	"\breserved\x18\x04 \x01(\v2\x13.borgcell.ResourcesR\breserved\x121\n" +
+	"\tallocated\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\tallocated\x12\x14\n" +
+	"\x05tasks\x18\x06 \x03(\tR\x05tasks\"`\n" +
+	"\n" +
+	"UserStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n" +
+	"\x05teams\x18\x04 \x03(\tR\x05teams\"\xdd\x01\n" +
+	"\n" +
+	"TeamStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\amembers\x18\x02 \x03(\tR\amembers\x12\x16\n" +
+	"\x06weight\x18\x03 \x01(\x01R\x06weight\x12*\n" +
+	"\aminimum\x18\x04 \x01(\v2\x10.borgcell.LimitsR\aminimum\x12<\n" +
+	"\x0fbatch_allocated\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x0ebatchAllocated\x12\x1f\n" +
+	"\vbatch_share\x18\x06 \x01(\x01R\n" +
+	"batchShare\"\xd8\x01\n" +
+	"\vQuotaStatus\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04band\x18\x02 \x01(\tR\x04band\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12*\n" +
+	"\agranted\x18\x04 \x01(\v2\x10.borgcell.LimitsR\agranted\x12'\n" +
+	"\x04used\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04used\x124\n" +
+	"\aexpires\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"T\n" +
+	"\n" +
+	"PoolStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x16\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\"\xfb\x02\n" +
 	"\vExplanation\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\apending\x18\x02 \x01(\rR\apending\x12\x1a\n" +
@@ -1059,7 +1569,11 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\asummary\x18\x04 \x01(\tR\asummary\x127\n" +
 	"\x06causes\x18\x05 \x03(\v2\x1f.borgcell.api.Explanation.CauseR\x06causes\x12\x18\n" +
 	"\anearest\x18\x06 \x01(\tR\anearest\x12\x1a\n" +
-	"\bremedies\x18\a \x03(\tR\bremedies\x1aU\n" +
+	"\bremedies\x18\a \x03(\tR\bremedies\x12\x18\n" +
+	"\aoutlook\x18\b \x01(\tR\aoutlook\x12\x16\n" +
+	"\x06behind\x18\t \x03(\tR\x06behind\x12\x12\n" +
+	"\x04held\x18\n" +
+	" \x03(\tR\x04held\x1aU\n" +
 	"\x05Cause\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x1a\n" +
@@ -1077,7 +1591,7 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
 	(*TaskCounts)(nil),            // 1: borgcell.api.TaskCounts
@@ -1087,37 +1601,50 @@ var file_cell_api_views_proto_goTypes = []any{
 	(*MasterStatus)(nil),          // 5: borgcell.api.MasterStatus
 	(*EventStatus)(nil),           // 6: borgcell.api.EventStatus
 	(*TokenStatus)(nil),           // 7: borgcell.api.TokenStatus
-	(*Explanation)(nil),           // 8: borgcell.api.Explanation
-	nil,                           // 9: borgcell.api.JobStatus.LabelsEntry
-	nil,                           // 10: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 11: borgcell.api.MachineStatus.AttrsEntry
-	(*Explanation_Cause)(nil),     // 12: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*cell.Resources)(nil),        // 14: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*AllocStatus)(nil),           // 8: borgcell.api.AllocStatus
+	(*UserStatus)(nil),            // 9: borgcell.api.UserStatus
+	(*TeamStatus)(nil),            // 10: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),           // 11: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),            // 12: borgcell.api.PoolStatus
+	(*Explanation)(nil),           // 13: borgcell.api.Explanation
+	nil,                           // 14: borgcell.api.JobStatus.LabelsEntry
+	nil,                           // 15: borgcell.api.TaskStatus.PortsEntry
+	nil,                           // 16: borgcell.api.MachineStatus.AttrsEntry
+	(*Explanation_Cause)(nil),     // 17: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*cell.Resources)(nil),        // 19: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*cell.Limits)(nil),           // 21: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
-	9,  // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
+	14, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
 	1,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	13, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	13, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	18, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	18, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
 	2,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
-	10, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	13, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	13, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	13, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	11, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	14, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	14, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	15, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	13, // 13: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	13, // 14: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	12, // 15: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	15, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	18, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	18, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	18, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	16, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	19, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	19, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	20, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	18, // 13: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	18, // 14: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	19, // 15: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	19, // 16: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	21, // 17: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	19, // 18: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	21, // 19: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	19, // 20: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	18, // 21: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	17, // 22: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -1133,7 +1660,7 @@ func file_cell_api_views_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
