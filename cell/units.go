@@ -76,10 +76,23 @@ func FormatSize(bytes int64) string {
 }
 
 // ParseCPU reads cores, as "0.5" or "500m", and returns thousandths of a core.
-func ParseCPU(text string) (int64, error) {
+func ParseCPU(text string) (int64, error) { return parseThousandths(text, "CPU", "cores") }
+
+// Parse reads a quantity of d as a job file writes it.
+func (d Dimension) Parse(text string) (int64, error) {
+	switch d {
+	case CPU:
+		return ParseCPU(text)
+	case GPU:
+		return parseThousandths(text, "GPU", "devices")
+	}
+	return ParseSize(text)
+}
+
+func parseThousandths(text, resource, units string) (int64, error) {
 	match := cpuPattern.FindStringSubmatch(strings.TrimSpace(text))
 	if match == nil {
-		return 0, fmt.Errorf("%q is not an amount of CPU: write cores, such as 0.5 or \"500m\"", text)
+		return 0, fmt.Errorf("%q is not an amount of %s: write %s, such as 0.5 or \"500m\"", text, resource, units)
 	}
 	millis, _ := strconv.ParseFloat(match[1], 64) // Out of range gives +Inf, refused below.
 	if match[2] == "" {
@@ -87,9 +100,9 @@ func ParseCPU(text string) (int64, error) {
 	}
 	switch {
 	case millis > MaxCPUMillis:
-		return 0, fmt.Errorf("%s cores is over the limit of %s", text, FormatCPU(MaxCPUMillis))
+		return 0, fmt.Errorf("%s %s is over the limit of %s", text, units, FormatCPU(MaxCPUMillis))
 	case millis > 0 && millis < 1:
-		return 0, fmt.Errorf("%s is less than the smallest amount of CPU, 0.001 cores", text)
+		return 0, fmt.Errorf("%s is less than the smallest amount of %s, 0.001 %s", text, resource, units)
 	}
 	return int64(math.Round(millis)), nil
 }

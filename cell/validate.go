@@ -25,7 +25,6 @@ const (
 	maxLabels         = 64
 	maxKeyLength      = 253
 	maxLabelValueSize = 1024
-	maxRetries        = 1_000_000
 )
 
 // Problem is one thing wrong with a spec.
@@ -61,14 +60,18 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	v.identity()
 	v.labels()
 	v.counts()
-	v.command()
-	v.environment()
-	v.folder()
+	switch s.Kind {
+	case JobSpec_ALLOC_SET:
+		v.allocSet()
+	case JobSpec_BATCH:
+		v.process()
+		v.batch()
+	default:
+		v.process()
+		v.service()
+	}
 	v.resources()
-	v.ports()
 	v.placement()
-	v.duration("grace", s.Grace, 0, Day)
-	v.duration("backoff", s.Backoff, time.Millisecond, Day)
 	return v.problems
 }
 
@@ -92,7 +95,7 @@ func (v *validator) atMost(field string, count, limit int) bool {
 
 // knownFields refuses what a newer client sent, which would otherwise be accepted and ignored.
 func (v *validator) knownFields() {
-	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff}
+	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff, v.spec.TimeLimit}
 	for _, port := range v.spec.Ports {
 		messages = append(messages, port)
 	}
@@ -105,8 +108,8 @@ func (v *validator) knownFields() {
 }
 
 func (v *validator) identity() {
-	if v.spec.Kind != JobSpec_SERVICE && v.spec.Kind != JobSpec_BATCH {
-		v.fail("kind", "", "a job must be a SERVICE or a BATCH job")
+	if v.spec.Kind != JobSpec_SERVICE && v.spec.Kind != JobSpec_BATCH && v.spec.Kind != JobSpec_ALLOC_SET {
+		v.fail("kind", "", "a job must be a SERVICE, a BATCH job or an ALLOC_SET")
 	}
 	if v.spec.Name == "" {
 		v.fail("name", "", "a job needs a name")
@@ -145,16 +148,10 @@ func (v *validator) counts() {
 	if s.GetPriority() > MaxPriority {
 		v.fail("priority", "", "%d is over the highest priority, %d", s.GetPriority(), MaxPriority)
 	}
-	switch {
-	case s.Retries > 0 && s.Kind == JobSpec_SERVICE:
-		v.fail("retries", "", "only batch jobs have retries: a service's tasks are always restarted")
-	case s.Retries > maxRetries:
-		v.fail("retries", "", "%d is over the limit of %d", s.Retries, maxRetries)
-	}
 }
 
 func (v *validator) resources() {
-	limits := Amount{CPU: MaxCPUMillis, RAM: MaxSize, Disk: MaxSize}
+	limits := Amount{CPU: MaxCPUMillis, RAM: MaxSize, Disk: MaxSize, GPU: MaxGPUs * WholeGPU}
 	amount := v.spec.Resources.Amount()
 	for d := range Dimensions {
 		switch {
@@ -162,6 +159,8 @@ func (v *validator) resources() {
 			v.fail(d.String(), "", "must not be negative")
 		case amount[d] > limits[d]:
 			v.fail(d.String(), "", "%s is over the limit of %s", d.Format(amount[d]), d.Format(limits[d]))
+		case d == GPU && amount[d] > WholeGPU && amount[d]%WholeGPU != 0:
+			v.fail(d.String(), "", "%s is neither whole devices nor a share, below 1, of one device", d.Format(amount[d]))
 		}
 	}
 }

@@ -64,6 +64,9 @@ func (v *validator) placement() {
 	if s.MaxPerMachine > MaxReplicas {
 		v.fail("max_per_machine", "", "%d is over the limit of %d", s.MaxPerMachine, MaxReplicas)
 	}
+	if err := CheckLabel(s.Pool); err != nil && s.Pool != "" {
+		v.fail("pool", "", "%v", err)
+	}
 }
 
 func (v *validator) expression(field, expr string) {

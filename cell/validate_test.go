@@ -26,7 +26,7 @@ func specWith(t testing.TB, text string) *JobSpec {
 	if err := prototext.Unmarshal([]byte(text), changes); err != nil {
 		t.Fatal(err)
 	}
-	if changes.Argv != nil {
+	if changes.Argv != nil || changes.Kind == JobSpec_ALLOC_SET {
 		spec.Shell = ""
 	}
 	proto.Merge(spec, changes)
@@ -41,6 +41,10 @@ var validSpecs = []string{
 	`labels {key: "チーム" value: "検索"} env {key: "discovery.type" value: "a\nb"}`,
 	`packages {name: "my app" digest: DIGEST} files {key: "conf/a.ini"} files {key: "conf/b.ini"}`,
 	`grace {} constraints: "ok" prefer {key: "ok" value: -1000} spread: ["zone", "rack"]`,
+	`kind: ALLOC_SET replicas: 0 pool: "ml" constraints: "ok" resources {gpu_millis: 64000}`,
+	`kind: BATCH gang: true replicas: 10000 time_limit {seconds: 1} grace {seconds: 900}`,
+	`kind: BATCH priority: 120 grace {seconds: 901}`,
+	`alloc: "room" resources {gpu_millis: 999} grace {seconds: 86400}`,
 }
 
 var invalidSpecs = map[string]string{
@@ -79,6 +83,22 @@ var invalidSpecs = map[string]string{
 	`prefer {key: "ok" value: 1001}`:                                "weight",
 	`spread: ["a", "a"]`:                                            "listed twice",
 	`spread: ["a", "b", "c", "d", "e"]`:                             "limit of 4",
+
+	`resources {gpu_millis: 1500}`:           "gpu: 1.5 is neither",
+	`resources {gpu_millis: 65000}`:          "gpu: 65 is over",
+	`kind: BATCH grace {seconds: 901}`:       "production waits for it",
+	`priority: 119 grace {seconds: 901}`:     "production waits for it",
+	`kind: BATCH time_limit {}`:              "time_limit: must be from",
+	`time_limit {seconds: 1}`:                "time_limit: only batch",
+	`gang: true`:                             "gang: only a batch",
+	`kind: BATCH gang: true replicas: 10001`: "gang: 10001 tasks",
+	`kind: BATCH gang: true alloc: "a"`:      "cannot be a gang",
+	`pool: "A"`:                              "pool:",
+	`alloc: "ann/a"`:                         "without the owner",
+	`alloc: "web"`:                           "own name",
+	`alloc: "a" spread: "zone"`:              "spread: a job in an alloc",
+	`kind: ALLOC_SET shell: "a"`:             "command: an alloc set runs nothing",
+	`kind: ALLOC_SET alloc: "a"`:             "alloc: an alloc set runs nothing",
 
 	`files {key: "../a"}`:                                    "not a path inside",
 	`files {key: "/etc/passwd"}`:                             "not a path inside",

@@ -19,13 +19,14 @@ func (e *evaluator) predeclared() starlark.StringDict {
 	}
 	builtins := starlark.StringDict{}
 	for name, call := range map[string]function{
-		"service":  job(cell.JobSpec_SERVICE),
-		"batch":    job(cell.JobSpec_BATCH),
-		"defaults": e.defaults,
-		"var":      e.variable,
-		"read":     e.read,
-		"port":     port,
-		"index":    index,
+		"service":   job(cell.JobSpec_SERVICE),
+		"batch":     job(cell.JobSpec_BATCH),
+		"alloc_set": job(cell.JobSpec_ALLOC_SET),
+		"defaults":  e.defaults,
+		"var":       e.variable,
+		"read":      e.read,
+		"port":      port,
+		"index":     index,
 	} {
 		builtins[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
 			return call(args, kwargs)
@@ -62,6 +63,8 @@ func (e *evaluator) define(kind cell.JobSpec_Kind, args starlark.Tuple, kwargs [
 		case given[keyword]:
 			r.fail("is given twice")
 		case value == starlark.None: // So that a template can pass on what it was not given.
+		case f.process && kind == cell.JobSpec_ALLOC_SET:
+			r.fail("alloc_set() runs nothing itself: set this on the jobs that run in it")
 		case f.only != cell.JobSpec_KIND_UNSPECIFIED && f.only != kind:
 			r.fail("only %s() has this field", f.only.Word())
 		default:

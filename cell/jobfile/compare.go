@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"borgcell/cell"
 )
 
@@ -73,6 +75,20 @@ func unlessZero(number uint32) []Setting {
 		return nil
 	}
 	return single(fmt.Sprint(number))
+}
+
+func unlessFalse(truth bool) []Setting {
+	if !truth {
+		return nil
+	}
+	return single("True")
+}
+
+func showDuration(duration *durationpb.Duration) []Setting {
+	if duration == nil {
+		return nil
+	}
+	return single(cell.FormatDuration(duration.AsDuration()))
 }
 
 func byKey[V any](values map[string]V, show func(V) Setting) []Setting {

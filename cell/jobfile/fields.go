@@ -12,12 +12,14 @@ import (
 	"borgcell/cell"
 )
 
-// A field is one keyword of service() and batch(). Its entry in fields is all
-// that reading, suggesting, locating and comparing it need.
+// A field is one keyword of service(), batch() and alloc_set(). Its entry in
+// fields is all that reading, suggesting, locating and comparing it need.
 type field struct {
 	name string
 	// only is set if just one kind of job has the field.
 	only cell.JobSpec_Kind
+	// process says that it is about what a task runs, so that an alloc set lacks it.
+	process bool
 	// aliases are what other systems call it. They are suggested, not accepted.
 	aliases []string
 	// json names the members of the rendered job that hold it, if not name.
@@ -49,20 +51,21 @@ var fields = []field{
 		show: func(s *cell.JobSpec) []Setting { return single(fmt.Sprint(s.GetReplicas())) },
 	},
 	{
-		name: "command", aliases: []string{"cmd", "args", "argv", "shell", "script", "run"}, json: []string{"shell", "argv"},
+		name: "command", process: true, aliases: []string{"cmd", "args", "argv", "shell", "script", "run"}, json: []string{"shell", "argv"},
 		read: readCommand,
 		show: showCommand,
 	},
 	{
-		name: "env", aliases: []string{"environment"},
+		name: "env", process: true, aliases: []string{"environment"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Env = dictOf(r, v, r.word) },
 		show: func(s *cell.JobSpec) []Setting { return byKey(s.Env, showText) },
 	},
 	resourceField(cell.CPU, "cpus", "cores"),
 	resourceField(cell.RAM, "memory", "mem"),
 	resourceField(cell.Disk, "storage"),
+	resourceField(cell.GPU, "gpus"),
 	{
-		name: "ports",
+		name: "ports", process: true,
 		read: readPorts,
 		show: showPorts,
 	},
@@ -96,35 +99,57 @@ var fields = []field{
 		show: func(s *cell.JobSpec) []Setting { return unlessZero(s.MaxPerMachine) },
 	},
 	{
-		name: "packages", aliases: []string{"artifacts"},
+		name: "pool", aliases: []string{"partition", "node_pool"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Pool = r.text(v) },
+		show: func(s *cell.JobSpec) []Setting { return single(s.Pool) },
+	},
+	{
+		name: "alloc", process: true, aliases: []string{"alloc_set", "pod"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Alloc = r.text(v) },
+		show: func(s *cell.JobSpec) []Setting { return single(s.Alloc) },
+	},
+	{
+		name: "packages", process: true, aliases: []string{"artifacts"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
 			s.Packages = slices.DeleteFunc(listOf(r, v, r.pack), func(p *cell.Package) bool { return p == nil })
 		},
 		show: showPackages,
 	},
 	{
-		name: "files",
+		name: "files", process: true,
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Files = dictOf(r, v, r.text) },
 		show: func(s *cell.JobSpec) []Setting { return byKey(s.Files, showText) },
 	},
 	{
-		name: "grace", aliases: []string{"kill_timeout", "grace_period"},
+		name: "grace", process: true, aliases: []string{"kill_timeout", "grace_period"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
 			s.Grace = durationpb.New(parsed(r, v, cell.ParseDuration))
 		},
-		show: func(s *cell.JobSpec) []Setting { return single(cell.FormatDuration(s.Grace.AsDuration())) },
+		show: func(s *cell.JobSpec) []Setting { return showDuration(s.Grace) },
 	},
 	{
-		name: "backoff",
+		name: "backoff", process: true,
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
 			s.Backoff = durationpb.New(parsed(r, v, cell.ParseDuration))
 		},
-		show: func(s *cell.JobSpec) []Setting { return single(cell.FormatDuration(s.Backoff.AsDuration())) },
+		show: func(s *cell.JobSpec) []Setting { return showDuration(s.Backoff) },
 	},
 	{
 		name: "retries", only: cell.JobSpec_BATCH, aliases: []string{"retry", "attempts"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Retries = r.count(v) },
 		show: func(s *cell.JobSpec) []Setting { return unlessZero(s.Retries) },
+	},
+	{
+		name: "time_limit", only: cell.JobSpec_BATCH, aliases: []string{"timeout", "deadline", "time", "walltime"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
+			s.TimeLimit = durationpb.New(parsed(r, v, cell.ParseDuration))
+		},
+		show: func(s *cell.JobSpec) []Setting { return showDuration(s.TimeLimit) },
+	},
+	{
+		name: "gang", only: cell.JobSpec_BATCH, aliases: []string{"all_at_once"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Gang = r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Gang) },
 	},
 }
 
@@ -175,11 +200,7 @@ func resourceField(d cell.Dimension, aliases ...string) field {
 // ParseRequest reads how much of a resource a task asks for. A spec cannot ask
 // for none of one that has a default, so zero is refused rather than changed.
 func ParseRequest(d cell.Dimension, text string) (int64, error) {
-	parse := cell.ParseSize
-	if d == cell.CPU {
-		parse = cell.ParseCPU
-	}
-	quantity, err := parse(text)
+	quantity, err := d.Parse(text)
 	if standard := new(cell.JobSpec).WithDefaults("").Resources.Amount()[d]; err == nil && quantity == 0 && standard != 0 {
 		return 0, errors.New("must be more than zero: leave it out for the default, " + d.Format(standard))
 	}

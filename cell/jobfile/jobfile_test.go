@@ -78,6 +78,9 @@ batch(name = "crunch", retries = 2, ram = None, command = """
 	one \
 	two
 	three""")
+alloc_set(name = "room", replicas = 2, gpu = 2, pool = "ml")
+batch(name = "inside", command = "x", alloc = "room", gpu = 0.25, time_limit = "1h")
+batch(name = "ranks", command = "x", gang = True)
 `
 
 func TestEveryFieldReachesTheSpec(t *testing.T) {
@@ -90,7 +93,10 @@ func TestEveryFieldReachesTheSpec(t *testing.T) {
 			constraints: "ok" prefer {key: "ok" value: -10} spread: "zone" max_per_machine: 1
 			files {key: "a/b" value: "text"} grace {seconds: 90} backoff {seconds: 2}
 		}
-		jobs {kind: BATCH name: "crunch" owner: "ann" retries: 2 shell: "\n\tone \ttwo\n\tthree"}`)
+		jobs {kind: BATCH name: "crunch" owner: "ann" retries: 2 shell: "\n\tone \ttwo\n\tthree"}
+		jobs {kind: ALLOC_SET name: "room" owner: "ann" replicas: 2 resources {gpu_millis: 2000} pool: "ml"}
+		jobs {kind: BATCH name: "inside" owner: "ann" shell: "x" alloc: "room" resources {gpu_millis: 250} time_limit {seconds: 3600}}
+		jobs {kind: BATCH name: "ranks" owner: "ann" shell: "x" gang: true}`)
 }
 
 func TestEveryMemberOfASpecHasAField(t *testing.T) {
@@ -179,6 +185,7 @@ func TestADifferenceShowsParsedValues(t *testing.T) {
 		{``, `ram = "1G"`, "ram 256MiB 1GiB;"},
 		{`ram = "1G"`, `ram = "1025m"`, "ram 1GiB (1073741824) 1GiB (1074790400);"},
 		{`env = {"A": "1", "B": "2"}`, `env = {"B": "2", "C": '"'}`, `env["A"] "1" ;env["C"]  '"';`},
+		{`gang = False`, `gpu = "500m", time_limit = "90s", gang = True`, "gpu  0.5;time_limit  1m30s;gang  True;"},
 		{`ports = ["a"]`, `ports = {"a": 2000}, priority = 0`, "ports a a=2000;priority 100 (batch) 0 (best_effort);"},
 	} {
 		var got strings.Builder

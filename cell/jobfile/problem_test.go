@@ -63,6 +63,8 @@ a.borg:14: health: no such field`},
 	{"missing files", "batch(name = 'a', command = read('gone.sh'),\n packages = ['gone'])", "a.borg:1: cannot read gone.sh\na.borg:2: job a: packages: cannot pack gone"},
 	{"missing variables", "batch(name = var('A'),\n command = var('B'))", "a.borg:1: …--var A=\na.borg:2: …--var B="},
 	{"defaults", "defaults(cell = 'a', ownr = 'b')\ndefaults(cell = 'b')", "a.borg:1: …did you mean owner?\na.borg:2: …already \"a\""},
+	{"alloc set", "alloc_set(name = 'a',\n command = 'x',\n gang = True)", "a.borg:2: job a: command: alloc_set() runs nothing\na.borg:3: job a: gang: only batch()"},
+	{"in an alloc", "batch(name = 'a', command = 'x', alloc = 'b',\n pool = 'c',\n gang = 1)", "a.borg:2: job a: pool: …on the alloc set \"b\"\na.borg:3: job a: gang: expected True or False"},
 	{"empty", "# nothing", "a.borg: the file defines no jobs"},
 
 	{"argument of a template", "load('lib.star', 'web')\nweb('a',\n  ram = 'lots')", "a.borg:3: job a: ram:"},

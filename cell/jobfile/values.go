@@ -54,6 +54,14 @@ func (r *reader) text(value starlark.Value) string {
 	return string(text)
 }
 
+func (r *reader) truth(value starlark.Value) bool {
+	truth, ok := value.(starlark.Bool)
+	if !ok {
+		r.expected("True or False", value)
+	}
+	return bool(truth)
+}
+
 // word is text that may be written as a whole number. Other values have more than one spelling.
 func (r *reader) word(value starlark.Value) string {
 	if number, ok := value.(starlark.Int); ok {

@@ -1,0 +1,96 @@
+package cell
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// MaxGangSize bounds a gang, all of whose tasks are placed in one commit.
+	MaxGangSize = 10_000
+
+	maxRetries           = 1_000_000
+	maxTimeLimit         = 365 * Day
+	maxEvictableJobGrace = 15 * time.Minute
+)
+
+// A use says whether a spec sets a field.
+type use struct {
+	field string
+	set   bool
+}
+
+// forbid refuses each of the fields that is set.
+func (v *validator) forbid(reason string, uses ...use) {
+	for _, u := range uses {
+		if u.set {
+			v.fail(u.field, "", "%s", reason)
+		}
+	}
+}
+
+// allocSet checks that a spec only reserves room.
+func (v *validator) allocSet() {
+	s := v.spec
+	v.forbid("an alloc set runs nothing itself: set this on the jobs that run in it",
+		use{"command", s.Shell != "" || len(s.Argv) > 0}, use{"env", len(s.Env) > 0},
+		use{"packages", len(s.Packages) > 0}, use{"files", len(s.Files) > 0}, use{"ports", len(s.Ports) > 0},
+		use{"grace", s.Grace != nil}, use{"backoff", s.Backoff != nil}, use{"alloc", s.Alloc != ""},
+		use{"retries", s.Retries > 0}, use{"time_limit", s.TimeLimit != nil}, use{"gang", s.Gang})
+}
+
+func (v *validator) service() {
+	s := v.spec
+	v.forbid("only batch jobs have retries: a service's tasks are always restarted", use{"retries", s.Retries > 0})
+	v.forbid("only batch jobs have a time limit: a service runs until it is stopped", use{"time_limit", s.TimeLimit != nil})
+	v.forbid("only a batch job can be a gang", use{"gang", s.Gang})
+}
+
+func (v *validator) batch() {
+	s := v.spec
+	if s.Retries > maxRetries {
+		v.fail("retries", "", "%d is over the limit of %d", s.Retries, maxRetries)
+	}
+	if s.Gang && s.GetReplicas() > MaxGangSize {
+		v.fail("gang", "", "%d tasks are over the limit of %d for a gang", s.GetReplicas(), MaxGangSize)
+	}
+	v.duration("time_limit", s.TimeLimit, time.Millisecond, maxTimeLimit)
+}
+
+// process checks what services and batch jobs have, and alloc sets do not.
+func (v *validator) process() {
+	v.command()
+	v.environment()
+	v.folder()
+	v.ports()
+	v.grace()
+	v.duration("backoff", v.spec.Backoff, time.Millisecond, Day)
+	v.alloc()
+}
+
+func (v *validator) grace() {
+	s := v.spec
+	priority := (&JobSpec{Kind: s.Kind, Priority: s.Priority}).WithDefaults("").GetPriority()
+	if BandOf(priority) < Production && s.Grace.AsDuration() > maxEvictableJobGrace {
+		v.fail("grace", "", "a job below the production band may have at most %s, because production waits for it when it is evicted",
+			FormatDuration(maxEvictableJobGrace))
+		return
+	}
+	v.duration("grace", s.Grace, 0, Day)
+}
+
+func (v *validator) alloc() {
+	s := v.spec
+	if s.Alloc == "" {
+		return
+	}
+	if err := CheckLabel(s.Alloc); err != nil {
+		v.fail("alloc", "", "name an alloc set of the job's own owner, without the owner: %v", err)
+	} else if s.Alloc == s.Name {
+		v.fail("alloc", "", "%s is this job's own name: the alloc set needs another", quote(s.Alloc))
+	}
+	v.forbid(fmt.Sprintf("a job in an alloc runs where the alloc is: set this on the alloc set %s", quote(s.Alloc)),
+		use{"constraints", len(s.Constraints) > 0}, use{"prefer", len(s.Prefer) > 0}, use{"spread", len(s.Spread) > 0},
+		use{"max_per_machine", s.MaxPerMachine > 0}, use{"pool", s.Pool != ""})
+	v.forbid("a job in an alloc cannot be a gang: each of its tasks starts when its own alloc has room", use{"gang", s.Gang})
+}
