@@ -13,8 +13,10 @@ import (
 // ConfigVariable is the environment variable that names a user's credentials file.
 const ConfigVariable = "BORG_CONFIG"
 
+const loginFile, devFile = "config.json", "dev.json"
+
 // DevConfigPath returns where a running `borgmaster dev` leaves its credentials. The folder may not exist.
-func DevConfigPath() (string, error) { return configPath("dev.json") }
+func DevConfigPath() (string, error) { return configPath(devFile) }
 
 func configPath(name string) (string, error) {
 	folder, err := os.UserConfigDir()
@@ -34,7 +36,7 @@ func FindCredentials() (*identity.Credentials, error) {
 		}
 		return credentials, nil
 	}
-	for _, name := range []string{"config.json", "dev.json"} {
+	for _, name := range []string{loginFile, devFile} {
 		path, err := configPath(name)
 		if err != nil {
 			break // Without a home there are no such files.
@@ -43,6 +45,6 @@ func FindCredentials() (*identity.Credentials, error) {
 			return credentials, err
 		}
 	}
-	return nil, errors.New("no credentials for any cell: start one here with `borgmaster dev`, or set " +
+	return nil, errors.New("no credentials for any cell: use `borgcfg login` with a token from its admin, start one here with `borgmaster dev`, or set " +
 		ConfigVariable + " to the admin.json in a master's folder")
 }

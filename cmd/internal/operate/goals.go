@@ -38,18 +38,20 @@ const (
 	Placed  Stage = "placed"
 	Running Stage = "running"
 	Done    Stage = "done"
-	// Usual is Done for a batch job and Running for a service.
+	// Usual is Done for a batch job and Running for a service or an alloc set.
 	Usual Stage = ""
 )
 
 func (stage Stage) goal(job *api.JobStatus) verdict {
 	counts := job.GetTasks()
-	switch service := job.Kind == "service"; {
-	case service && stage == Done && IsDown(job):
+	switch endless := job.Kind != "batch"; {
+	case endless && stage == Done && IsDown(job):
 		return stopped(job)
 	case IsDown(job):
 		return verdict{failure: fmt.Errorf("%s has been stopped", job.Name)}
-	case service && stage == Done:
+	case job.Kind == "alloc_set" && stage == Done:
+		return verdict{failure: fmt.Errorf("%s is an alloc set, so it is never done", job.Name)}
+	case endless && stage == Done:
 		return verdict{failure: fmt.Errorf("%s is a service, so it is never done", job.Name)}
 	case stage == Placed:
 		if counts.GetPending() == 0 && counts.GetOutdated() == 0 && placedTasks(counts) >= job.Replicas {
@@ -59,7 +61,7 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 		return verdict{reached: fmt.Sprintf("%s succeeded: %s in %s.", job.Name, cell.Count(job.Replicas, "task"), RunTime(job))}
 	case job.State == "failed", stage == Running && counts.GetFailed() > 0:
 		return verdict{failure: batchFailure(job)}
-	case service || stage == Running:
+	case endless || stage == Running:
 		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable() == 0 {
 			return verdict{reached: fmt.Sprintf("%s is up: %s.", job.Name, Summary(job))}
 		}
@@ -112,7 +114,7 @@ func submitted(unchanged bool) goal {
 				return earlierResult(job, v)
 			}
 		case v.reached != "":
-			if !asFound && job.Replicas > 0 {
+			if !asFound && job.Replicas > 0 && job.Kind == "service" {
 				v.hold = steadyTime
 			}
 		case v.failure == nil:

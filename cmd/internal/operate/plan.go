@@ -49,13 +49,9 @@ func headline(change *api.JobChange) string {
 	if change.Disrupted > 0 {
 		effect = " (disrupts " + cell.Count(change.Disrupted, "task") + ")"
 	}
-	switch spec := change.After; change.Action {
+	switch change.Action {
 	case api.JobChange_CREATE:
-		kind := "service"
-		if spec.GetKind() == cell.JobSpec_BATCH {
-			kind = "batch job"
-		}
-		return fmt.Sprintf("+ %s: new %s, %s of %s", change.Name, kind, cell.Count(spec.GetReplicas(), "task"), spec.GetResources().Amount())
+		return fmt.Sprintf("+ %s: new %s", change.Name, describe(change.After))
 	case api.JobChange_UPDATE:
 		return "~ " + change.Name + ": changed" + effect
 	case api.JobChange_RERUN:
@@ -68,6 +64,24 @@ func headline(change *api.JobChange) string {
 		return "- " + change.Name + ": no longer in the file, so it goes down" + effect
 	}
 	return "= " + change.Name + ": unchanged"
+}
+
+// describe says what a job is, as in "service, 3 tasks of cpu 1, ram 1GiB".
+func describe(spec *cell.JobSpec) string {
+	kind, unit := "service", "task"
+	switch {
+	case spec.GetKind() == cell.JobSpec_ALLOC_SET:
+		kind, unit = "alloc set", "alloc"
+	case spec.GetGang():
+		kind = "gang"
+	case spec.GetKind() == cell.JobSpec_BATCH:
+		kind = "batch job"
+	}
+	text := fmt.Sprintf("%s, %s of %s", kind, cell.Count(spec.GetReplicas(), unit), spec.GetResources().Amount())
+	if spec.GetAlloc() != "" {
+		text += ", inside " + spec.GetAlloc()
+	}
+	return text
 }
 
 func differenceLines(d jobfile.Difference, full bool) []string {

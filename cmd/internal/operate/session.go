@@ -172,6 +172,7 @@ func outageCause(message string) (cause string, lasting bool) {
 		lasting     bool
 	}{
 		{"unknown authority", "the master there belongs to another cell than your credentials", true},
+		{"another cell than the token", "the master there belongs to another cell than the token", true},
 		{"expired or is not yet valid", "its certificate is not valid at this time: check this computer's clock", true},
 		{"remote error: tls", "the master there does not accept your credentials", true},
 		{"x509:", "what answers there is not a master of this cell", true},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -19,7 +20,7 @@ type operand struct {
 }
 
 var (
-	fileOperand    = operand{"FILE", func(string) error { return nil }}
+	fileOperand    = operand{"FILE", anything}
 	machineOperand = operand{"MACHINE", cell.CheckMachineName}
 	subjectOperand = operand{"JOB or JOB/INDEX", func(text string) error {
 		_, err := cell.ParseName(text, "")
@@ -36,6 +37,8 @@ var (
 		return err
 	}}
 )
+
+func anything(string) error { return nil }
 
 // takes checks that the first few operands are given, and no more than all of them.
 func takes(required int, operands ...operand) cobra.PositionalArgs {
@@ -55,10 +58,11 @@ func takes(required int, operands ...operand) cobra.PositionalArgs {
 	}
 }
 
-// takesMany checks for one or more of an operand.
-func takesMany(o operand) cobra.PositionalArgs {
+// takesMany checks for all the operands, of which the last may be repeated.
+func takesMany(operands ...operand) cobra.PositionalArgs {
 	return func(verb *cobra.Command, args []string) error {
-		return takes(1, slices.Repeat([]operand{o}, max(1, len(args)))...)(verb, args)
+		repeats := slices.Repeat(operands[len(operands)-1:], max(0, len(args)-len(operands)))
+		return takes(len(operands), slices.Concat(operands, repeats)...)(verb, args)
 	}
 }
 
@@ -85,6 +89,32 @@ func flagOf[T any](target *T, placeholder string, parse func(string) (T, error))
 	}}
 }
 
+// durationFlag leaves its target nil unless it is given.
+func durationFlag(target **durationpb.Duration) parsedFlag {
+	return flagOf(target, "DURATION", parsePositiveDuration)
+}
+
+func parsePositiveDuration(text string) (*durationpb.Duration, error) {
+	duration, err := cell.ParseDuration(text)
+	if err == nil && duration == 0 {
+		err = errors.New("must be more than zero")
+	}
+	return durationpb.New(duration), err
+}
+
+// limitFlag sets one of the limits, and leaves it absent unless it is given.
+func limitFlag(limits *cell.Limits, d cell.Dimension, parse func(string) (int64, error)) parsedFlag {
+	return parsedFlag{placeholderOf(d), func(text string) error {
+		limit, err := parse(text)
+		limits.Set(d, &limit)
+		return err
+	}}
+}
+
+func placeholderOf(d cell.Dimension) string {
+	return [cell.Dimensions]string{cell.CPU: "CORES", cell.RAM: "SIZE", cell.Disk: "SIZE", cell.GPU: "DEVICES"}[d]
+}
+
 // pairsFlag gathers KEY=VALUE flags. Commas and quotes in a value mean nothing.
 func pairsFlag(pairs map[string]string) parsedFlag {
 	return parsedFlag{"KEY=VALUE", func(text string) error {
@@ -104,8 +134,7 @@ func addChoice[T ~string](verb *cobra.Command, target *T, name, shorthand, usage
 	verb.PersistentFlags().VarP(flagOf(target, strings.Join(choices, "|"), func(text string) (T, error) {
 		return T(text), oneOf(choices)(text)
 	}), name, shorthand, usage)
-	// This fails only for a flag that does not exist, or has a completion already.
-	_ = verb.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(verb, name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func oneOf(choices []string) func(string) error {

@@ -2,7 +2,9 @@ package verbs
 
 import (
 	"context"
+	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,12 +45,21 @@ func (a *app) completeEach(source nameSource) cobra.CompletionFunc {
 
 // completeFirst completes the first argument from the cell, and no other.
 func (a *app) completeFirst(source nameSource) cobra.CompletionFunc {
+	return a.completeFirstThen(source, cobra.NoFileCompletions)
+}
+
+func (a *app) completeFirstThen(source nameSource, later cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(verb *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
+			return later(verb, args, typed)
 		}
 		return a.completeEach(source)(verb, args, typed)
 	}
+}
+
+func completeFlag(verb *cobra.Command, name string, complete cobra.CompletionFunc) {
+	// This fails only for a flag that does not exist, or has a completion already.
+	_ = verb.RegisterFlagCompletionFunc(name, complete)
 }
 
 var completeJobFile = cobra.FixedCompletions([]string{"borg", "json"}, cobra.ShellCompDirectiveFilterFileExt)
@@ -90,6 +101,33 @@ func (a *app) machineNames(ctx context.Context, _ string) ([]string, error) {
 func (a *app) tokenIDs(ctx context.Context, _ string) ([]string, error) {
 	tokens, err := a.tokens(ctx, "")
 	return namesOf(tokens, (*api.TokenStatus).GetId), err
+}
+
+func (a *app) userNames(ctx context.Context, _ string) ([]string, error) {
+	users, err := a.users(ctx, "")
+	return namesOf(users, (*api.UserStatus).GetName), err
+}
+
+func (a *app) teamNames(ctx context.Context, _ string) ([]string, error) {
+	teams, err := a.teams(ctx, "")
+	return namesOf(teams, (*api.TeamStatus).GetName), err
+}
+
+func (a *app) ownerNames(ctx context.Context, typed string) ([]string, error) {
+	users, usersErr := a.userNames(ctx, typed)
+	teams, teamsErr := a.teamNames(ctx, typed)
+	return append(users, teams...), errors.Join(usersErr, teamsErr)
+}
+
+func (a *app) poolNames(ctx context.Context, _ string) ([]string, error) {
+	pools, err := a.pools(ctx, "")
+	return namesOf(pools, (*api.PoolStatus).GetName), err
+}
+
+func (a *app) allocSetNames(ctx context.Context, typed string) ([]string, error) {
+	jobs, err := a.session.Jobs(ctx, "")
+	sets := slices.DeleteFunc(jobs, func(job *api.JobStatus) bool { return job.Kind != cell.JobSpec_ALLOC_SET.Word() })
+	return namesOf(sets, func(set *api.JobStatus) string { return a.asTyped(set.Name, typed) }), err
 }
 
 func namesOf[T any](items []T, nameOf func(T) string) []string {

@@ -23,13 +23,14 @@ func (a *app) get() *cobra.Command {
 			return a.events(ctx, name, limit)
 		})
 	events.Flags().Uint32Var(&limit, "limit", 100, "show the latest `N`")
-	verb := family("get KIND [NAME]", "List jobs, tasks, machines, masters, events or tokens", "KIND",
+	verb := family("get KIND [NAME]", "List jobs, tasks, machines, users, quotas and more", "KIND",
 		kind(a, "jobs", "Jobs, with how their tasks stand", &jobOperand, a.jobNames, view.Jobs,
 			func(ctx context.Context, name string) ([]*api.JobStatus, error) { return a.session.Jobs(ctx, name) }),
 		kind(a, "tasks", "The tasks of a job, or of all that are not down", &subjectOperand, a.subjectNames, view.Tasks,
 			func(ctx context.Context, name string) ([]*api.TaskStatus, error) {
 				return a.tasks(ctx, &api.ListTasksRequest{Name: name})
 			}),
+		kind(a, "allocs", "The allocs of a set, or of all, with the tasks inside", &operand{"SET", jobOperand.check}, a.allocSetNames, view.Allocs, a.allocs),
 		kind(a, "machines", "Machines, with what is allocated on them", &machineOperand, a.machineNames, view.Machines, a.machines),
 		kind(a, "masters", "The cell's masters", nil, nil, view.Masters,
 			func(ctx context.Context, _ string) ([]*api.MasterStatus, error) {
@@ -37,6 +38,10 @@ func (a *app) get() *cobra.Command {
 				return about.GetMasters(), err
 			}),
 		events,
+		kind(a, "users", "Users, with their roles and teams", &userOperand, a.userNames, view.Users, a.users),
+		kind(a, "teams", "Teams, with their members and shares", &teamOperand, a.teamNames, view.Teams, a.teams),
+		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas, a.quotas),
+		kind(a, "pools", "Pools of machines, with who may use them", &poolOperand, a.poolNames, view.Pools, a.pools),
 		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens, a.tokens),
 	)
 	verb.SuggestFor = []string{"list", "ls", "ps", "jobs", "tasks", "machines", "events"}
@@ -106,4 +111,24 @@ func (a *app) events(ctx context.Context, name string, limit uint32) ([]*api.Eve
 
 func (a *app) tokens(ctx context.Context, id string) ([]*api.TokenStatus, error) {
 	return operate.List(ctx, a.session, a.session.Master.ListTokens, &api.ListRequest{Name: id}, (*api.TokenPage).GetTokens)
+}
+
+func (a *app) allocs(ctx context.Context, set string) ([]*api.AllocStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListAllocs, &api.ListRequest{Name: set}, (*api.AllocPage).GetAllocs)
+}
+
+func (a *app) users(ctx context.Context, name string) ([]*api.UserStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListUsers, &api.ListRequest{Name: name}, (*api.UserPage).GetUsers)
+}
+
+func (a *app) teams(ctx context.Context, name string) ([]*api.TeamStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListTeams, &api.ListRequest{Name: name}, (*api.TeamPage).GetTeams)
+}
+
+func (a *app) quotas(ctx context.Context, owner string) ([]*api.QuotaStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListQuotas, &api.ListRequest{Name: owner}, (*api.QuotaPage).GetQuotas)
+}
+
+func (a *app) pools(ctx context.Context, name string) ([]*api.PoolStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListPools, &api.ListRequest{Name: name}, (*api.PoolPage).GetPools)
 }

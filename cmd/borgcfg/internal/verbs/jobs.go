@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -80,19 +82,24 @@ failed or been stopped, since it will then never get there.`,
 			return a.session.Wait(ctx, jobs, stage)
 		}),
 	}
-	verb.Flags().BoolVar(&all, "all", false, "wait for every job that is not down; with --for done, every such batch job")
-	addChoice(verb, &stage, "for", "", "the stage to wait for (default done for batch jobs, running for services)",
+	verb.Flags().BoolVar(&all, "all", false, "wait for all jobs of yours and your teams (of everyone, for an admin) that are not down; with --for done, the batch jobs")
+	addChoice(verb, &stage, "for", "", "the stage to wait for (default done for batch jobs, running for the rest)",
 		string(operate.Placed), string(operate.Running), string(operate.Done))
 	addTimeout(verb, &timeout)
 	return verb
 }
 
-// liveJobs lists the jobs that are not down, and that have such a stage.
+// liveJobs lists the user's jobs that are not down, and that have such a stage.
 func (a *app) liveJobs(ctx context.Context, stage operate.Stage) ([]string, error) {
+	users, err := a.users(ctx, a.user)
+	if err != nil {
+		return nil, err
+	}
 	jobs, err := a.session.Jobs(ctx, "")
 	var names []string
 	for _, job := range jobs {
-		if !operate.IsDown(job) && (stage != operate.Done || job.Kind == "batch") {
+		concerned := slices.ContainsFunc(users, func(user *api.UserStatus) bool { return answersFor(user, job) })
+		if concerned && !operate.IsDown(job) && (stage != operate.Done || job.Kind == "batch") {
 			names = append(names, job.Name)
 		}
 	}
@@ -100,6 +107,11 @@ func (a *app) liveJobs(ctx context.Context, stage operate.Stage) ([]string, erro
 		a.console.Say("There are no jobs to wait for.")
 	}
 	return names, err
+}
+
+func answersFor(user *api.UserStatus, job *api.JobStatus) bool {
+	owner, _, _ := strings.Cut(job.Name, "/")
+	return user.Role == "admin" || owner == user.Name || slices.Contains(user.Teams, owner)
 }
 
 func (a *app) scale() *cobra.Command {
@@ -114,7 +126,7 @@ func (a *app) scale() *cobra.Command {
 	}}
 	return &cobra.Command{
 		Use:   "scale JOB N",
-		Short: "Change how many tasks a job has",
+		Short: "Change how many tasks a job has, or allocs a set",
 		Long: `Change how many tasks a job has.
 
 The count stays through later ups, until the number in the job's file changes.

@@ -7,7 +7,6 @@ import (
 	"net"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -74,13 +73,7 @@ A metrics token lets Prometheus read the masters' /metrics.`,
 			return nil
 		}),
 	}
-	verb.Flags().Var(flagOf(&request.Ttl, "DURATION", func(text string) (*durationpb.Duration, error) {
-		ttl, err := cell.ParseDuration(text)
-		if err == nil && ttl == 0 {
-			err = errors.New("must be more than zero")
-		}
-		return durationpb.New(ttl), err
-	}), "ttl", "how long it is good for (default 1d for a machine token, 365d for a metrics token)")
+	verb.Flags().Var(durationFlag(&request.Ttl), "ttl", "how long it is good for (default 1d for a machine token, 365d for a metrics token)")
 	return verb
 }
 

@@ -42,7 +42,8 @@ func (a *app) root() *cobra.Command {
 		Long: `Run jobs on a Borgcell cell, and look at them.
 
 A job is named OWNER/JOB, or JOB if it is yours, and a task JOB/INDEX.
-` + client.ConfigVariable + ` names your credentials; without it, borgcfg finds a running 'borgmaster dev'.
+` + client.ConfigVariable + ` names your credentials; without it, borgcfg uses those of your last
+'borgcfg login', or else finds a running 'borgmaster dev'.
 
 Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 4 timed out, 5 the cell cannot be reached.`,
@@ -54,6 +55,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 	}{
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale()}},
 		{"Looking:", []*cobra.Command{a.get(), a.status(), a.why(), a.logs()}},
+		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
 		{"Operating:", []*cobra.Command{a.token(), a.forget()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -72,23 +72,27 @@ failure of its own. The command gets no input. Ctrl-C stops it.`,
 	flags.SetInterspersed(false) // What follows the command is the command's.
 	standard := spec.WithDefaults("").Resources.Amount()
 	for d := range cell.Dimensions {
-		usage, placeholder := "how much "+d.String()+" it needs", "SIZE"
-		if d == cell.CPU {
-			placeholder = "CORES"
-		}
+		usage := "how much " + d.String() + " it needs"
 		if standard[d] != 0 {
 			usage += " (default " + d.Format(standard[d]) + ")"
 		}
-		flags.Var(flagOf(&request[d], placeholder, func(text string) (int64, error) { return jobfile.ParseRequest(d, text) }), d.String(), usage)
+		flags.Var(flagOf(&request[d], placeholderOf(d), func(text string) (int64, error) { return jobfile.ParseRequest(d, text) }), d.String(), usage)
 	}
 	flags.Var(flagOf(&spec.Priority, "PRIORITY", func(text string) (*uint32, error) {
 		priority, err := cell.ParsePriority(text)
 		return &priority, err
 	}), "priority", "a number or a band (default batch)")
 	flags.StringVar(&spec.Name, "name", "", "the job's `NAME` (default run- and some letters)")
+	flags.StringVar(&spec.Owner, "owner", "", "the `TEAM` or user whose job it is (default you)")
+	flags.StringVar(&spec.Pool, "pool", "", "the `POOL` of machines to run on")
+	flags.StringVar(&spec.Alloc, "alloc", "", "the owner's alloc `SET` in whose first alloc to run")
+	flags.Var(durationFlag(&spec.TimeLimit), "time-limit", "stop the command after this long")
 	flags.Var(pairsFlag(spec.Env), "env", "an environment variable; may be repeated")
 	flags.StringArrayVar(&packages, "package", nil, "the `PATH` of a file or folder to put in the task's folder; may be repeated")
 	flags.StringArrayVar(&spec.Constraints, "constraint", nil, "a `CEL` expression that the machine must match; may be repeated")
+	completeFlag(verb, "owner", a.completeEach(a.ownerNames))
+	completeFlag(verb, "pool", a.completeEach(a.poolNames))
+	completeFlag(verb, "alloc", a.completeEach(a.allocSetNames))
 	return verb
 }
 
@@ -125,7 +129,7 @@ func (a *app) runTask(ctx context.Context, file *api.JobFile) error {
 	if _, err := operate.Call(undisturbed, a.session, a.session.Master.Submit, &api.SubmitRequest{RequestId: operate.NewRequestID(), File: file}); err != nil {
 		return err
 	}
-	name := a.fullName(spec.Name)
+	name := spec.WithDefaults(a.user).JobName()
 	stop := func() error {
 		_, err := operate.Call(undisturbed, a.session, a.session.Master.Stop, &api.StopRequest{RequestId: operate.NewRequestID(), Jobs: []string{name}})
 		return err

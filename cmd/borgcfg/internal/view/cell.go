@@ -35,13 +35,18 @@ func (t tally) String() string {
 
 type totals struct {
 	machines, jobs, tasks tally
+	// pools counts machines.
+	pools tally
 	// Both leave out the machines that are not up.
 	capacity, allocated cell.Amount
 }
 
 func (r *CellReport) totals() totals {
-	t := totals{machines: tally{}, jobs: tally{}, tasks: tally{}}
+	t := totals{machines: tally{}, jobs: tally{}, tasks: tally{}, pools: tally{}}
 	for _, machine := range r.Machines {
+		if machine.Pool != "" {
+			t.pools[machine.Pool]++
+		}
 		if t.machines[machine.State]++; machine.State == "up" {
 			t.capacity, t.allocated = t.capacity.Plus(machine.Capacity.Amount()), t.allocated.Plus(machine.Allocated.Amount())
 		}
@@ -62,13 +67,15 @@ func (r *CellReport) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
 		Cell      string         `json:"cell"`
 		User      string         `json:"user"`
+		Role      string         `json:"role"`
 		Masters   json.Marshaler `json:"masters"`
 		Machines  tally          `json:"machines"`
+		Pools     tally          `json:"pools"`
 		Jobs      tally          `json:"jobs"`
 		Tasks     tally          `json:"tasks"`
 		Capacity  json.Marshaler `json:"capacity"`
 		Allocated json.Marshaler `json:"allocated"`
-	}{r.About.Cell, r.About.User, Array(r.About.Masters), t.machines, t.jobs, t.tasks, object{t.capacity.Resources()}, object{t.allocated.Resources()}})
+	}{r.About.Cell, r.About.User, r.About.Role, Array(r.About.Masters), t.machines, t.pools, t.jobs, t.tasks, object{t.capacity.Resources()}, object{t.allocated.Resources()}})
 }
 
 // Write writes the totals, the jobs that matter most, and any machines in trouble.
@@ -79,11 +86,22 @@ func (r *CellReport) Write(w io.Writer) error {
 	for _, master := range r.About.Masters {
 		masters = append(masters, master.Address)
 	}
-	p.fact("Cell", "%s at %s, as %s", r.About.Cell, strings.Join(masters, ", "), r.About.User)
+	user := r.About.User
+	if r.About.Role != user {
+		user += " (" + r.About.Role + ")"
+	}
+	p.fact("Cell", "%s at %s, as %s", r.About.Cell, strings.Join(masters, ", "), user)
 	if len(r.Machines) == 0 {
 		p.fact("Machines", "none: add one with borgcfg token create machine")
 	} else {
 		p.fact("Machines", "%s", t.machines)
+	}
+	if len(t.pools) > 0 {
+		var pools []string
+		for _, pool := range slices.Sorted(maps.Keys(t.pools)) {
+			pools = append(pools, fmt.Sprintf("%s (%s)", pool, cell.Count(t.pools[pool], "machine")))
+		}
+		p.fact("Pools", "%s", strings.Join(pools, ", "))
 	}
 	for d, title := range dimensionTitles() {
 		if d := cell.Dimension(d); t.capacity[d] > 0 {

@@ -57,6 +57,9 @@ func (r *JobReport) Write(w io.Writer) error {
 		p.fact("Labels", "%s", pairs(job.Labels, verbatim))
 	}
 	p.fact("Submitted", "%s", console.Moment(job.Submitted.AsTime()))
+	if job.ChangedBy != "" {
+		p.fact("Changed", "by %s", job.ChangedBy)
+	}
 	if job.Ended != nil {
 		p.fact("Ended", "%s, after %s", console.Moment(job.Ended.AsTime()), operate.RunTime(job))
 	}

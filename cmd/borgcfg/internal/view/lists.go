@@ -36,24 +36,39 @@ func Tasks(tasks []*api.TaskStatus) *Table {
 		if task.Ended == nil { // A finished task's ports may be another's by now.
 			addresses = pairs(task.Ports, func(port uint32) string { return net.JoinHostPort(task.Host, fmt.Sprint(port)) })
 		}
+		var gpus []string
+		for _, device := range task.Gpus {
+			gpus = append(gpus, fmt.Sprint(device))
+		}
 		reason := task.Reason
 		if task.State == "succeeded" {
 			reason = ""
 		}
-		return []string{task.Name, task.State, task.Machine, unlessZero(task.Attempt), ran, exitCode, addresses, reason}
-	}, "NAME", "STATE", "MACHINE", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
+		return []string{task.Name, task.State, task.Machine, task.Alloc, strings.Join(gpus, ","), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
+	}, "NAME", "STATE", "MACHINE", "ALLOC", "GPUS", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
 }
 
 // Machines makes the table of `get machines`.
 func Machines(machines []*api.MachineStatus) *Table {
 	return tableOf(machines, func(machine *api.MachineStatus) []string {
-		row := []string{machine.Name, machine.State, machine.Address, fmt.Sprint(machine.Tasks)}
-		allocated, capacity := machine.Allocated.Amount(), machine.Capacity.Amount()
-		for d := range cell.Dimensions {
-			row = append(row, quantity(d, allocated[d])+"/"+quantity(d, capacity[d]))
+		row := []string{machine.Name, machine.State, machine.Pool, machine.Address, fmt.Sprint(machine.Tasks)}
+		return append(append(row, fullness(machine.Allocated, machine.Capacity)...), machine.GpuModel, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; "))
+	}, slices.Concat([]string{"NAME", "STATE", "POOL", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"GPU-MODEL", "ATTRS", "NOTES"})...)
+}
+
+// fullness makes a cell for each dimension, empty where there is none of it.
+func fullness(allocated, capacity *cell.Resources) []string {
+	cells := make([]string, cell.Dimensions)
+	for d := range cell.Dimensions {
+		if part, whole := allocated.Amount()[d], capacity.Amount()[d]; part+whole > 0 {
+			cells[d] = fraction(d, part, whole)
 		}
-		return append(row, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; "))
-	}, slices.Concat([]string{"NAME", "STATE", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"ATTRS", "NOTES"})...)
+	}
+	return cells
+}
+
+func fraction(d cell.Dimension, part, whole int64) string {
+	return quantity(d, part) + "/" + quantity(d, whole)
 }
 
 func dimensionTitles() (titles []string) {
@@ -80,8 +95,8 @@ func Events(events []*api.EventStatus) *Table {
 // Tokens makes the table of `get tokens`.
 func Tokens(tokens []*api.TokenStatus) *Table {
 	return tableOf(tokens, func(token *api.TokenStatus) []string {
-		return []string{token.Id, token.Kind, token.Creator, console.Moment(token.Expires.AsTime())}
-	}, "ID", "KIND", "CREATOR", "EXPIRES")
+		return []string{token.Id, token.Kind, token.User, token.Creator, console.Moment(token.Expires.AsTime())}
+	}, "ID", "KIND", "FOR", "CREATOR", "EXPIRES")
 }
 
 func age(t *timestamppb.Timestamp) string {

@@ -2,9 +2,12 @@ package view
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"borgcell/cell/api"
 	"borgcell/cmd/internal/console"
@@ -60,13 +63,27 @@ func (r WhyReport) Write(w io.Writer) error {
 	return p.send(w)
 }
 
+var outlooks = map[string]string{
+	"not_yet": "not yet. Its turn will come, with nothing for you to do.",
+	"blocked": "blocked, until work that never ends is taken away or a machine is mended.",
+	"never":   "never, on the machines that the cell has now, even if they were empty.",
+}
+
 func (p *page) explanation(why *api.Explanation) {
 	p.line("%s", why.Summary)
 	for _, cause := range why.Causes {
-		p.line("  - %s", cause.Sentence)
+		if len(why.Causes) > 1 || !strings.Contains(why.Summary, cause.Sentence) {
+			p.line("  - %s", cause.Sentence)
+		}
 	}
 	if why.Nearest != "" {
 		p.line("%s", why.Nearest)
+	}
+	for _, sentence := range slices.Concat(why.Behind, why.Held) {
+		p.line("%s", sentence)
+	}
+	if why.Outlook != "" {
+		p.line("Outlook: %s", cmp.Or(outlooks[why.Outlook], why.Outlook))
 	}
 	if len(why.Remedies) > 0 {
 		p.line("What would help:")

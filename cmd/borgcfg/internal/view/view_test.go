@@ -39,6 +39,18 @@ func TestJSONHasFieldsThatAreNotSet(t *testing.T) {
 	}
 }
 
+func TestWhyRepeatsNoLoneCause(t *testing.T) {
+	var text strings.Builder
+	err := WhyReport{&api.Explanation{
+		Summary: "No machine can take one: 1 machine is full.", Causes: []*api.Explanation_Cause{{Sentence: "1 machine is full."}},
+		Behind: []string{"It waits behind a."}, Held: []string{"Room is held on m1."}, Outlook: "not_yet",
+	}}.Write(&text)
+	const want = "No machine can take one: 1 machine is full.\nIt waits behind a.\nRoom is held on m1.\nOutlook: not yet."
+	if err != nil || !strings.HasPrefix(text.String(), want) {
+		t.Errorf("got %v:\n%s\nwant:\n%s", err, &text, want)
+	}
+}
+
 func TestTheWorstTasksAreShownFirst(t *testing.T) {
 	var tasks []*api.TaskStatus
 	for range 2 * MostRows {
