@@ -30,7 +30,6 @@ type agent struct {
 	folder   *folder
 	board    *poll.Board
 	preparer *preparer
-	capacity cell.Amount
 
 	inbox    *mailbox.Box[func()]
 	lifetime context.Context
@@ -44,6 +43,7 @@ type agent struct {
 	position *api.Position
 	// tasks holds every placement whose end is not yet confirmed.
 	tasks    map[uint64]*task
+	tenants  tenants
 	versions map[versionKey]*version
 	room     room
 	retained retention
@@ -60,7 +60,7 @@ type version struct {
 	users int
 }
 
-func startAgent(name string, info *cell.MachineInfo, f *folder, masters api.EnrolmentClient, log *slog.Logger) (*agent, error) {
+func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.EnrolmentClient, log *slog.Logger) (*agent, error) {
 	boot, err := keeper.BootID()
 	if err != nil {
 		return nil, err
@@ -69,12 +69,12 @@ func startAgent(name string, info *cell.MachineInfo, f *folder, masters api.Enro
 		log:      log,
 		folder:   f,
 		board:    poll.NewBoard(info),
-		capacity: info.Capacity.Amount(),
 		inbox:    mailbox.New[func()](),
 		loopDone: make(chan struct{}),
 		tasks:    map[uint64]*task{},
+		tenants:  tenants{},
 		versions: map[versionKey]*version{},
-		room:     room{ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
+		room:     room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
 		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
 	}
 	var found *snapshot
@@ -88,7 +88,7 @@ func startAgent(name string, info *cell.MachineInfo, f *folder, masters api.Enro
 	if err != nil {
 		return nil, errors.Join(err, a.store.close())
 	}
-	a.preparer = newPreparer(name, f, cache, masters)
+	a.preparer = newPreparer(h, f, cache, masters)
 	a.lifetime, a.end = context.WithCancel(context.Background())
 	a.restore(found, boot)
 	a.endTurn()

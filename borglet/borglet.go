@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"borgcell/borglet/enrol"
+	"borgcell/borglet/gpus"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
 )
@@ -94,7 +95,7 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	}
 	b.onClose(b.masters.Close)
 
-	if err := b.startAgent(); err != nil {
+	if err := b.startAgent(ctx); err != nil {
 		return err
 	}
 	b.onClose(b.agent.close)
@@ -116,8 +117,12 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	return b.announce(ctx, lifetime)
 }
 
-func (b *Borglet) startAgent() error {
-	info, err := measure(b.config, b.folder.dir)
+func (b *Borglet) startAgent(ctx context.Context) error {
+	devices, err := gpus.Find(ctx, b.config.GPUs, b.config.GPUModel, b.log)
+	if err != nil {
+		return err
+	}
+	info, err := measure(b.config, b.folder.dir, devices)
 	if err != nil {
 		return err
 	}
@@ -127,7 +132,7 @@ func (b *Borglet) startAgent() error {
 		}
 		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
 	}
-	b.agent, err = startAgent(b.name, info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
+	b.agent, err = startAgent(describeHost(b.name, devices), info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
 	return err
 }
 

@@ -12,7 +12,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
+	"borgcell/borglet/gpus"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -34,9 +35,7 @@ type Config struct {
 	Name string
 	// Owner is whom a borglet without root serves, by default the maker of the token. Root serves everyone.
 	Owner string
-	// These replace what is measured.
-	CPUMillis, RAM, Disk int64
-	Attrs                map[string]string
+	Offer
 	// TaskPorts defaults to a range that the kernel does not use for outgoing connections.
 	TaskPorts PortRange
 	// KeepFinished defaults to DefaultKeepFinished.
@@ -46,6 +45,17 @@ type Config struct {
 	Logger  *slog.Logger
 	// Accepted, if set, is the last step of a start that works. It runs under the folder's lock, before the borglet calls itself ready.
 	Accepted func() error
+}
+
+// Offer is what the operator says of a machine. What is left out is measured.
+type Offer struct {
+	CPUMillis, RAM, Disk int64
+	// GPUs counts devices.
+	GPUs     *int
+	GPUModel string
+	Attrs    map[string]string
+	// Pool keeps the machine for the jobs that name it.
+	Pool string
 }
 
 // PortRange is an inclusive range of ports.
@@ -60,19 +70,6 @@ func ParsePortRange(text string) (PortRange, error) {
 		return PortRange{}, fmt.Errorf("%q is not a range of ports: write LOW-HIGH, such as 20000-29999", text)
 	}
 	return PortRange{uint16(low), uint16(high)}, nil
-}
-
-// ParseAttrs reads a list of KEY=VALUE.
-func ParseAttrs(pairs []string) (map[string]string, error) {
-	attrs := map[string]string{}
-	for _, pair := range pairs {
-		key, value, found := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !found || key == "" || strings.ToValidUTF8(pair, "") != pair {
-			return nil, fmt.Errorf("%q is not an attribute: write KEY=VALUE, such as zone=a", pair)
-		}
-		attrs[key] = value
-	}
-	return attrs, nil
 }
 
 // DefaultTaskPorts lies below the ephemeral ports of a kernel with default settings.
@@ -101,7 +98,7 @@ func ephemeralPorts() PortRange {
 }
 
 // measure describes the machine as it is now, whatever it was at the last start.
-func measure(c Config, dir string) (*cell.MachineInfo, error) {
+func measure(c Config, dir string, devices gpus.Set) (*cell.MachineInfo, error) {
 	space, err := disk.Measure(dir)
 	if err != nil {
 		return nil, err
@@ -117,8 +114,11 @@ func measure(c Config, dir string) (*cell.MachineInfo, error) {
 			CpuMillis: cmp.Or(c.CPUMillis, 1000*int64(runtime.NumCPU())),
 			RamBytes:  c.RAM,
 			DiskBytes: cmp.Or(c.Disk, min(max(space.Total-space.Floor(), 0), cell.MaxSize)),
+			GpuMillis: int64(len(devices.IDs)) * cell.WholeGPU,
 		},
 		Attrs:          c.Attrs,
+		Pool:           c.Pool,
+		GpuModel:       devices.Model,
 		Arch:           runtime.GOARCH,
 		Os:             runtime.GOOS,
 		PortLow:        uint32(ports.Low),

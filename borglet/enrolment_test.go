@@ -69,7 +69,7 @@ func TestARestartNeedsNoMasterAndMayChangeEverythingButTheName(t *testing.T) {
 	before := r.master.Machine(machineName)
 	r.down()
 	r.master.Down.Store(true)
-	r.config = Config{Dir: r.config.Dir, Listen: "127.0.0.1:0", Attrs: map[string]string{"zone": "b"}, TaskPorts: PortRange{100, 200}}
+	r.config = Config{Dir: r.config.Dir, Listen: "127.0.0.1:0", Offer: Offer{Attrs: map[string]string{"zone": "b"}}, TaskPorts: PortRange{100, 200}}
 	check(t, r.tryStart())
 	r.master.Down.Store(false)
 	r.link(r.borglet.Address())

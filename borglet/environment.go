@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"borgcell/borglet/gpus"
 	"borgcell/borglet/keeper"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -20,13 +21,14 @@ var standardPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/
 type host struct {
 	machine string
 	path    string
+	gpus    gpus.Set
 	// root means that each owner has a user. Otherwise tasks run as user, the borglet's own.
 	root bool
 	user string
 }
 
-func describeHost(machine string) host {
-	h := host{machine: machine, root: os.Geteuid() == 0}
+func describeHost(machine string, devices gpus.Set) host {
+	h := host{machine: machine, gpus: devices, root: os.Geteuid() == 0}
 	h.path = taskPath(os.Getenv("PATH"), h.root)
 	if self, err := user.Current(); err == nil && !h.root {
 		h.user = self.Username
@@ -49,9 +51,17 @@ func taskPath(own string, otherUser bool) string {
 	return strings.Join(usable, ":")
 }
 
+// uid returns the user that a launch belongs to, or 0 for the borglet's own.
+func (h host) uid(launch *api.Launch) uint32 {
+	if h.root {
+		return launch.Uid
+	}
+	return 0
+}
+
 // command returns the process for the placement's current launch.
-func (h host) command(placement *cell.Placement, launch *api.Launch, dir string) keeper.Command {
-	spec := launch.Version.Spec
+func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) keeper.Command {
+	spec, dir := launch.Version.Spec, f.workOf(placement.Id)
 	facts := map[string]string{
 		"BORG_JOB":         spec.JobName(),
 		cell.IndexVariable: decimal(placement.Index),
@@ -61,6 +71,16 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, dir string)
 	}
 	for i, port := range spec.Ports {
 		facts[cell.PortVariable(port.Name)] = decimal(placement.Ports[i])
+	}
+	if placement.AllocId != 0 {
+		facts["BORG_ALLOC_DIR"] = f.workOf(placement.AllocId)
+	}
+	if h.gpus.OnHost {
+		var numbers, ids []string
+		for _, device := range placement.Gpus {
+			numbers, ids = append(numbers, decimal(device)), append(ids, h.gpus.IDs[device])
+		}
+		facts["BORG_GPUS"], facts[gpus.VisibleVariable] = strings.Join(numbers, ","), strings.Join(ids, ",")
 	}
 	expand := func(text string) string {
 		return cell.Expand(text, func(variable string) string { return facts[variable] })
@@ -75,9 +95,9 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, dir string)
 	}
 	maps.Copy(env, facts)
 
-	command := keeper.Command{Dir: dir}
-	if h.root {
-		command.UID = launch.Uid
+	command := keeper.Command{Dir: dir, UID: h.uid(launch)}
+	if spec.TimeLimit != nil {
+		command.Limit = keeper.Limit{Time: spec.TimeLimit.AsDuration(), Grace: graceOf(spec)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		command.Env = append(command.Env, name+"="+env[name])

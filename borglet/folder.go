@@ -15,7 +15,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/borglet/keeper"
 	"borgcell/cell/durable"
 )

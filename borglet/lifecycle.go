@@ -14,6 +14,8 @@ const (
 	steadyAfter = 10 * time.Second
 	// maxBackoff caps the doubling, but not the job's own back-off.
 	maxBackoff = time.Minute
+
+	killedSuffix = "; it outlasted its grace and was killed"
 )
 
 // prepare gets a task that holds its room ready, off the loop, and then launches it.
@@ -26,7 +28,7 @@ func (a *agent) prepare(t *task) {
 	a.afterCommit(func() {
 		a.helpers.Go(func() {
 			ready, failure := a.preparer.prepare(ctx, placement, launch, note)
-			if !a.do(func() { a.prepared(t, ready, failure) }) && failure == nil {
+			if !a.do(func() { a.prepared(t, ready, failure) }) && ready.releaseLogs != nil {
 				ready.releaseLogs()
 			}
 		})
@@ -41,6 +43,8 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 		a.finish(t, stoppedExit(t))
 	case failure != nil:
 		a.launchEnded(t, failure, 0)
+	case t.isAlloc():
+		a.openAlloc(t)
 	default:
 		t.stage = launched
 		a.note(t, "")
@@ -93,21 +97,21 @@ func (a *agent) neverLaunched(t *task) {
 }
 
 func (a *agent) processEnded(t *task, process keeper.Process) {
-	exit := exitOf(t.spec(), process.End)
+	exit := exitOf(t.spec(), process)
 	var ran time.Duration
 	if process.StartedMS != 0 {
 		ran = time.Duration(exit.AtMs-process.StartedMS) * time.Millisecond
 		a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
 	}
 	// A task that had ended for good before the stop reached it keeps its result.
-	if !process.Stopped && (!a.halted(t) || !restarts(t.placement, t.spec(), exit)) {
+	if !process.Stopped && (!a.halted(t) || !Restarts(t.placement, t.spec(), exit)) {
 		a.launchEnded(t, exit, ran)
 		return
 	}
 	stopped := stoppedExit(t)
 	stopped.Code = exit.Code
 	if process.Killed {
-		stopped.Reason += "; it outlasted its grace and was killed"
+		stopped.Reason += killedSuffix
 	}
 	a.finish(t, stopped)
 }
@@ -118,7 +122,7 @@ func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
 	if ran < steadyAfter {
 		quickExits = t.progress().QuickExits + 1
 	}
-	if !restarts(t.placement, t.spec(), exit) {
+	if !Restarts(t.placement, t.spec(), exit) {
 		a.observe(t, func(p *cell.Progress) { p.QuickExits = quickExits })
 		a.finish(t, exit)
 		return
@@ -152,12 +156,12 @@ func (a *agent) halted(t *task) bool { return t.placement.Stopping() || a.shutdo
 func (a *agent) stopTask(t *task) {
 	a.room.stale = true
 	switch t.stage {
-	case queued, backingOff:
+	case queued, backingOff, reserved:
 		a.finish(t, stoppedExit(t))
 	case preparing:
 		t.cancel()
 	case launched:
-		key, grace := t.key(), t.grace()
+		key, grace := t.key(), graceOf(t.spec())
 		if a.shutdown != nil && a.shutdown.hurried {
 			grace = 0
 		}
@@ -173,8 +177,11 @@ func stoppedExit(t *task) *cell.Exit {
 	return exitNow(cell.Exit_LOST, "its machine was shut down")
 }
 
-// restarts reports whether a launch that ended so is followed by another on this machine.
-func restarts(p *cell.Placement, spec *cell.JobSpec, exit *cell.Exit) bool {
+// Restarts reports whether a launch that ended so is followed by another on this machine.
+func Restarts(p *cell.Placement, spec *cell.JobSpec, exit *cell.Exit) bool {
+	if spec.GetGang() { // The master restarts all of it together.
+		return false
+	}
 	if spec.GetKind() == cell.JobSpec_SERVICE {
 		return exit.Succeeded() || exit.OwnFailure()
 	}
@@ -195,12 +202,23 @@ var shellStatuses = map[int32]string{
 	127: "a command was not found",
 }
 
-func exitOf(spec *cell.JobSpec, end *keeper.End) *cell.Exit {
+// TimeLimitReason is the reason of a TIMED_OUT exit.
+func TimeLimitReason(spec *cell.JobSpec) string {
+	return "reached its time_limit of " + cell.FormatDuration(spec.GetTimeLimit().AsDuration())
+}
+
+func exitOf(spec *cell.JobSpec, process keeper.Process) *cell.Exit {
+	end := process.End
 	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS}
 	if end.Code != keeper.NoCode {
 		exit.Code = new(end.Code)
 	}
-	if meaning := shellStatuses[end.Code]; meaning != "" && end.Cause == cell.Exit_EXITED && spec.GetShell() != "" {
+	if process.TimedOutMS != 0 {
+		exit.Cause, exit.Reason = cell.Exit_TIMED_OUT, TimeLimitReason(spec)
+		if process.Killed {
+			exit.Reason += killedSuffix
+		}
+	} else if meaning := shellStatuses[end.Code]; meaning != "" && end.Cause == cell.Exit_EXITED && spec.GetShell() != "" {
 		exit.Reason += fmt.Sprintf(", which from a shell means that %s (its stderr says which)", meaning)
 	}
 	return exit

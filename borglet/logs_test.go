@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/borglet/logs"
 	"borgcell/cell"
 	"borgcell/cell/api"

@@ -24,12 +24,16 @@ func (a *agent) obey(request *api.PollRequest) error {
 	}
 	for _, order := range request.Placements {
 		if t := a.tasks[order.Id]; t != nil {
-			a.update(t, order)
+			a.orderStop(t, order.StopReason)
 		} else if end := a.retained.ends[order.Id]; end != nil {
 			a.report(order.Id, end)
 		} else {
 			a.accept(order, launches[versionOf(order)])
 		}
+	}
+	// Only now, so that a tenant that the request stops too keeps the master's reason.
+	for _, order := range request.Placements {
+		a.stopTenants(order.Id)
 	}
 	for _, id := range request.Confirmed {
 		a.confirm(id)
@@ -51,12 +55,13 @@ func (a *agent) advance(position *api.Position) {
 	a.store.put([]byte{kindPosition}, position)
 }
 
-func (a *agent) update(t *task, order *cell.Placement) {
-	if !order.Stopping() || t.placement.Stopping() || t.stage == ended {
+// orderStop does nothing without a reason, and the first reason stays.
+func (a *agent) orderStop(t *task, reason string) {
+	if reason == "" || t.placement.Stopping() || t.stage == ended {
 		return
 	}
 	t.placement = proto.CloneOf(t.placement)
-	t.placement.StopReason = order.StopReason
+	t.placement.StopReason = reason
 	a.store.put(idKey(kindPlacement, t.id()), t.placement)
 	a.store.needsSync = true
 	a.stopTask(t)
@@ -78,6 +83,9 @@ func (a *agent) accept(order *cell.Placement, launch *api.Launch) {
 	switch traces := numbered(a.folder.Placement(t.id())); {
 	case len(traces) > 0 && (launch != nil || order.Stopping()):
 		a.reclaim(t, uint32(slices.Max(traces)))
+	case a.leftFolder(t):
+		a.openAlloc(t)
+		a.resume(t)
 	case order.Stopping():
 		a.finish(t, stoppedExit(t))
 	case placement.Progress.Compare(nil) > 0:
@@ -107,17 +115,21 @@ func (a *agent) reclaim(t *task, latest uint32) {
 // objection says why this machine can never run a task, or returns "".
 func (a *agent) objection(t *task) string {
 	spec, soleOwner := t.spec(), a.board.Info().SoleOwner
+	devices, _ := cell.PerGPU(t.need()[cell.GPU])
+	distinct := slices.Compact(slices.Sorted(slices.Values(t.placement.Gpus)))
 	switch {
-	case spec.GetShell() == "" && len(spec.GetArgv()) == 0:
+	case !t.isAlloc() && spec.GetShell() == "" && len(spec.GetArgv()) == 0:
 		return "the order came without a command"
 	case len(spec.Ports) != len(t.placement.Ports):
 		return "the order came without its ports"
+	case len(t.placement.Gpus) != devices || len(distinct) != devices:
+		return "the order came without its GPU devices"
 	case soleOwner != "" && spec.Owner != soleOwner:
 		return fmt.Sprintf("the machine serves only %s", soleOwner)
 	case soleOwner == "" && (t.launch.Uid == 0 || int32(t.launch.Uid) < 0):
 		return "the order came without a user to run as, and tasks never run as root"
 	}
-	return ""
+	return a.allocObjection(t)
 }
 
 // confirm ignores a placement that has not ended here: only a stop stops.
@@ -134,6 +146,10 @@ func (a *agent) confirm(id uint64) {
 
 // resume picks up a placement that has not ended, from its stored progress.
 func (a *agent) resume(t *task) {
+	if t.isAlloc() {
+		a.resumeAlloc(t)
+		return
+	}
 	a.room.hold(t)
 	if t.progress().Phase == cell.Progress_BACKOFF {
 		a.backOff(t)

@@ -1,6 +1,7 @@
 package borglet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/logs"
 	"borgcell/borglet/packages"
@@ -44,22 +45,26 @@ type preparer struct {
 	turns   *semaphore.Weighted
 }
 
-// launchable is a prepared launch.
+// launchable is a prepared launch. That of an alloc is empty.
 type launchable struct {
 	command     keeper.Command
 	releaseLogs func()
 }
 
-func newPreparer(machine string, f *folder, cache *packages.Cache, masters api.EnrolmentClient) *preparer {
-	return &preparer{host: describeHost(machine), folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations)}
+func newPreparer(h host, f *folder, cache *packages.Cache, masters api.EnrolmentClient) *preparer {
+	return &preparer{host: h, folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations)}
 }
 
 func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launch *api.Launch, note func(string)) (launchable, *cell.Exit) {
-	command := p.host.command(placement, launch, p.folder.workOf(placement.Id))
-	uid := -1
-	if command.UID != 0 {
-		uid = int(command.UID)
+	uid := cmp.Or(int(p.host.uid(launch)), -1)
+	if launch.Version.Spec.Kind == cell.JobSpec_ALLOC_SET {
+		return launchable{}, makeAllocFolder(p.folder.workOf(placement.Id), uid)
 	}
+	// A borglet may have come back with fewer devices than when it admitted the task.
+	if len(placement.Gpus) > 0 && int(slices.Max(placement.Gpus)) >= len(p.host.gpus.IDs) {
+		return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("the machine no longer has gpu device %d", slices.Max(placement.Gpus)))
+	}
+	command := p.host.command(placement, launch, p.folder)
 	// Once a process has run in the folder it is the task's, and a restart finds it as it was left.
 	fresh := placement.Progress.StartedMs == 0
 	var trees []*packages.Tree
@@ -116,13 +121,28 @@ func takenPort(ports []uint32) (uint32, bool) {
 	return 0, false
 }
 
-// fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
-func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec) error {
+func makeEmptyFolder(dir string) error {
 	err := os.Mkdir(dir, 0o700)
 	if errors.Is(err, os.ErrExist) { // An earlier attempt was cut short.
 		err = errors.Join(disk.RemoveAll(dir), os.Mkdir(dir, 0o700))
 	}
+	return err
+}
+
+func makeAllocFolder(dir string, uid int) *cell.Exit {
+	err := makeEmptyFolder(dir)
+	if err == nil {
+		err = os.Chown(dir, uid, uid)
+	}
 	if err != nil {
+		return failedToPrepare(err)
+	}
+	return nil
+}
+
+// fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
+func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec) error {
+	if err := makeEmptyFolder(dir); err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(dir)

@@ -15,12 +15,18 @@ func (a *agent) restore(found *snapshot, boot string) {
 		a.store.set([]byte{kindBoot}, []byte(boot))
 		a.store.needsSync = true
 	}
+	// All are tracked before any is resumed, so that an alloc knows its tenants.
+	for _, placement := range found.placements {
+		a.track(placement, found.launches[versionOf(placement)])
+	}
 	for _, placement := range found.placements {
 		// RUNNING is stored lazily, so a stored STARTING may be behind what was reported.
 		if placement.Progress.Phase != cell.Progress_STARTING {
 			a.report(placement.Id, placement.Progress)
+		} else {
+			placement.Progress.Note = "" // If it still waits, it must say so anew.
 		}
-		switch t := a.track(placement, found.launches[versionOf(placement)]); {
+		switch t := a.tasks[placement.Id]; {
 		case t.progress().Phase == cell.Progress_ENDED:
 			t.stage = ended
 		case rebooted:
@@ -41,7 +47,7 @@ func (a *agent) restore(found *snapshot, boot string) {
 // A failure at that moment was probably the shutdown's doing.
 func (a *agent) endedByReboot(t *task) *cell.Exit {
 	if process := a.folder.Recorded(t.key()); process.End != nil && !process.Stopped {
-		if exit := exitOf(t.spec(), process.End); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH {
+		if exit := exitOf(t.spec(), process); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH {
 			a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
 			return exit
 		}

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/cell"
 )
 

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/borglet/borglettest"
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/borglet/keeper"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -87,7 +87,7 @@ func newRig(t testing.TB) *rig {
 	check(t, os.Mkdir(private, 0o700))
 	r.config = Config{
 		Dir: filepath.Join(private, strings.Repeat("deep", 25)), Listen: "127.0.0.1:0", Join: r.master.Token.String(),
-		Name: machineName, CPUMillis: 100_000, RAM: cell.TiB,
+		Name: machineName, Offer: Offer{CPUMillis: 100_000, RAM: cell.TiB},
 	}
 	t.Cleanup(r.tearDown)
 	return r

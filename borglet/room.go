@@ -10,12 +10,34 @@ import (
 // room is the machine's own account of what is taken. A task holds its share
 // from admission until nothing of it runs, through every restart.
 type room struct {
-	used    cell.Amount
+	machine cell.Space
 	ports   map[uint32]*task
 	holders map[*task]struct{}
 	queue   []*task
 	// stale is set when something has happened that could admit or refuse a queued task.
 	stale bool
+}
+
+// usage is what the holders take of one space: now, and once the stopping ones are gone.
+type usage struct{ now, staying cell.Load }
+
+// usages is by alloc id. That of the machine itself is under 0.
+type usages map[uint64]*usage
+
+// around returns the usage of the space that a task runs in.
+func (all usages) around(t *task) *usage {
+	if all[t.placement.AllocId] == nil {
+		all[t.placement.AllocId] = &usage{}
+	}
+	return all[t.placement.AllocId]
+}
+
+func (all usages) add(t *task) {
+	u := all.around(t)
+	u.now.Add(t.need(), t.placement.Gpus, 1)
+	if !t.placement.Stopping() {
+		u.staying.Add(t.need(), t.placement.Gpus, 1)
+	}
 }
 
 func (t *task) need() cell.Amount { return t.spec().GetResources().Amount() }
@@ -28,7 +50,6 @@ func (r *room) enqueue(t *task) {
 
 func (r *room) hold(t *task) {
 	r.holders[t] = struct{}{}
-	r.used = r.used.Plus(t.need())
 	for _, port := range t.placement.Ports {
 		if r.ports[port] == nil {
 			r.ports[port] = t
@@ -38,11 +59,7 @@ func (r *room) hold(t *task) {
 
 func (r *room) release(t *task) {
 	r.stale = true
-	if _, holds := r.holders[t]; !holds {
-		return
-	}
 	delete(r.holders, t)
-	r.used = r.used.Minus(t.need())
 	for _, port := range t.placement.Ports {
 		if r.ports[port] == t {
 			delete(r.ports, port)
@@ -50,59 +67,85 @@ func (r *room) release(t *task) {
 	}
 }
 
-// leaving sums up what stopping tasks will give back.
-func (r *room) leaving() (sum cell.Amount) {
-	for t := range r.holders {
-		if t.placement.Stopping() {
-			sum = sum.Plus(t.need())
-		}
-	}
-	return sum
-}
-
 // admit starts each queued task that fits, and refuses each that would not fit
 // even with every stopping task gone. It runs after a turn's orders, so that it
 // makes no difference whether a victim is listed before or after its preemptor.
 func (a *agent) admit() {
-	r := &a.room
-	if !r.stale || len(r.queue) == 0 {
-		return
+	// A refusal calls for another pass, since tasks may be waiting for a refused alloc.
+	for r := &a.room; r.stale && len(r.queue) > 0; {
+		r.stale = false
+		used := usages{}
+		for t := range r.holders {
+			used.add(t)
+		}
+		r.queue = slices.DeleteFunc(r.queue, func(t *task) bool {
+			if t.stage != queued {
+				return true
+			}
+			switch obstacle, lasting := a.obstacle(t, used.around(t)); {
+			case obstacle == "":
+				r.hold(t)
+				used.add(t)
+				a.note(t, "")
+				a.prepare(t)
+			case lasting:
+				a.finish(t, exitNow(cell.Exit_REFUSED, obstacle))
+			default:
+				a.note(t, obstacle)
+			}
+			return t.stage != queued
+		})
 	}
-	leaving := r.leaving()
-	r.queue = slices.DeleteFunc(r.queue, func(t *task) bool {
-		if t.stage != queued {
-			return true
-		}
-		switch obstacle, lasting := r.obstacle(t, a.capacity, leaving); {
-		case obstacle == "":
-			r.hold(t)
-			a.note(t, "")
-			a.prepare(t)
-		case lasting:
-			a.finish(t, exitNow(cell.Exit_REFUSED, obstacle))
-		default:
-			a.note(t, obstacle)
-		}
-		return t.stage != queued
-	})
-	r.stale = false
 }
 
 // obstacle says what keeps a task from starting now, and whether waiting is pointless.
-func (r *room) obstacle(t *task, capacity, leaving cell.Amount) (obstacle string, lasting bool) {
-	free := capacity.Minus(r.used)
-	if d, exceeds := t.need().Exceeds(free.Plus(leaving)); exceeds {
-		return fmt.Sprintf("it needs %s %s, and the machine has %s free", d, d.Format(t.need()[d]), d.Format(max(free[d]+leaving[d], 0))), true
+func (a *agent) obstacle(t *task, used *usage) (obstacle string, lasting bool) {
+	if why := a.allocObjection(t); why != "" {
+		return why, true
+	}
+	space, where := a.room.machine, "the machine"
+	if alloc := a.allocOf(t); alloc != nil {
+		space, where = cell.Space{Capacity: alloc.need(), GPUs: alloc.placement.Gpus}, "its alloc"
+		if alloc.stage != reserved {
+			obstacle = "waiting for its alloc"
+		}
+	}
+	if lack, short := t.shortage(space, &used.staying); short {
+		return fmt.Sprintf("it needs %s, and %s has %s free", lack.need, where, lack.free), true
 	}
 	for _, port := range t.placement.Ports {
-		if holder := r.ports[port]; holder != nil && !holder.placement.Stopping() {
+		if holder := a.room.ports[port]; holder != nil && !holder.placement.Stopping() {
 			return fmt.Sprintf("port %d belongs to another task", port), true
 		} else if holder != nil {
 			obstacle = fmt.Sprintf("waiting for a stopping task to free port %d", port)
 		}
 	}
-	if d, exceeds := t.need().Exceeds(free); exceeds {
-		obstacle = fmt.Sprintf("waiting for stopping tasks to free %s", d)
+	if lack, short := t.shortage(space, &used.now); short {
+		obstacle = "waiting for stopping tasks to free " + lack.what
 	}
 	return obstacle, false
+}
+
+// lack is a shortage in words.
+type lack struct{ what, need, free string }
+
+// shortage returns the first thing of which load leaves the task too little.
+// Unlike a scheduler, the borglet cannot choose devices: it must be those of the placement.
+func (t *task) shortage(space cell.Space, load *cell.Load) (lack, bool) {
+	need := t.need()
+	_, each := cell.PerGPU(need[cell.GPU])
+	for _, device := range t.placement.Gpus {
+		var free int64
+		if slices.Contains(space.GPUs, device) {
+			free = max(space.FreeOnGPU(load, device), 0)
+		}
+		if free < each {
+			what := fmt.Sprintf("gpu device %d", device)
+			return lack{what, cell.GPU.Format(each) + " of " + what, cell.GPU.Format(free)}, true
+		}
+	}
+	if d, short := space.Shortage(load, need); short {
+		return lack{d.String(), d.String() + " " + d.Format(need[d]), d.Format(max(space.Capacity[d]-load.Amount[d], 0))}, true
+	}
+	return lack{}, false
 }

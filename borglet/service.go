@@ -89,7 +89,7 @@ func (a *agent) viewLog(key keeper.Key, follow bool) (view logView) {
 	}
 	current := key.Restarts == progress.Restarts
 	over := progress.Phase == cell.Progress_ENDED || key.Restarts < progress.Restarts || current && progress.Phase == cell.Progress_BACKOFF
-	view.ran = current && (progress.Phase == cell.Progress_RUNNING || over && progress.Exit.GetCause() == cell.Exit_EXITED)
+	view.ran = current && (progress.Pid != 0 || over && progress.Exit.GetCause() == cell.Exit_EXITED)
 	if follow && !over {
 		if t.changed == nil {
 			t.changed = make(chan struct{})

@@ -32,7 +32,7 @@ func (a *agent) shutDown(ctx context.Context) error {
 	if err := a.ask(func() {
 		a.shutdown = &shutdown{drained: drained}
 		for _, t := range a.tasks {
-			longestGrace = max(longestGrace, t.grace())
+			longestGrace = max(longestGrace, graceOf(t.spec()))
 			a.stopTask(t)
 		}
 	}); err != nil {

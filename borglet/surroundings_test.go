@@ -25,7 +25,8 @@ func TestATaskGetsItsFactsAndNothingOfTheDaemons(t *testing.T) {
 	o.spec.Env = map[string]string{"URL": "http://x:" + cell.Placeholder(cell.PortVariable("web-ui")), "LANG": "C"}
 	o.spec.Argv = []string{"env", "SHARD=" + cell.Placeholder(cell.IndexVariable)}
 	env := slices.DeleteFunc(strings.Split(strings.TrimSpace(r.run(o)), "\n"), func(entry string) bool {
-		return strings.HasPrefix(entry, "PATH=") || strings.HasPrefix(entry, "USER=")
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{"PATH", "USER", "BORG_GPUS", "CUDA_VISIBLE_DEVICES"}, name) // These depend on the host.
 	})
 	home := r.workFile(o, "")
 	wantText(t, strings.Join(env, " "), "BORG_ATTEMPT=1 BORG_JOB=ada/job BORG_MACHINE=m BORG_PORT_WEB_UI=19998 BORG_REPLICAS=5 BORG_TASK_INDEX=2 "+

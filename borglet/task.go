@@ -16,10 +16,12 @@ import (
 type stage int
 
 const (
-	queued     stage = iota // Room and ports.
+	queued     stage = iota // Room, ports and its alloc.
 	preparing               // Its folder and packages.
 	launched                // The keeper, which may or may not have started it.
 	backingOff              // The time for its restart.
+	reserved                // A stop: it is an alloc, and open to tasks.
+	vacating                // The ends of its tenants: it is an alloc, and ending.
 	ended                   // The master, to confirm its end.
 )
 
@@ -36,6 +38,8 @@ type task struct {
 	releaseLogs func()
 	// changed, if anyone follows the task's log, is closed at its next output or progress.
 	changed chan struct{}
+	// pendingExit is how a vacating alloc will end.
+	pendingExit *cell.Exit
 }
 
 func (t *task) id() uint64 { return t.placement.Id }
@@ -48,11 +52,11 @@ func (t *task) key() keeper.Key {
 	return keeper.Key{Placement: t.id(), Restarts: t.progress().Restarts}
 }
 
-func (t *task) grace() time.Duration {
-	if t.spec().GetGrace() == nil {
+func graceOf(spec *cell.JobSpec) time.Duration {
+	if spec.GetGrace() == nil {
 		return cell.DefaultGrace
 	}
-	return t.spec().Grace.AsDuration()
+	return spec.Grace.AsDuration()
 }
 
 // dropLaunch lets go of all that was held for the current launch.
@@ -77,6 +81,9 @@ func (t *task) wakeFollowers() {
 func (a *agent) track(placement *cell.Placement, launch *api.Launch) *task {
 	t := &task{placement: placement}
 	a.tasks[t.id()] = t
+	if t.progress().Phase != cell.Progress_ENDED {
+		a.tenants.add(t)
+	}
 	if launch != nil {
 		key := versionOf(placement)
 		if a.versions[key] == nil {
@@ -132,15 +139,20 @@ func (a *agent) note(t *task, note string) {
 	}
 }
 
-// finish ends a placement of which nothing runs.
+// finish ends a placement of which nothing runs. An alloc first waits for its tenants, and keeps its room meanwhile.
 func (a *agent) finish(t *task, exit *cell.Exit) {
 	t.dropLaunch()
+	if len(a.tenants[t.id()]) > 0 {
+		t.stage, t.pendingExit, a.room.stale = vacating, exit, true
+		return
+	}
 	t.stage = ended
 	a.room.release(t)
 	a.decide(t, func(p *cell.Progress) {
 		p.Phase, p.Exit, p.Pid, p.Note = cell.Progress_ENDED, exit, 0, ""
 	})
 	a.log.Debug("placement ended", "placement", t.id(), "cause", exit.Cause, "reason", exit.Reason)
+	a.leaveAlloc(t)
 }
 
 func exitNow(cause cell.Exit_Cause, reason string) *cell.Exit {

@@ -64,17 +64,6 @@ func (a Amount) Times(n int64) Amount {
 	return a
 }
 
-// Exceeds reports the first dimension in which a asks for more than room has.
-// Asking for none of something fits even where that is overdrawn.
-func (a Amount) Exceeds(room Amount) (Dimension, bool) {
-	for d := range a {
-		if a[d] > 0 && a[d] > room[d] {
-			return Dimension(d), true
-		}
-	}
-	return 0, false
-}
-
 // DominantShare returns the largest fraction of whole that a takes in any dimension.
 func (a Amount) DominantShare(whole Amount) float64 {
 	var share float64

@@ -2,16 +2,6 @@ package cell
 
 import "testing"
 
-func TestAskingForNoneFitsWhereItIsOverdrawn(t *testing.T) {
-	room := Amount{CPU: 1000, RAM: GiB, Disk: -1}
-	if d, over := (Amount{CPU: 1000, RAM: GiB}).Exceeds(room); over {
-		t.Errorf("an exact fit exceeds in %s", d)
-	}
-	if d, over := (Amount{CPU: 1, RAM: GiB + 1, Disk: 1}).Exceeds(room); !over || d != RAM {
-		t.Errorf("got %s, %v; want ram", d, over)
-	}
-}
-
 func TestAmountArithmetic(t *testing.T) {
 	a := Amount{CPU: 500, RAM: GiB}
 	if got := a.Times(3).Minus(a).Plus(Amount{Disk: MiB}).Resources().Amount().String(); got != "cpu 1, ram 2GiB, disk 1MiB" {

@@ -49,6 +49,7 @@ func (k *keeper) adopt(l *launch) {
 	if l.End == nil && l.PID != 0 {
 		if main, ok := openProcess(l.PID, l.StartTicks); ok {
 			go k.awaitAdopted(l, main)
+			k.enforceLimit(l)
 			k.tell(Running, l)
 			return
 		}

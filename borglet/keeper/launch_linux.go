@@ -25,7 +25,7 @@ type launch struct {
 
 	// killAt is when the grace of a stop ends.
 	killAt time.Time
-	// timer leads to SIGKILL, and after that to being called stuck.
+	// timer leads to the time limit, then to SIGKILL, and after that to being called stuck.
 	timer *time.Timer
 	// warned is set once processes outside the main group have had their SIGTERM.
 	warned, killed, stuck, finished bool
@@ -47,7 +47,7 @@ func machineFault(err error) *End {
 
 func (k *keeper) start(l *launch, command Command) {
 	k.launches[l.key] = l
-	l.Boot = k.boot
+	l.Boot, l.Limit = k.boot, command.Limit
 	err := l.write(l.dir)
 	if err == nil {
 		err = k.startCapture(l)
@@ -68,6 +68,7 @@ func (k *keeper) start(l *launch, command Command) {
 		l.StartTicks = stat.Starttime
 	}
 	l.save()
+	k.enforceLimit(l)
 	k.tell(Running, l)
 }
 
@@ -83,15 +84,25 @@ func (k *keeper) startCapture(l *launch) (err error) {
 }
 
 func (k *keeper) stop(l *launch, grace time.Duration) {
+	if l.End == nil && !l.Stopped && l.TimedOutMS == 0 {
+		l.Stopped = true
+		l.terminate()
+	}
+	k.killAfter(l, grace)
+}
+
+// terminate records why the launch is ending before it can end.
+func (l *launch) terminate() {
+	l.save()
+	l.signalGroup(unix.SIGTERM)
+	l.signalGroup(unix.SIGCONT) // A suspended process could not act on it.
+}
+
+// killAfter only ever brings the SIGKILL forward.
+func (k *keeper) killAfter(l *launch, grace time.Duration) {
 	killAt := time.Now().Add(grace)
 	if l.killed || l.finished || !l.killAt.IsZero() && l.killAt.Before(killAt) {
 		return
-	}
-	if l.End == nil && !l.Stopped {
-		l.Stopped = true
-		l.save()
-		l.signalGroup(unix.SIGTERM)
-		l.signalGroup(unix.SIGCONT) // A suspended process could not act on it.
 	}
 	l.killAt = killAt
 	k.after(l, grace, func() {

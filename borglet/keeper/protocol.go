@@ -57,7 +57,16 @@ type Command struct {
 	Argv, Env []string
 	Dir       string
 	// UID is the user and group to run as. Zero means the keeper's own, which a root keeper refuses.
-	UID uint32
+	UID   uint32
+	Limit Limit
+}
+
+// Limit bounds a launch. The keeper enforces it, so that it holds while there is no borglet.
+type Limit struct {
+	// Time runs from the start to SIGTERM. Zero means for ever.
+	Time time.Duration `json:"time"`
+	// Grace runs from then to SIGKILL.
+	Grace time.Duration `json:"grace"`
 }
 
 // NoCode is the Code of an End whose exit status is not known.
@@ -75,10 +84,12 @@ type End struct {
 type Process struct {
 	PID       int   `json:"pid,omitempty"`
 	StartedMS int64 `json:"started_ms,omitempty"`
-	// Stopped is set if it was told to stop before it ended, and Killed if that took SIGKILL.
-	Stopped bool `json:"stopped,omitempty"`
-	Killed  bool `json:"killed,omitempty"`
-	End     *End `json:"end,omitempty"`
+	// Stopped is set if it was told to stop before it ended, and TimedOutMS if its limit came first.
+	Stopped    bool  `json:"stopped,omitempty"`
+	TimedOutMS int64 `json:"timed_out_ms,omitempty"`
+	// Killed is set if either took SIGKILL.
+	Killed bool `json:"killed,omitempty"`
+	End    *End `json:"end,omitempty"`
 }
 
 // EventKind is the sort of thing that a keeper tells.

@@ -22,6 +22,7 @@ type record struct {
 	// Boot and StartTicks tell the process from a later one with the same pid.
 	Boot       string `json:"boot"`
 	StartTicks uint64 `json:"start_ticks,omitempty"`
+	Limit      Limit  `json:"limit,omitzero"`
 }
 
 // readRecord fails with fs.ErrNotExist if the launch was never claimed.

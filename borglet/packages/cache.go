@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/cell"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/cell"
 )
 

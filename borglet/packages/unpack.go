@@ -12,7 +12,7 @@ import (
 	"path"
 	"strings"
 
-	"borgcell/borglet/internal/disk"
+	"borgcell/borglet/disk"
 	"borgcell/cell"
 )
 

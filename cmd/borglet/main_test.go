@@ -60,15 +60,22 @@ func TestFlagsAreRememberedUntilGivenAgain(t *testing.T) {
 	tokenFile := filepath.Join(t.TempDir(), "token")
 	check(t, os.WriteFile(tokenFile, []byte(master.Token.String()+"\r\n"), 0o600))
 	describe(t, master, command(t, "serve", "--dir", dir, "--join", "@"+tokenFile, "--name", "m", "--listen", "127.0.0.1:0",
-		"--cpu", "500m", "--ram", "3g", "--attr", "zone=a", "--attr", "list=x,y", "--keep-finished", "2d", "--task-ports", "100-200"))
+		"--cpu", "500m", "--ram", "3g", "--attr", "zone=a", "--attr", "list=x,y", "--keep-finished", "2d", "--task-ports", "100-200",
+		"--pool", "research", "--gpu", "2", "--gpu-model", "T4"))
 
 	info := describe(t, master, command(t, "serve", "--dir", dir))
 	if info.Capacity.CpuMillis != 500 || info.Attrs["list"] != "x,y" || info.KeepFinishedMs != 2*cell.Day.Milliseconds() || info.PortLow != 100 {
 		t.Errorf("with only --dir the machine is %v", info)
 	}
-	info = describe(t, master, command(t, "serve", "--dir", dir, "--cpu", "", "--attr", "zone=b"))
+	if info.Pool != "research" || info.Capacity.GpuMillis != 2*cell.WholeGPU || info.GpuModel != "T4" {
+		t.Errorf("with only --dir the pool and GPUs are those of %v", info)
+	}
+	info = describe(t, master, command(t, "serve", "--dir", dir, "--cpu", "", "--pool", "", "--gpu", "0", "--attr", "zone=b"))
 	if info.Capacity.CpuMillis < 1000 || info.Capacity.RamBytes != 3*cell.GiB || len(info.Attrs) != 1 || info.Attrs["zone"] != "b" {
 		t.Errorf("with new flags the machine is %v", info)
+	}
+	if info.Pool != "" || info.Capacity.GpuMillis != 0 || info.GpuModel != "" {
+		t.Errorf("with new flags the pool and GPUs are those of %v", info)
 	}
 	if flags, err := os.ReadFile(filepath.Join(dir, flagsFile)); err != nil || strings.Contains(string(flags), "borg1_") {
 		t.Errorf("the remembered flags are %s, %v", flags, err)
@@ -97,7 +104,11 @@ func TestFailuresHaveTheirExitStatus(t *testing.T) {
 	}{
 		{[]string{"serve"}, exit.Usage, "--dir is required"},
 		{[]string{"sreve"}, exit.Usage, "unknown command"},
-		{serve("--pool", "a"), exit.Usage, "unknown flag"},
+		{serve("--colour", "a"), exit.Usage, "unknown flag"},
+		{serve("--pool", "Big Iron"), exit.Usage, `--pool: "Big Iron" is not a valid name`},
+		{serve("--gpu", "0.5"), exit.Usage, "whole number"},
+		{serve("--gpu", "65"), exit.Usage, "from 0 to 64"},
+		{serve("--gpu-model", "a\nb"), exit.Usage, "plain text"},
 		{serve(), exit.Usage, "needs a token"},
 		{serve("--join", master.Token.String()[:40]), exit.Usage, "incomplete"},
 		{serve("--cpu", "many", "--ram", "4"), exit.Usage, "4GiB"},

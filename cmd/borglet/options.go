@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"borgcell/borglet/enrol"
 	"borgcell/cell"
 	"borgcell/cell/durable"
+	"borgcell/cmd/internal/machineflags"
 )
 
 const flagsFile = "flags.json"
@@ -27,15 +27,12 @@ const flagsFile = "flags.json"
 type options struct {
 	dir, join, name string
 
-	Listen       string   `json:"listen,omitempty"`
-	Advertise    string   `json:"advertise,omitempty"`
-	CPU          string   `json:"cpu,omitempty"`
-	RAM          string   `json:"ram,omitempty"`
-	Disk         string   `json:"disk,omitempty"`
-	Attrs        []string `json:"attr,omitempty"`
-	TaskPorts    string   `json:"task-ports,omitempty"`
-	Owner        string   `json:"owner,omitempty"`
-	KeepFinished string   `json:"keep-finished,omitempty"`
+	Listen       string `json:"listen,omitempty"`
+	Advertise    string `json:"advertise,omitempty"`
+	TaskPorts    string `json:"task-ports,omitempty"`
+	Owner        string `json:"owner,omitempty"`
+	KeepFinished string `json:"keep-finished,omitempty"`
+	machineflags.Flags
 }
 
 func (o *options) declare(flags *pflag.FlagSet) {
@@ -45,10 +42,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.name, "name", "", "the machine's `NAME` (default the host name, with -PORT unless the port is 7710)")
 	flags.StringVar(&o.Listen, "listen", "", "the `HOST:PORT` to listen on (default :7710)")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `HOST:PORT` at which masters reach the machine (default where its calls come from)")
-	flags.StringVar(&o.CPU, "cpu", "", "the `CORES` to offer (default all)")
-	flags.StringVar(&o.RAM, "ram", "", "the `SIZE` of memory to offer (default all)")
-	flags.StringVar(&o.Disk, "disk", "", "the `SIZE` of disk to offer (default that of the folder's file system)")
-	flags.StringArrayVar(&o.Attrs, "attr", nil, "a `KEY=VALUE` for constraints to match; may be repeated")
+	o.Declare(flags, machineflags.Measured)
 	flags.StringVar(&o.TaskPorts, "task-ports", "", "the `LOW-HIGH` range of tasks' ports (default below the kernel's ephemeral ports)")
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")
 	flags.StringVar(&o.KeepFinished, "keep-finished", "", "the `DURATION` for which finished tasks' folders and logs are kept (default 24h)")
@@ -86,52 +80,19 @@ func (o *options) remember() error {
 
 // config reports every flag that is wrong.
 func (o *options) config() (borglet.Config, error) {
-	var problems []error
+	var problems machineflags.Problems
 	config := borglet.Config{
 		Dir:          o.dir,
-		Join:         parse(&problems, "join", cmp.Or(o.join, os.Getenv(enrol.TokenVariable)), parseToken),
-		Name:         parse(&problems, "name", o.name, checked(cell.CheckMachineName)),
-		Listen:       parse(&problems, "listen", o.Listen, checked(checkListen)),
+		Join:         machineflags.Parse(&problems, "join", cmp.Or(o.join, os.Getenv(enrol.TokenVariable)), parseToken),
+		Name:         machineflags.Parse(&problems, "name", o.name, machineflags.Checked(cell.CheckMachineName)),
+		Listen:       machineflags.Parse(&problems, "listen", o.Listen, machineflags.Checked(checkListen)),
 		Advertise:    o.Advertise,
-		Owner:        parse(&problems, "owner", o.Owner, checked(checkOwner)),
-		CPUMillis:    parse(&problems, "cpu", o.CPU, positive(cell.ParseCPU)),
-		RAM:          parse(&problems, "ram", o.RAM, positive(cell.ParseSize)),
-		Disk:         parse(&problems, "disk", o.Disk, positive(cell.ParseSize)),
-		TaskPorts:    parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
-		KeepFinished: parse(&problems, "keep-finished", o.KeepFinished, parseKeepFinished),
+		Owner:        machineflags.Parse(&problems, "owner", o.Owner, machineflags.Checked(checkOwner)),
+		Offer:        o.Offer(&problems),
+		TaskPorts:    machineflags.Parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
+		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, parseKeepFinished),
 	}
-	o.Attrs = slices.DeleteFunc(o.Attrs, func(pair string) bool { return pair == "" })
-	var err error
-	if config.Attrs, err = borglet.ParseAttrs(o.Attrs); err != nil {
-		problems = append(problems, fmt.Errorf("--attr: %w", err))
-	}
-	return config, errors.Join(problems...)
-}
-
-// parse leaves the default of a flag that is empty.
-func parse[T any](problems *[]error, flag, text string, parser func(string) (T, error)) (value T) {
-	if text == "" {
-		return value
-	}
-	value, err := parser(text)
-	if err != nil {
-		*problems = append(*problems, fmt.Errorf("--%s: %w", flag, err))
-	}
-	return value
-}
-
-func checked(check func(string) error) func(string) (string, error) {
-	return func(text string) (string, error) { return text, check(text) }
-}
-
-func positive(parser func(string) (int64, error)) func(string) (int64, error) {
-	return func(text string) (int64, error) {
-		value, err := parser(text)
-		if err == nil && value == 0 {
-			err = errors.New("it must be more than 0")
-		}
-		return value, err
-	}
+	return config, problems.Err()
 }
 
 func parseToken(text string) (string, error) {

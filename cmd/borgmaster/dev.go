@@ -4,25 +4,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"borgcell/borglet"
 	"borgcell/borgmaster"
-	"borgcell/cell"
 	"borgcell/cmd/borgmaster/internal/devcell"
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
+	"borgcell/cmd/internal/machineflags"
 	"borgcell/cmd/internal/operate"
 )
 
 type devOptions struct {
-	dir, listen, cpu, ram string
-	attrs                 []string
-	exit                  bool
+	dir, listen string
+	machine     machineflags.Flags
+	exit        bool
 }
 
 func devCommand() *cobra.Command {
@@ -41,34 +39,17 @@ Ending it stops its tasks.`,
 	flags.BoolVar(&o.exit, "exit", false, "end when the batch jobs have, with their result")
 	flags.StringVar(&o.dir, "dir", "", "the `FOLDER` that keeps the cell (default a temporary one)")
 	flags.StringVar(&o.listen, "listen", "", "the `HOST:PORT` for gRPC; HTTP is on the next port (default 127.0.0.1:7700, or a free port)")
-	flags.StringVar(&o.cpu, "cpu", "", "the `CORES` to offer (default all)")
-	flags.StringVar(&o.ram, "ram", "", "the `SIZE` of memory to offer (default all)")
-	flags.StringArrayVar(&o.attrs, "attr", nil, "a `KEY=VALUE` of the machine, for constraints to match; may be repeated")
+	o.machine.Declare(flags, machineflags.Measured)
 	return command
 }
 
 func (o *devOptions) config(files []string) (devcell.Config, error) {
-	config := devcell.Config{Dir: o.dir, Listen: o.listen}
-	amount := func(flag, text string, parse func(string) (int64, error), into *int64) (err error) {
-		if text == "" {
-			return nil
-		}
-		if *into, err = parse(text); err == nil && *into == 0 {
-			err = errors.New("it must be more than 0")
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", flag, err)
-		}
-		return nil
-	}
-	var err error
-	config.Attrs, err = borglet.ParseAttrs(o.attrs)
+	var problems machineflags.Problems
+	config := devcell.Config{Dir: o.dir, Listen: o.listen, Machine: o.machine.Offer(&problems)}
 	if o.exit && len(files) == 0 {
-		err = errors.New("--exit needs a job file to wait for")
+		problems = append(problems, errors.New("--exit needs a job file to wait for"))
 	}
-	err = errors.Join(err, borgmaster.CheckAddress(o.listen),
-		amount("--cpu", o.cpu, cell.ParseCPU, &config.CPUMillis), amount("--ram", o.ram, cell.ParseSize, &config.RAM))
-	return config, err
+	return config, errors.Join(problems.Err(), borgmaster.CheckAddress(o.listen))
 }
 
 func (o *devOptions) run(ctx context.Context, paths []string) error {

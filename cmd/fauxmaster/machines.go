@@ -11,19 +11,26 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"borgcell/borglet"
 	"borgcell/borglet/enrol"
 	"borgcell/cell"
 	"borgcell/cmd/fauxmaster/internal/fleet"
 	"borgcell/cmd/internal/exit"
+	"borgcell/cmd/internal/machineflags"
 )
 
 const progressInterval = 2 * time.Second
 
+// What a simulated machine has unless the flags say otherwise.
+const (
+	defaultCPUMillis = 16_000
+	defaultRAM       = 64 * cell.GiB
+	defaultDisk      = cell.TiB
+)
+
 type machinesOptions struct {
-	join, cpu, ram, disk, prefix, listen, runFor string
-	count                                        int
-	attrs                                        []string
+	join, prefix, listen, runFor string
+	count                        int
+	machine                      machineflags.Flags
 }
 
 func machinesCommand() *cobra.Command {
@@ -43,10 +50,9 @@ The machines last until this command is ended, and are unreachable after that.`,
 	flags.SortFlags = false
 	flags.StringVar(&o.join, "join", "", "a machine `TOKEN`, or @FILE to read one (default $"+enrol.TokenVariable+")")
 	flags.IntVar(&o.count, "count", 1, "how many machines")
-	flags.StringVar(&o.cpu, "cpu", "16", "the `CORES` of each")
-	flags.StringVar(&o.ram, "ram", "64GiB", "the `SIZE` of each one's memory")
-	flags.StringVar(&o.disk, "disk", "1TiB", "the `SIZE` of each one's disk")
-	flags.StringArrayVar(&o.attrs, "attr", nil, "a `KEY=VALUE` that each has; may be repeated")
+	o.machine.Declare(flags, machineflags.Defaults{
+		CPU: cell.FormatCPU(defaultCPUMillis), RAM: cell.FormatSize(defaultRAM), Disk: cell.FormatSize(defaultDisk), GPU: "none", GPUModel: "none",
+	})
 	flags.StringVar(&o.prefix, "prefix", "", "name them `PREFIX`-0, PREFIX-1 and so on (default faux- and four random letters)")
 	flags.StringVar(&o.listen, "listen", ":0", "the `HOST:PORT` at which all of them are polled")
 	flags.StringVar(&o.runFor, "run-for", "", "the `DURATION` after which a batch task succeeds (default never)")
@@ -61,32 +67,32 @@ func (o *machinesOptions) config() (fleet.Config, error) {
 		Prefix: cmp.Or(o.prefix, "faux-"+strings.ToLower(rand.Text()[:4])),
 		RunFor: fleet.Forever,
 	}
-	var problems []error
-	check := func(flag string, err error) {
-		if err != nil {
-			problems = append(problems, fmt.Errorf("--%s: %w", flag, err))
-		}
-	}
+	var problems machineflags.Problems
 	var err error
 	config.Token, err = enrol.ReadToken(cmp.Or(o.join, os.Getenv(enrol.TokenVariable)))
-	check("join", err)
+	problems.Add("join", err)
 	if o.count < 1 {
-		check("count", errors.New("it must be at least 1"))
+		problems.Add("count", errors.New("it must be at least 1"))
 	}
-	config.Capacity[cell.CPU], err = cell.ParseCPU(o.cpu)
-	check("cpu", err)
-	config.Capacity[cell.RAM], err = cell.ParseSize(o.ram)
-	check("ram", err)
-	config.Capacity[cell.Disk], err = cell.ParseSize(o.disk)
-	check("disk", err)
-	config.Attrs, err = borglet.ParseAttrs(o.attrs)
-	check("attr", err)
-	check("prefix", cell.CheckMachineName(config.Name(max(o.count, 0))))
+	offer := o.machine.Offer(&problems)
+	config.Capacity = cell.Amount{
+		cell.CPU:  cmp.Or(offer.CPUMillis, defaultCPUMillis),
+		cell.RAM:  cmp.Or(offer.RAM, defaultRAM),
+		cell.Disk: cmp.Or(offer.Disk, defaultDisk),
+	}
+	if offer.GPUs != nil {
+		config.Capacity[cell.GPU] = int64(*offer.GPUs) * cell.WholeGPU
+	}
+	config.GPUModel, config.Attrs, config.Pool = offer.GPUModel, offer.Attrs, offer.Pool
+	if config.GPUModel != "" && config.Capacity[cell.GPU] == 0 {
+		problems.Add("gpu-model", errors.New("the machines have no GPUs: give --gpu too"))
+	}
+	problems.Add("prefix", cell.CheckMachineName(config.Name(max(o.count, 0))))
 	if o.runFor != "" {
 		config.RunFor, err = cell.ParseDuration(o.runFor)
-		check("run-for", err)
+		problems.Add("run-for", err)
 	}
-	return config, errors.Join(problems...)
+	return config, problems.Err()
 }
 
 func (o *machinesOptions) run(command *cobra.Command) error {

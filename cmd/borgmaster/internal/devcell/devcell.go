@@ -16,6 +16,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"borgcell/borglet"
+	"borgcell/borglet/disk"
 	"borgcell/borgmaster"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
@@ -24,9 +25,8 @@ import (
 
 // Config is all optional.
 type Config struct {
-	Dir, Listen    string
-	CPUMillis, RAM int64
-	Attrs          map[string]string
+	Dir, Listen string
+	Machine     borglet.Offer
 }
 
 // Cell is a running cell of one machine.
@@ -54,7 +54,7 @@ func (c *Cell) start(ctx context.Context, config Config) (err error) {
 		if config.Dir, err = os.MkdirTemp("", "borgcell-dev-"); err != nil {
 			return err
 		}
-		c.cleanups = append(c.cleanups, func() error { return borglet.RemoveAll(config.Dir) })
+		c.cleanups = append(c.cleanups, func() error { return disk.RemoveAll(config.Dir) })
 	}
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	master := borgmaster.Config{Dir: config.Dir, Listen: cmp.Or(config.Listen, fmt.Sprint("127.0.0.1:", api.MasterPort)), Logger: logger}
@@ -77,7 +77,7 @@ func (c *Cell) start(ctx context.Context, config Config) (err error) {
 	c.Client, c.cleanups = api.NewMasterClient(connection), append(c.cleanups, connection.Close)
 	return c.startMachine(ctx, borglet.Config{
 		Dir: filepath.Join(config.Dir, "borglet"), Name: "dev", Listen: "127.0.0.1:0", Masters: c.admin.Masters,
-		CPUMillis: config.CPUMillis, RAM: config.RAM, Attrs: config.Attrs, Logger: logger,
+		Offer: config.Machine, Logger: logger,
 	})
 }
 

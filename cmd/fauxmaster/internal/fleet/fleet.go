@@ -45,8 +45,10 @@ type Config struct {
 	Prefix   string
 	Listen   string
 	Capacity cell.Amount
+	GPUModel string
 	Attrs    map[string]string
-	// RunFor is how long a batch task runs before it succeeds.
+	Pool     string
+	// RunFor is how long a batch task runs before it succeeds, unless its time limit is shorter.
 	RunFor time.Duration
 }
 
@@ -78,6 +80,8 @@ func Listen(config Config) (*Fleet, error) {
 		info: &cell.MachineInfo{
 			Capacity: config.Capacity.Resources(),
 			Attrs:    config.Attrs,
+			Pool:     config.Pool,
+			GpuModel: config.GPUModel,
 			Arch:     runtime.GOARCH,
 			Os:       "linux",
 			PortLow:  uint32(borglet.DefaultTaskPorts.Low),

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/borglet/borglettest"
 	"borgcell/cell"
@@ -62,6 +63,49 @@ func TestBatchTasksEndAndServicesRunUntilStopped(t *testing.T) {
 	}
 	if err := master.Poll(t, "m-0", &api.Position{Epoch: 1}).Err(); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("an older master got %v", err)
+	}
+}
+
+func TestATimeLimitCountsOnlyIfItIsShorterThanTheRun(t *testing.T) {
+	master := borglettest.NewMaster(t)
+	borglettest.Check(t, listen(t, master.Token, 1, 2*time.Millisecond).Enrol(t.Context()))
+	link := master.Poll(t, "m-0", nil)
+	for i, c := range []struct {
+		limit    time.Duration
+		gang     bool
+		cause    cell.Exit_Cause
+		restarts uint32
+	}{{time.Hour, false, cell.Exit_EXITED, 0}, {time.Millisecond, false, cell.Exit_TIMED_OUT, 2}, {time.Millisecond, true, cell.Exit_TIMED_OUT, 0}} {
+		id := uint64(i + 1)
+		request := order(id, cell.JobSpec_BATCH)
+		spec := request.Launches[0].Version.Spec
+		spec.TimeLimit, spec.Gang, spec.Retries = durationpb.New(c.limit), c.gang, 2
+		link.Send(request)
+		if p := link.AwaitPhase(id, cell.Progress_ENDED); p.Exit.Cause != c.cause || p.Restarts != c.restarts {
+			t.Errorf("%+v: got %v", c, p)
+		}
+	}
+}
+
+func TestAnAllocRunsUntilStoppedAndTakesItsTasksAlong(t *testing.T) {
+	master := borglettest.NewMaster(t)
+	borglettest.Check(t, listen(t, master.Token, 1, 0).Enrol(t.Context()))
+	link := master.Poll(t, "m-0", nil)
+	placeInAlloc := func(id uint64, kind cell.JobSpec_Kind) {
+		request := order(id, kind)
+		request.Placements[0].AllocId = 1
+		link.Send(request)
+	}
+	link.Send(order(1, cell.JobSpec_ALLOC_SET))
+	placeInAlloc(2, cell.JobSpec_SERVICE)
+	placeInAlloc(3, cell.JobSpec_BATCH)
+	link.AwaitPhase(3, cell.Progress_ENDED)
+	link.Send(&api.PollRequest{Placements: []*cell.Placement{{Id: 1, StopReason: "down"}}})
+	placeInAlloc(4, cell.JobSpec_SERVICE)
+	for id, cause := range map[uint64]cell.Exit_Cause{1: cell.Exit_STOPPED, 2: cell.Exit_STOPPED, 3: cell.Exit_EXITED, 4: cell.Exit_REFUSED} {
+		if exit := link.AwaitPhase(id, cell.Progress_ENDED).Exit; exit.Cause != cause {
+			t.Errorf("placement %d ended with %v, want %v", id, exit, cause)
+		}
 	}
 }
 
