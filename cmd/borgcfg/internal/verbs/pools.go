@@ -42,7 +42,7 @@ name that pool.`,
 		}),
 	}
 	set.Flags().Var(parsedFlag{"OWNER,...", func(text string) error {
-		for _, owner := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		for owner := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
 			if err := cell.CheckLabel(owner); err != nil {
 				return err
 			}
