@@ -3,6 +3,7 @@
 package borglet
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -70,6 +71,16 @@ func TestTheGraceAfterALimitEndsUnderAnotherKeeper(t *testing.T) {
 	r.editRecord(o, `"timed_out_ms":\d+`, `"timed_out_ms":1`)
 	r.start()
 	if exit := r.end(o); exit.Cause != cell.Exit_TIMED_OUT || exit.Reason != "reached its time_limit of 1h"+killedSuffix {
+		t.Errorf("it ended with %v", exit)
+	}
+}
+
+func TestATaskThatIgnoresItsLimitIsKilledAfterItsGrace(t *testing.T) {
+	r := started(t)
+	o := r.batch(lingering).withLimit(time.Hour, 50*time.Millisecond)
+	r.overdue(o)
+	r.start()
+	if exit := r.end(o); exit.Cause != cell.Exit_TIMED_OUT || !strings.HasSuffix(exit.Reason, killedSuffix) {
 		t.Errorf("it ended with %v", exit)
 	}
 }
