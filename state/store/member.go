@@ -43,7 +43,9 @@ func Open(ctx context.Context, dir string) (*Member, error) {
 	config.MaxRequestBytes = 4 * maxChunkBytes
 	config.QuotaBackendBytes = 8 << 30
 	// An entry is a whole group commit, so the default counts would hold gigabytes in memory.
-	config.SnapshotCount, config.SnapshotCatchUpEntries = 2000, 64
+	// More must be kept than a restart replays. Otherwise etcd compacts the replayed entries
+	// before Raft hears that they were applied, and an election in between panics for want of them.
+	config.SnapshotCount, config.SnapshotCatchUpEntries = 256, 512
 	config.MaxWalFiles = 2
 
 	etcd, err := embed.StartEtcd(config)
