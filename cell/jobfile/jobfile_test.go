@@ -227,7 +227,7 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "packages") || strings.Contains(text, "load") || strings.Contains(text, "read") {
-			t.Skip("it would open whatever path the fuzzer made up")
+			return // It would open whatever path the fuzzer made up.
 		}
 		file, err := read(text, nil)
 		if err != nil {
