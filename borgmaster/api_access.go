@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
@@ -22,8 +25,9 @@ func (userAPI) Describe(ctx context.Context, _ *api.DescribeRequest) (*api.Descr
 	c := callOf(ctx)
 	reply := &api.DescribeReply{User: c.who.Name, Masters: []*api.MasterStatus{{Address: c.Address(), HttpAddress: c.HTTPAddress(), Leader: true}}}
 	_, err := c.read(ctx, func(view *state.Cell) error {
-		reply.Cell = view.Meta().Name
-		return nil
+		user, err := view.FindUser(c.who.Name)
+		reply.Cell, reply.Role = view.Meta().Name, user.GetRole()
+		return err
 	})
 	return reply, err
 }
@@ -34,16 +38,20 @@ func (userAPI) CreateToken(ctx context.Context, request *api.CreateTokenRequest)
 	if !known {
 		return nil, status.Errorf(codes.InvalidArgument, "%q is not a kind of token: the kinds are machine and metrics", request.Kind)
 	}
-	if request.Ttl != nil {
-		if ttl = request.Ttl.AsDuration(); ttl <= 0 {
-			return nil, status.Error(codes.InvalidArgument, "a token's time to live must be more than zero")
-		}
+	return c.createToken(ctx, request.RequestId, request.Kind, "", cmp.Or(request.Ttl, durationpb.New(ttl)), func(*state.Tx) error { return nil })
+}
+
+// createToken makes a token in the same commit as what first does.
+func (c call) createToken(ctx context.Context, requestID, kind, user string, ttl *durationpb.Duration, first func(*state.Tx) error) (*api.CreateTokenReply, error) {
+	if ttl.AsDuration() <= 0 {
+		return nil, status.Error(codes.InvalidArgument, "a token's time to live must be more than zero")
 	}
-	token := identity.DeriveToken(c.folder.authority, []string{c.Address()}, c.who.Name+"/"+cmp.Or(request.RequestId, rand.Text()))
+	token := identity.DeriveToken(c.folder.authority, []string{c.Address()}, strings.Join([]string{c.who.Name, kind, user, cmp.Or(requestID, rand.Text())}, "/"))
 	reply := &api.CreateTokenReply{}
-	err := c.write(ctx, request.RequestId, reply, func(tx *state.Tx) error {
-		reply.Status = views.Token(tx.CreateToken(token, request.Kind, ttl))
-		return nil
+	err := c.write(ctx, requestID, reply, func(tx *state.Tx) error {
+		err := first(tx)
+		reply.Status = views.Token(tx.CreateToken(token, kind, user, ttl.AsDuration()))
+		return err
 	})
 	reply.Token = token.String() // Only now, so that the secret is not in the receipt.
 	return reply, err
@@ -55,21 +63,8 @@ func (userAPI) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest)
 }
 
 func (userAPI) ListTokens(request *api.ListRequest, stream api.Master_ListTokensServer) error {
-	ctx := stream.Context()
-	var tokens []*api.TokenStatus
-	_, err := callOf(ctx).read(ctx, func(view *state.Cell) error {
-		for _, token := range view.Tokens() {
-			if request.Name == "" || request.Name == token.Id {
-				tokens = append(tokens, views.Token(token))
-			}
-		}
-		if request.Name != "" && tokens == nil {
-			return status.Errorf(codes.NotFound, "there is no token with the id %q", request.Name)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return sendPages(tokens, func(page []*api.TokenStatus) error { return stream.Send(&api.TokenPage{Tokens: page}) })
+	return list(stream.Context(), func(view *state.Cell) ([]*api.TokenStatus, error) {
+		unspent := slices.DeleteFunc(view.Tokens(), func(token *state.Token) bool { return token.SpentOn != "" })
+		return named("token with the id", request.Name, unspent, (*state.Token).GetId, views.Token)
+	}, func(page []*api.TokenStatus) error { return stream.Send(&api.TokenPage{Tokens: page}) })
 }

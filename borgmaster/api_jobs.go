@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,7 +18,7 @@ import (
 )
 
 // userAPI serves api.Master.
-type userAPI struct{ api.UnimplementedMasterServer }
+type userAPI struct{ api.UnsafeMasterServer }
 
 const (
 	maxProblems     = 50
@@ -66,6 +67,9 @@ func (c call) prepare(request *api.SubmitRequest) error {
 	}
 	for _, spec := range request.File.Jobs {
 		for _, pkg := range spec.Packages {
+			if err := c.mayActFor(spec.Owner); err != nil { // Or the next answer would tell what packages others have.
+				return err
+			}
 			if !c.packages.Retain(packages.Key{Owner: spec.Owner, Digest: pkg.Digest}) && !request.DryRun {
 				return status.Errorf(codes.FailedPrecondition, "the package %q of %s has not been uploaded: submit the job file itself, which does that", pkg.Name, spec.JobName())
 			}
@@ -113,7 +117,7 @@ func (userAPI) Why(ctx context.Context, request *api.WhyRequest) (explanation *a
 	_, err = c.read(ctx, func(view *state.Cell) error {
 		job, err := view.FindJob(name.JobName())
 		if err == nil {
-			explanation = schedulers.Explain(view, job)
+			explanation = schedulers.Explain(view, job, time.Now())
 		}
 		return err
 	})

@@ -51,6 +51,9 @@ func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) erro
 	}); err != nil {
 		return err
 	}
+	if err := c.mayActFor(name.Owner); err != nil {
+		return err
+	}
 	if tasks.end-tasks.first > maxLoggedTasks {
 		return status.Errorf(codes.InvalidArgument, "%s has more than %d tasks: name one, as in %s", tasks.job, maxLoggedTasks, cell.TaskName(tasks.job, 0))
 	}

@@ -64,20 +64,17 @@ func (c *committer) do(ctx context.Context, actor string, run func(*state.Tx) er
 func (c *committer) claimsOf(policy schedulers.Policy) schedulers.Committer {
 	placed := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "granted")
 	conflicts := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "conflict")
-	return func(ctx context.Context, claims []state.Claim) (granted int, err error) {
+	return func(ctx context.Context, proposal state.Proposal) (outcome state.Outcome, err error) {
 		err = c.do(ctx, "", func(tx *state.Tx) error {
-			for _, claim := range claims {
-				if tx.Place(claim) {
-					granted++
-				}
-			}
+			outcome = tx.Accept(proposal)
 			return nil
 		})
 		if err == nil {
-			placed.Add(float64(granted))
-			conflicts.Add(float64(len(claims) - granted))
+			placed.Add(float64(outcome.Placed))
+			conflicts.Add(float64(outcome.Conflicts))
+			c.metrics.evictions.Add(float64(outcome.Evicted))
 		}
-		return granted, err
+		return outcome, err
 	}
 }
 

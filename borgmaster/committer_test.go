@@ -71,12 +71,14 @@ func TestRacingSchedulersFillTheCellExactlyAndItReloads(t *testing.T) {
 		clients.Go(func() error {
 			return c.do(ctx, "", func(tx *state.Tx) error { return tx.Register(fmt.Sprint("m", i), "key", "127.0.0.1:1", info) })
 		})
-		spec := &cell.JobSpec{Kind: cell.JobSpec_Kind(1 + i%2), Name: fmt.Sprint("j", i), Shell: "x", Replicas: new(uint32(10)), Ports: []*cell.Port{{Name: "p"}}}
+		spec := &cell.JobSpec{Kind: cell.JobSpec_Kind(1 + i%2), Name: fmt.Sprint("j", i), Shell: "x", Replicas: new(uint32(10)), Priority: new(cell.Production.Priority()), Ports: []*cell.Port{{Name: "p"}}}
 		clients.Go(func() error { return c.do(ctx, firstUser, submit(spec.WithDefaults(firstUser))) })
 	}
 	check(t, clients.Wait())
 	for full := false; !full; {
-		head := c.view.Read(func(view *state.Cell) { full = view.UsedBy(firstUser)[cell.CPU] >= view.Capacity()[cell.CPU] })
+		head := c.view.Read(func(view *state.Cell) {
+			full = view.Account(state.AccountKey{Owner: firstUser, Band: cell.Production}).Placed[cell.CPU] >= view.Capacity()[cell.CPU]
+		})
 		if !full {
 			<-head.Followed()
 		}

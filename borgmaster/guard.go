@@ -1,16 +1,14 @@
 package borgmaster
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"strings"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
-	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/state"
@@ -19,56 +17,134 @@ import (
 // call is a request that has passed the guard. Handlers reach the cell only through one.
 type call struct {
 	*term
-	who identity.Identity
+	who   identity.Identity
+	needs access
+	// owner is the last one that the call has acted for.
+	owner *atomic.Pointer[string]
 }
 
 type callKey struct{}
 
 func callOf(ctx context.Context) call { return ctx.Value(callKey{}).(call) }
 
-// guard authenticates a request, and ends it with the term.
-func (m *Master) guard(ctx context.Context, method string, handle func(context.Context) error) error {
+// access is who may call a method.
+type access int
+
+const (
+	// adminsOnly is the zero value, so a method that is not listed is closed.
+	adminsOnly access = iota
+	// allUsers includes viewers.
+	allUsers
+	// ownersOnly is for methods that check each owner that they touch.
+	ownersOnly
+	machinesOnly
+	// newMachines have a certificate, which the cell may not honour yet.
+	newMachines
+	// tokenBearers is for methods that check a token.
+	tokenBearers
+)
+
+var methodAccess = map[string]access{
+	api.Master_Describe_FullMethodName:     allUsers,
+	api.Master_ListJobs_FullMethodName:     allUsers,
+	api.Master_ListTasks_FullMethodName:    allUsers,
+	api.Master_ListMachines_FullMethodName: allUsers,
+	api.Master_ListEvents_FullMethodName:   allUsers,
+	api.Master_ListUsers_FullMethodName:    allUsers,
+	api.Master_ListTeams_FullMethodName:    allUsers,
+	api.Master_ListQuotas_FullMethodName:   allUsers,
+	api.Master_ListPools_FullMethodName:    allUsers,
+	api.Master_ListAllocs_FullMethodName:   allUsers,
+	api.Master_WatchJobs_FullMethodName:    allUsers,
+	api.Master_Why_FullMethodName:          allUsers,
+
+	api.Master_Submit_FullMethodName:          ownersOnly,
+	api.Master_Stop_FullMethodName:            ownersOnly,
+	api.Master_Scale_FullMethodName:           ownersOnly,
+	api.Master_MissingPackages_FullMethodName: ownersOnly,
+	api.Master_UploadPackage_FullMethodName:   ownersOnly,
+	api.Master_Logs_FullMethodName:            ownersOnly,
+
+	api.Master_Login_FullMethodName:           tokenBearers,
+	api.Enrolment_Certify_FullMethodName:      tokenBearers,
+	api.Enrolment_Register_FullMethodName:     newMachines,
+	api.Enrolment_FetchPackage_FullMethodName: machinesOnly,
+}
+
+// guard authenticates a request. It ends one that is still open when the term ends, or when its caller loses the right to it.
+func (m *Master) guard(ctx context.Context, method string, streams bool, handle func(context.Context) error) error {
 	t := m.term.Load()
 	if t == nil {
 		return errNotLeading
 	}
-	who := identity.Caller(ctx)
-	if err := t.admit(who, method); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, callKey{}, call{t, who}))
+	c := call{term: t, who: identity.Caller(ctx), needs: methodAccess[method], owner: &atomic.Pointer[string]{}}
+	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	defer cancel(nil)
 	defer context.AfterFunc(t.over, func() { cancel(errNotLeading) })()
-	err := handle(ctx)
-	if err != nil && errors.Is(context.Cause(ctx), errNotLeading) {
-		return errNotLeading
+	changed, err := c.check()
+	if err != nil {
+		return err
+	}
+	if streams {
+		go c.recheck(ctx, changed, cancel)
+	}
+	err = handle(ctx)
+	if cause := context.Cause(ctx); err != nil && status.Code(cause) != codes.Unknown {
+		return cmp.Or(cause, err)
 	}
 	return err
 }
 
-func (t *term) admit(who identity.Identity, method string) error {
+// check returns a channel that is closed when its answer might change.
+func (c call) check() (changed <-chan struct{}, err error) {
+	changed = c.view.AccessChanged()
+	c.view.Read(func(view *state.Cell) { err = c.allowed(view) })
+	return changed, err
+}
+
+func (c call) recheck(ctx context.Context, changed <-chan struct{}, refuse context.CancelCauseFunc) {
+	for err := error(nil); err == nil; {
+		select {
+		case <-changed:
+			if changed, err = c.check(); err != nil {
+				refuse(err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c call) allowed(view *state.Cell) error {
 	kind := identity.User
-	switch {
-	case method == api.Enrolment_Certify_FullMethodName:
-		return nil // It checks its token.
-	case method == api.Enrolment_Register_FullMethodName && who.Kind == identity.Machine:
-		return nil // Likewise, for a machine that is new.
-	case strings.HasPrefix(method, "/"+api.Enrolment_ServiceDesc.ServiceName+"/"):
+	switch c.needs {
+	case tokenBearers:
+		return nil
+	case machinesOnly, newMachines:
 		kind = identity.Machine
 	}
-	if who.Kind != kind {
+	switch {
+	case c.who.Kind != kind:
 		return status.Errorf(codes.Unauthenticated, "this call needs the credentials of a %s of the cell", kind)
-	}
-	var honoured bool
-	t.view.Read(func(c *state.Cell) { honoured = c.Honours(who) })
-	if !honoured {
-		return status.Errorf(codes.Unauthenticated, "the cell no longer accepts these credentials of %s", who.Name)
+	case c.needs != newMachines && !view.Honours(c.who):
+		return status.Errorf(codes.Unauthenticated, "the cell no longer accepts these credentials of %s", c.who.Name)
+	case c.needs == adminsOnly:
+		return view.RequireAdmin(c.who.Name)
+	case c.needs == ownersOnly:
+		return view.MayActFor(c.who.Name, *cmp.Or(c.owner.Load(), &c.who.Name))
 	}
 	return nil
 }
 
+// mayActFor is for what happens outside a command. A stream then lasts only as long as the right does.
+func (c call) mayActFor(owner string) error {
+	c.owner.Store(&owner)
+	_, err := c.check()
+	return err
+}
+
 func (m *Master) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	err = m.guard(ctx, info.FullMethod, func(ctx context.Context) (err error) {
+	err = m.guard(ctx, info.FullMethod, false, func(ctx context.Context) (err error) {
 		reply, err = handler(ctx, request)
 		return err
 	})
@@ -76,7 +152,7 @@ func (m *Master) guardUnary(ctx context.Context, request any, info *grpc.UnarySe
 }
 
 func (m *Master) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return m.guard(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handler(server, guardedStream{stream, ctx}) })
+	return m.guard(stream.Context(), info.FullMethod, true, func(ctx context.Context) error { return handler(server, guardedStream{stream, ctx}) })
 }
 
 type guardedStream struct {
@@ -86,34 +162,10 @@ type guardedStream struct {
 
 func (s guardedStream) Context() context.Context { return s.ctx }
 
-// write runs a user's command, which fills in reply, at most once for a request id.
-func (c call) write(ctx context.Context, requestID string, reply proto.Message, command func(*state.Tx) error) error {
-	return c.do(ctx, c.who.Name, func(tx *state.Tx) error {
-		return tx.Once(requestID, reply, func() error { return command(tx) })
-	})
-}
-
-// parseName reads the name of a job or a task, whose owner defaults to the caller.
-func (c call) parseName(text string) (cell.Name, error) {
-	name, err := cell.ParseName(text, c.who.Name)
-	if err != nil {
-		return name, status.Error(codes.InvalidArgument, err.Error())
+// SendMsg sends nothing once the guard has ended the call, even for a handler that is not waiting on its context.
+func (s guardedStream) SendMsg(message any) error {
+	if err := context.Cause(s.ctx); err != nil {
+		return err
 	}
-	return name, nil
-}
-
-// jobNames returns full names, and refuses that of a task.
-func (c call) jobNames(texts ...string) ([]string, error) {
-	var jobs []string
-	for _, text := range texts {
-		name, err := c.parseName(text)
-		if err != nil {
-			return nil, err
-		}
-		if name.IsTask {
-			return nil, status.Errorf(codes.InvalidArgument, "%s is a task: name its job, %s", text, name.JobName())
-		}
-		jobs = append(jobs, name.JobName())
-	}
-	return jobs, nil
+	return s.ServerStream.SendMsg(message)
 }

@@ -11,10 +11,10 @@ import (
 
 // metrics has no label that grows with the cell.
 type metrics struct {
-	registry                     *prometheus.Registry
-	commitSeconds, commitRecords prometheus.Histogram
-	claims                       *prometheus.CounterVec
-	polls, pollFailures          prometheus.Counter
+	registry                       *prometheus.Registry
+	commitSeconds, commitRecords   prometheus.Histogram
+	claims                         *prometheus.CounterVec
+	polls, pollFailures, evictions prometheus.Counter
 }
 
 func newMetrics(m *Master) *metrics {
@@ -32,6 +32,7 @@ func newMetrics(m *Master) *metrics {
 		claims: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "borg_claims_total", Help: "Placements that schedulers asked for, by whether they still held.",
 		}, []string{"scheduler", "outcome"}),
+		evictions:    with.NewCounter(prometheus.CounterOpts{Name: "borg_evictions_total", Help: "Victims named by granted claims."}),
 		polls:        with.NewCounter(prometheus.CounterOpts{Name: "borg_polls_total", Help: "Polls that borglets answered."}),
 		pollFailures: with.NewCounter(prometheus.CounterOpts{Name: "borg_poll_failures_total", Help: "Poll streams that broke or could not be opened."}),
 	}
@@ -62,8 +63,11 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 	var capacity, allocated cell.Amount
 	t.view.Read(func(c *state.Cell) {
 		machines, unreachable, capacity = c.MachineCount(), c.UnreachableCount(), c.Capacity()
+		for m := range c.Machines() {
+			allocated = allocated.Plus(m.Used.Amount)
+		}
 		for job := range c.Jobs() {
-			pending, allocated = pending+int(job.Pending()+job.Deferred()), allocated.Plus(job.Used)
+			pending += int(job.Pending() + job.Deferred())
 			starting, running, stopping = starting+job.Placed.Starting, running+job.Placed.Running, stopping+job.Placed.Stopping
 		}
 	})

@@ -60,6 +60,7 @@ func newChooser(policy Policy, job *state.Job, sample *sample) *chooser {
 	return c
 }
 
+// count must be told of each task that is placed.
 func (c *chooser) count(m *state.Machine, tasks int) {
 	for i, attr := range c.job.Spec.Spread {
 		c.domains[i][m.Info.Attrs[attr]] += tasks
@@ -107,9 +108,5 @@ func (c *chooser) choose(avoid []string) *state.Machine {
 	if best.machine != nil && fallback.machine == nil {
 		c.bound = bestRank
 	}
-	chosen := cmp.Or(best.machine, fallback.machine)
-	if chosen != nil {
-		c.count(chosen, 1)
-	}
-	return chosen
+	return cmp.Or(best.machine, fallback.machine)
 }

@@ -14,6 +14,8 @@ type turn struct {
 	share     float64
 	nextIndex uint32
 	chooser   *chooser
+	// fullAllocs holds the indexes of the allocs that have refused a task.
+	fullAllocs map[uint32]bool
 }
 
 func (t *turn) before(other *turn) bool {
@@ -23,8 +25,9 @@ func (t *turn) before(other *turn) bool {
 // ownerTurns is the jobs of one owner at one priority.
 type ownerTurns struct {
 	ownerKey
-	share float64
-	turns minHeap[*turn]
+	account state.AccountKey
+	share   float64
+	turns   minHeap[*turn]
 }
 
 type ownerKey struct {
@@ -37,7 +40,7 @@ func (o *ownerTurns) before(other *ownerTurns) bool {
 }
 
 // fairOrder says whose task is next: the highest priority, then the owner who
-// holds the smallest dominant share of the cell, then that owner's job that does.
+// has the smallest weighted dominant share of the cell, then that owner's job that does.
 type fairOrder struct {
 	cell   *state.Cell
 	owners minHeap[*ownerTurns]
@@ -49,11 +52,11 @@ func newFairOrder(c *state.Cell, awake queueSet) *fairOrder {
 		key := ownerKey{q.key.class.Priority, q.key.class.Owner}
 		owner := byKey[key]
 		if owner == nil {
-			owner = &ownerTurns{ownerKey: key, share: c.UsedBy(key.owner).DominantShare(c.Capacity())}
+			owner = &ownerTurns{ownerKey: key, account: q.key.class.Account(), share: c.Share(q.key.class.Account())}
 			byKey[key], order.owners = owner, append(order.owners, owner)
 		}
 		for _, job := range q.jobs {
-			owner.turns = append(owner.turns, &turn{job: job, queue: q, share: job.Used.DominantShare(c.Capacity())})
+			owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job)})
 		}
 	}
 	for _, owner := range order.owners {
@@ -61,6 +64,10 @@ func newFairOrder(c *state.Cell, awake queueSet) *fairOrder {
 	}
 	heap.Init(&order.owners)
 	return order
+}
+
+func (o *fairOrder) shareOf(job *state.Job) float64 {
+	return job.Used.Plus(job.Held).DominantShare(o.cell.Capacity())
 }
 
 // first returns nil when no job is left.
@@ -71,12 +78,12 @@ func (o *fairOrder) first() *turn {
 	return o.owners[0].turns[0]
 }
 
-// chargeFirst reorders after the first job has gained a placement.
+// chargeFirst reorders after the first job has gained a placement or a hold.
 func (o *fairOrder) chargeFirst() {
 	owner, turn := o.owners[0], o.first()
-	turn.share = turn.job.Used.DominantShare(o.cell.Capacity())
+	turn.share = o.shareOf(turn.job)
 	heap.Fix(&owner.turns, 0)
-	owner.share = o.cell.UsedBy(owner.owner).DominantShare(o.cell.Capacity())
+	owner.share = o.cell.Share(owner.account)
 	heap.Fix(&o.owners, 0)
 }
 

@@ -1,6 +1,8 @@
 package schedulers
 
 import (
+	"time"
+
 	"borgcell/state"
 )
 
@@ -9,13 +11,30 @@ type queue struct {
 	key    queueKey
 	jobs   map[uint64]*state.Job
 	asleep bool
+	// blockedSince is when it first fell asleep.
+	blockedSince time.Time
+	// behindHolds is set while a gang could have room held but for the holds of others.
+	behindHolds bool
 }
 
-// queueKey is a class, and also the job and version if a limit of its own can rule out machines.
+// queueKey is a class, and also the job and version where more than the class decides what fits.
 type queueKey struct {
 	class   *state.Class
 	job     uint64
 	version uint32
+}
+
+// only returns the queue's job if it can have no other.
+func (q *queue) only() *state.Job { return q.jobs[q.key.job] }
+
+func (q *queue) inAllocs() bool { return q.only() != nil && q.only().Spec.Alloc != "" }
+
+// any returns one of the queue's jobs, which are all alike to a machine and to their owner's minimum.
+func (q *queue) any() *state.Job {
+	for _, job := range q.jobs {
+		return job
+	}
+	return nil
 }
 
 type queueSet map[*queue]struct{}
@@ -25,20 +44,31 @@ type queues struct {
 	byKey         map[queueKey]*queue
 	byJob         map[uint64]*queue
 	awake, asleep queueSet
-	// improved names the machines that may take something now that they did not before.
-	improved map[string]struct{}
+	// hopeful holds the sleepers for which there may be room to hold.
+	hopeful queueSet
+	// improved names the machines that may take something now that they did not before. It
+	// says for each whether more of it may also come free in the end.
+	improved      map[string]bool
+	released      bool
+	allocsChanged bool
 }
 
 func newQueues() queues {
-	return queues{byKey: map[queueKey]*queue{}, byJob: map[uint64]*queue{}, awake: queueSet{}, asleep: queueSet{}, improved: map[string]struct{}{}}
+	return queues{
+		byKey: map[queueKey]*queue{}, byJob: map[uint64]*queue{},
+		awake: queueSet{}, asleep: queueSet{}, hopeful: queueSet{}, improved: map[string]bool{},
+	}
 }
 
 func (qs *queues) add(job *state.Job) {
 	key := queueKey{class: job.Class}
-	if job.Spec.MaxPerMachine > 0 {
+	if job.Spec.MaxPerMachine > 0 || job.Spec.Gang || job.Spec.Alloc != "" {
 		key.job, key.version = job.Id, job.Version
 	}
 	if q := qs.byJob[job.Id]; q != nil && q.key == key {
+		if q.inAllocs() { // It may have gained a task for another alloc.
+			qs.rouse(q)
+		}
 		return
 	}
 	qs.remove(job.Id)
@@ -57,47 +87,104 @@ func (qs *queues) remove(jobID uint64) {
 	}
 	delete(qs.byJob, jobID)
 	if delete(q.jobs, jobID); len(q.jobs) == 0 {
+		qs.rouse(q)
 		delete(qs.byKey, q.key)
 		delete(qs.awake, q)
-		delete(qs.asleep, q)
 	}
 }
 
-func (qs *queues) sleep(q *queue) {
-	q.asleep, qs.asleep[q] = true, struct{}{}
+func (qs *queues) sleep(q *queue, now time.Time) {
 	delete(qs.awake, q)
-}
-
-func (qs *queues) noteImproved(machine string) {
-	if len(qs.asleep) > 0 {
-		qs.improved[machine] = struct{}{}
+	if q.asleep, qs.asleep[q] = true, struct{}{}; !q.inAllocs() {
+		qs.hopeful[q] = struct{}{}
+	}
+	if q.blockedSince.IsZero() {
+		q.blockedSince = now
 	}
 }
 
-// wake rouses the queues that an improved machine would take a task of.
-func (qs *queues) wake(c *state.Cell) {
-	if len(qs.improved) == 0 {
+func (qs *queues) rouse(q *queue) {
+	q.asleep, qs.awake[q] = false, struct{}{}
+	delete(qs.asleep, q)
+	delete(qs.hopeful, q)
+}
+
+func (qs *queues) wakeAll() {
+	for q := range qs.asleep {
+		qs.rouse(q)
+	}
+}
+
+func (qs *queues) noteImproved(machine string, forGood bool) {
+	if len(qs.asleep) > 0 {
+		qs.improved[machine] = qs.improved[machine] || forGood
+	}
+}
+
+func (qs *queues) noteReleased(machine string) {
+	qs.noteImproved(machine, true)
+	qs.released = true
+}
+
+// wake rouses the queues that an improved machine might take a task of.
+func (qs *queues) wake(c *state.Cell, now time.Time) {
+	if len(qs.improved) == 0 && !qs.allocsChanged && !qs.released {
 		return
 	}
-	var improved []*state.Machine
-	for name := range qs.improved {
+	var improved, forGood []*state.Machine
+	for name, lastingly := range qs.improved {
 		if m := c.Machine(name); m != nil {
-			improved = append(improved, m)
+			if improved = append(improved, m); lastingly {
+				forGood = append(forGood, m)
+			}
+		}
+	}
+	for q := range qs.asleep {
+		q.behindHolds = q.behindHolds && !qs.released
+		switch {
+		case q.inAllocs():
+			if qs.allocsChanged || len(forGood) > 0 {
+				qs.rouse(q)
+			}
+		case q.fitsAny(improved, now):
+			qs.rouse(q)
+		case q.mayComeFreeOnAny(forGood):
+			qs.hopeful[q] = struct{}{}
 		}
 	}
 	clear(qs.improved)
-	for q := range qs.asleep {
-		if q.fitsAny(improved) {
-			q.asleep, qs.awake[q] = false, struct{}{}
-			delete(qs.asleep, q)
-		}
-	}
+	qs.allocsChanged, qs.released = false, false
 }
 
-func (q *queue) fitsAny(machines []*state.Machine) bool {
-	limited := q.jobs[q.key.job]
+func (q *queue) fitsAny(machines []*state.Machine, now time.Time) bool {
+	class, only := q.key.class, q.only()
 	for _, m := range machines {
-		if state.CheckClass(q.key.class, m).Cause == state.Fits && (limited == nil || !limited.AtLimitOn(m)) {
+		if only != nil && only.AtLimitOn(m) {
+			continue
+		}
+		if _, evicts := m.EvictionLevel(class, false); evicts && m.Suits(class) || state.CheckClass(class, m, now).Cause == state.Fits {
+			return true
+		}
+	}
+	return false
+}
+
+func (q *queue) mayComeFreeOnAny(machines []*state.Machine) bool {
+	for _, m := range machines {
+		if m.MayComeFree(q.key.class, 1) && m.Suits(q.key.class) {
+			return true
+		}
+	}
+	return false
+}
+
+// mayReclaim reports whether any sleeper is covered by its owner's minimum.
+func (qs *queues) mayReclaim(c *state.Cell) bool {
+	if !c.AnyMinimum() {
+		return false
+	}
+	for q := range qs.asleep {
+		if !q.inAllocs() && c.MayReclaim(q.any()) {
 			return true
 		}
 	}

@@ -1,7 +1,7 @@
 package schedulers
 
 import (
-	"math/rand/v2"
+	"time"
 
 	"borgcell/state"
 )
@@ -16,30 +16,15 @@ type candidate struct {
 // that has been passed over cannot come to fit, and a finished sample is complete.
 type sample struct {
 	class  *state.Class
-	slots  []*state.Machine
+	tour   tour
+	now    time.Time
 	cache  *scoreCache
 	found  []candidate
 	cursor int
-
-	slot, stride, visited int
 }
 
-func newSample(class *state.Class, slots []*state.Machine, cache *scoreCache, random *rand.Rand) *sample {
-	s := &sample{class: class, slots: slots, cache: cache}
-	if len(slots) > 0 {
-		// A stride that shares no factor with the count reaches every slot.
-		for s.slot = random.IntN(len(slots)); s.stride == 0 || gcd(s.stride, len(slots)) != 1; {
-			s.stride = 1 + random.IntN(len(slots))
-		}
-	}
-	return s
-}
-
-func gcd(a, b int) int {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
+func newSample(class *state.Class, tour tour, cache *scoreCache, now time.Time) *sample {
+	return &sample{class: class, tour: tour, cache: cache, now: now}
 }
 
 // each yields every machine that fits, once, starting with those already found.
@@ -51,7 +36,7 @@ func (s *sample) each(yield func(candidate) bool) {
 		}
 		c := &s.found[s.cursor]
 		if c.stamp != c.machine.Stamp {
-			c.score = scoreOf(s.class, c.machine)
+			c.score = scoreOf(s.class, c.machine, s.now)
 		}
 		if !c.fits() {
 			s.found = append(s.found[:s.cursor], s.found[s.cursor+1:]...)
@@ -61,20 +46,14 @@ func (s *sample) each(yield func(candidate) bool) {
 			return
 		}
 	}
-	if s.visited == len(s.slots) {
+	if s.tour.done() {
 		return
 	}
-	scores := s.cache.of(s.class, len(s.slots))
-	for s.visited < len(s.slots) {
-		m := s.slots[s.slot]
-		if s.visited, s.slot = s.visited+1, s.slot+s.stride; s.slot >= len(s.slots) {
-			s.slot -= len(s.slots)
-		}
-		if m == nil {
-			continue
-		}
-		if scores[m.Slot].stamp != m.Stamp {
-			scores[m.Slot] = scoreOf(s.class, m)
+	scores := s.cache.of(s.class, len(s.tour.slots))
+	for m := s.tour.next(); m != nil; m = s.tour.next() {
+		// Whether a task may use held room depends on the time.
+		if scores[m.Slot].stamp != m.Stamp || m.Hold != nil {
+			scores[m.Slot] = scoreOf(s.class, m, s.now)
 		}
 		if c := (candidate{m, scores[m.Slot]}); c.fits() {
 			if s.found = append(s.found, c); !yield(c) {

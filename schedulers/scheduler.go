@@ -13,13 +13,13 @@ import (
 
 // Policy is how a scheduler trades care for speed.
 type Policy struct {
-	// Kind is the jobs that it takes.
+	// Kind is the jobs that it takes. Alloc sets go with services.
 	Kind cell.JobSpec_Kind
 	// Candidates is how many equally suitable machines it compares for fit.
 	Candidates int
 	// Apart keeps a job's tasks on different machines where it can.
 	Apart bool
-	// Claims is the most that it sends at once. Work that arrives meanwhile waits for the round to end.
+	// Claims is about the most that it sends at once. Work that arrives meanwhile waits for the round to end.
 	Claims int
 }
 
@@ -29,6 +29,8 @@ var (
 	Batch   = Policy{Kind: cell.JobSpec_BATCH, Candidates: 16, Claims: 2048}
 )
 
+func (p Policy) takes(job *state.Job) bool { return job.IsBatch() == (p.Kind == cell.JobSpec_BATCH) }
+
 // Scheduler is not safe for concurrent use, and needs no lock.
 type Scheduler struct {
 	policy Policy
@@ -36,11 +38,18 @@ type Scheduler struct {
 	random *rand.Rand
 	queues queues
 	scores *scoreCache
+	// doubtful names the held machines that have changed since the last round.
+	doubtful map[string]struct{}
+	// review is when time alone could next make a difference, or zero if it cannot.
+	review time.Time
 }
 
 // New returns a scheduler that takes over own, a copy of the cell. The same seed gives the same plans.
 func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
-	s := &Scheduler{policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)), queues: newQueues(), scores: newScoreCache()}
+	s := &Scheduler{
+		policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)),
+		queues: newQueues(), scores: newScoreCache(), doubtful: map[string]struct{}{},
+	}
 	for job := range own.Jobs() {
 		s.consider(job)
 	}
@@ -57,18 +66,30 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			changed[kind.Job.Id] = struct{}{}
 			if record.Deleted {
 				s.queues.remove(kind.Job.Id)
+			} else if s.cell.Job(kind.Job.Id).Spec.Kind == cell.JobSpec_ALLOC_SET {
+				s.queues.allocsChanged = true
 			}
 		case *state.Record_Task:
 			changed[kind.Task.JobId] = struct{}{}
 		case *state.Record_Placement:
-			if record.Deleted || kind.Placement.Progress == nil {
-				changed[kind.Placement.JobId] = struct{}{}
-			}
-			if record.Deleted {
-				s.queues.noteImproved(kind.Placement.Machine)
+			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() {
+				changed[p.JobId] = struct{}{}
+				s.observePlacement(p, record.Deleted)
 			}
 		case *state.Record_Machine:
-			s.queues.noteImproved(kind.Machine.Name)
+			s.queues.noteImproved(kind.Machine.Name, true)
+			s.doubt(kind.Machine.Name)
+		case *state.Record_Hold:
+			if record.Deleted {
+				s.queues.noteReleased(kind.Hold.Machine)
+			}
+		case *state.Record_Pool:
+			s.queues.wakeAll()
+			for hold := range s.cell.Holds() {
+				s.doubt(hold.Machine)
+			}
+		case *state.Record_Owner:
+			s.queues.wakeAll()
 		}
 	}
 	for id := range changed {
@@ -78,90 +99,99 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 	}
 }
 
+func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
+	kind := s.cell.VersionOf(p).Spec.Kind
+	if kind == cell.JobSpec_ALLOC_SET || p.AllocId != 0 || deleted && len(p.Ports) > 0 {
+		s.queues.allocsChanged = true
+	}
+	if deleted || p.Stopping() {
+		s.queues.noteImproved(p.Machine, kind != cell.JobSpec_BATCH)
+	} else {
+		s.doubt(p.Machine)
+	}
+}
+
+func (s *Scheduler) doubt(machine string) {
+	if m := s.cell.Machine(machine); m != nil && m.Hold != nil {
+		s.doubtful[machine] = struct{}{}
+	}
+}
+
 func (s *Scheduler) consider(job *state.Job) {
-	if job.Spec.Kind == s.policy.Kind && job.Pending() > 0 {
+	if s.policy.takes(job) && job.Placeable() {
 		s.queues.add(job)
 	} else {
 		s.queues.remove(job.Id)
 	}
 }
 
-// Conflicted tells the scheduler that not all of these claims were granted, so room that it counted as taken may be free.
-func (s *Scheduler) Conflicted(claims []state.Claim) {
-	for _, claim := range claims {
-		s.queues.noteImproved(claim.Machine)
+// Conflicted tells the scheduler that not all of its last proposal was granted, so room that it counted as taken may be free.
+func (s *Scheduler) Conflicted(proposal state.Proposal) {
+	for _, claim := range proposal.Claims {
+		s.queues.noteImproved(claim.Machine, true)
 	}
+	for _, hold := range proposal.Holds {
+		s.queues.noteReleased(hold.Machine)
+	}
+	s.queues.allocsChanged = true
 }
 
-// Plan returns the next claims. It returns none only if no pending task fits
-// anywhere. The claims' outcome must be observed before the next call.
-func (s *Scheduler) Plan(now time.Time) []state.Claim {
-	s.queues.wake(s.cell)
-	if len(s.queues.awake) == 0 {
-		return nil
+// Plan returns the next proposal. It is empty only if nothing can be done before the cell
+// changes or the time for a review comes. Its outcome must be observed before the next call.
+func (s *Scheduler) Plan(now time.Time) state.Proposal {
+	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
+	r := &round{Scheduler: s, tx: s.cell.Begin(now), samples: map[*state.Class]*sample{}}
+	defer r.tx.Rollback()
+	r.now = r.tx.Now()
+	if !s.review.IsZero() && !now.Before(s.review) {
+		s.review = time.Time{}
+		r.reviewHolds()
+		r.reviewReclaims()
 	}
-	// Placing on the copy lets each choice see the ones before it. The feed brings the real outcome.
-	tx := s.cell.Begin(now)
-	defer tx.Rollback()
-
-	var claims []state.Claim
-	samples := map[*state.Class]*sample{}
-	order := newFairOrder(s.cell, s.queues.awake)
-	for turn := order.first(); turn != nil && len(claims) < s.policy.Claims; turn = order.first() {
-		job := turn.job
-		index, pending := job.NextPending(turn.nextIndex)
-		if !pending || turn.queue.asleep {
-			order.dropFirst()
-			continue
-		}
-		if samples[job.Class] == nil {
-			samples[job.Class] = newSample(job.Class, s.cell.Slots(), s.scores, s.random)
-		}
-		if turn.chooser == nil {
-			turn.chooser = newChooser(s.policy, job, samples[job.Class])
-		}
-		machine := turn.chooser.choose(job.Task(index).GetPast().GetAvoid())
-		if machine == nil {
-			s.queues.sleep(turn.queue)
-			continue
-		}
-		claim := state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: machine.Name}
-		if !tx.Place(claim) {
-			panic("schedulers: a chosen machine failed the check that chose it")
-		}
-		claims, turn.nextIndex = append(claims, claim), index+1
-		order.chargeFirst()
+	r.dropVainHolds()
+	s.queues.wake(s.cell, r.now)
+	r.placeTasks()
+	r.holdRoom()
+	if s.review.IsZero() && (s.cell.HoldCount() > 0 || s.queues.mayReclaim(s.cell)) {
+		s.review = now.Add(reviewInterval)
 	}
-	return claims
+	return r.proposal
 }
 
-// Committer offers claims and returns how many were granted, once that is in the feed.
-type Committer func(context.Context, []state.Claim) (int, error)
+const reviewInterval = state.ReclaimAfter
+
+// Committer offers a proposal, and returns its outcome once that is in the feed.
+type Committer func(context.Context, state.Proposal) (state.Outcome, error)
 
 // Run schedules until ctx ends or a commit fails.
 func Run(ctx context.Context, policy Policy, view *state.View, commit Committer) error {
 	own, seen := view.Copy()
 	s := New(policy, own, rand.Uint64())
+	review := time.NewTimer(0)
+	defer review.Stop()
 	for {
 		for next := seen.Next(); next != nil; next = seen.Next() {
 			s.Observe(next.Changes)
 			seen = next
 		}
-		claims := s.Plan(time.Now())
-		if len(claims) == 0 {
-			select {
-			case <-seen.Followed():
-				continue
-			case <-ctx.Done():
-				return ctx.Err()
+		if proposal := s.Plan(time.Now()); !proposal.Empty() {
+			outcome, err := commit(ctx, proposal)
+			if err != nil {
+				return err
 			}
+			if outcome.Conflicts > 0 {
+				s.Conflicted(proposal)
+			}
+			continue
 		}
-		granted, err := commit(ctx, claims)
-		if err != nil {
-			return err
+		if review.Stop(); !s.review.IsZero() {
+			review.Reset(time.Until(s.review))
 		}
-		if granted < len(claims) {
-			s.Conflicted(claims)
+		select {
+		case <-seen.Followed():
+		case <-review.C:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }

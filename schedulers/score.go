@@ -2,6 +2,7 @@ package schedulers
 
 import (
 	"math"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -20,22 +21,32 @@ type score struct {
 
 func (s score) fits() bool { return s.waste <= math.MaxFloat32 }
 
-func scoreOf(class *state.Class, m *state.Machine) score {
+func scoreOf(class *state.Class, m *state.Machine, now time.Time) score {
 	result := score{stamp: m.Stamp, waste: float32(math.Inf(1))}
-	if state.CheckClass(class, m).Cause != state.Fits {
+	if state.CheckClass(class, m, now).Cause != state.Fits {
 		return result
 	}
-	for _, preference := range class.Preferences {
-		if preference.Verdict(m.Slot, m.Machine) == constraints.Matches {
-			result.preference += preference.Weight
-		}
-	}
+	result.preference = preferenceOf(class, m)
 	// Fill machines up, but evenly: CPU that is left with no memory to go with it is stranded, and so is the reverse.
 	left := m.Free().Minus(class.Demand)
 	cpu := float64(left[cell.CPU]) / float64(max(m.Capacity[cell.CPU], 1))
 	ram := float64(left[cell.RAM]) / float64(max(m.Capacity[cell.RAM], 1))
-	result.waste = float32((cpu+ram)/2 + math.Abs(cpu-ram)/2)
+	waste := (cpu+ram)/2 + math.Abs(cpu-ram)/2
+	// CPU and memory beside a free GPU are worth more than elsewhere.
+	if left[cell.GPU] > 0 {
+		waste += float64(left[cell.GPU]) / float64(m.Capacity[cell.GPU])
+	}
+	result.waste = float32(waste)
 	return result
+}
+
+func preferenceOf(class *state.Class, m *state.Machine) (weight int32) {
+	for _, preference := range class.Preferences {
+		if preference.Verdict(m.Slot, m.Machine) == constraints.Matches {
+			weight += preference.Weight
+		}
+	}
+	return weight
 }
 
 const cachedClasses = 64

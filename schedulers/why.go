@@ -3,9 +3,9 @@ package schedulers
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -14,7 +14,7 @@ import (
 )
 
 // Explain says why a job's pending tasks are pending, by the check that the schedulers place them with.
-func Explain(c *state.Cell, job *state.Job) *api.Explanation {
+func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	pending := job.Pending()
 	explanation := &api.Explanation{Job: job.Name, Pending: pending + job.Deferred(), Machines: uint32(c.MachineCount())}
 	waiting := fmt.Sprintf("%s of %s %s pending", cell.Count(explanation.Pending, "task"), job.Name, plural(explanation.Pending, "is", "are"))
@@ -22,24 +22,48 @@ func Explain(c *state.Cell, job *state.Job) *api.Explanation {
 	case explanation.Pending == 0:
 		explanation.Summary = nothingPending(job)
 	case c.MachineCount() == 0:
-		explanation.Summary = waiting + ": the cell has no machines."
+		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
 		explanation.Remedies = []string{"Add a machine: `borgcfg token create machine` prints the command."}
-	case pending == 0:
-		explanation.Summary = waiting + ", waiting a moment after being turned away: " + job.LastRefusal() + "."
+	case job.Deferred() > 0 && !job.Placeable():
+		explanation.Outlook, explanation.Summary = notYet, waiting+", waiting a moment after being turned away: "+job.LastRefusal()+"."
+	case !job.Placeable():
+		explanation.Outlook, explanation.Summary = notYet, waiting+", until the rest of the gang has stopped."
+	case job.Spec.Alloc != "":
+		explainInAlloc(c, job, explanation, waiting)
 	default:
-		survey := surveyOf(c, job)
-		explanation.Causes = survey.causes()
-		if survey.fitting > 0 {
-			explanation.Summary = fmt.Sprintf("%s, and about to be placed: %s %s room.", waiting, cell.Count(survey.fitting, "machine"), plural(survey.fitting, "has", "have"))
-			break
-		}
-		// What stops the nearest machine says more than what rules out the most.
-		_, cause := survey.sentence(state.Check(job, survey.nearest))
-		explanation.Summary = fmt.Sprintf("%s, asking for %s%s. No machine can take one: %s", waiting, job.Class.Demand, plural(explanation.Pending, "", " each"), cause)
-		explanation.Nearest = fmt.Sprintf("The nearest fit is %s, which %s.", survey.nearest.Name, survey.describeNearest())
-		explanation.Remedies = survey.remedies()
+		surveyOf(c, job, now).explain(explanation, waiting)
 	}
 	return explanation
+}
+
+func (s *survey) explain(explanation *api.Explanation, waiting string) {
+	job, needed := s.job, uint32(1)
+	if explanation.Causes = s.causes(); job.Spec.Gang {
+		needed = job.Replicas
+	}
+	if s.room >= needed {
+		explanation.Outlook = notYet
+		explanation.Summary = fmt.Sprintf("%s, and about to be placed: %s %s room.", waiting, cell.Count(s.fitting, "machine"), plural(s.fitting, "has", "have"))
+		return
+	}
+	var outlook, cause string
+	explanation.Outlook, outlook = s.outlook()
+	explanation.Held = s.held()
+	if s.room > 0 {
+		cause = fmt.Sprintf("The gang starts all at once, and there is room for only %d.", s.room)
+		explanation.Remedies = []string{fmt.Sprintf("Make the gang %d tasks or fewer, or add machines.", s.room)}
+	} else {
+		// What stops the nearest machine says more than what rules out the most.
+		_, cause = s.sentence(state.Check(job, s.nearest, s.now))
+		cause, explanation.Remedies = "No machine can take one: "+cause, s.remedies()
+	}
+	if s.room == 0 {
+		explanation.Nearest = fmt.Sprintf("The nearest fit is %s, which %s.", s.nearest.Name, s.describeNearest())
+	}
+	if s.nearest != nil && explanation.Outlook != never {
+		explanation.Behind = s.behind()
+	}
+	explanation.Summary = fmt.Sprintf("%s, asking for %s%s. %s %s", waiting, job.Class.Demand, plural(explanation.Pending, "", " each"), cause, outlook)
 }
 
 func nothingPending(job *state.Job) string {
@@ -63,8 +87,12 @@ func plural[N int | uint32](n N, one, many string) string {
 
 // survey is what every machine says to one task.
 type survey struct {
-	job     *state.Job
+	cell *state.Cell
+	job  *state.Job
+	now  time.Time
+	// fitting counts the machines that take a task now, and room the tasks of a gang that they would take.
 	fitting int
+	room    uint32
 	// first counts machines by their first refusal, and only by the one refusal that they have.
 	first, only map[state.Refusal]*tally
 
@@ -82,8 +110,8 @@ type tally struct {
 	example  *state.Machine
 }
 
-func surveyOf(c *state.Cell, job *state.Job) *survey {
-	s := &survey{job: job, first: map[state.Refusal]*tally{}, only: map[state.Refusal]*tally{}}
+func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
+	s := &survey{cell: c, job: job, now: now, first: map[state.Refusal]*tally{}, only: map[state.Refusal]*tally{}}
 	add := func(tallies map[state.Refusal]*tally, refusal state.Refusal, m *state.Machine) {
 		if tallies[refusal] == nil {
 			tallies[refusal] = &tally{example: m}
@@ -91,9 +119,14 @@ func surveyOf(c *state.Cell, job *state.Job) *survey {
 		tallies[refusal].machines++
 	}
 	for m := range c.Machines() {
-		refusals := state.Refusals(job, m)
+		refusals := state.Refusals(job, m, now)
 		if len(refusals) == 0 {
 			s.fitting++
+			if job.Spec.Gang && s.room < job.Replicas {
+				s.room += state.NewTrial(job.Class, m, c.Occupants(m)).Room(min(job.Replicas, cmp.Or(job.Spec.MaxPerMachine, job.Replicas)))
+			} else {
+				s.room++
+			}
 			continue
 		}
 		add(s.first, refusals[0], m)
@@ -122,7 +155,9 @@ func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 
 	for _, refusal := range refusals {
 		switch d := refusal.Dimension; refusal.Cause {
 		case state.NoRoom:
-			distance += 1 - float64(max(m.Free()[d], 0))/float64(s.job.Class.Demand[d])
+			distance += 1 - float64(largestRequest(m, d))/float64(s.job.Class.Demand[d])
+		case state.Held:
+			distance++
 		case state.PortTaken, state.NoPorts, state.MachineLimit:
 			distance += 2
 		default:
@@ -154,6 +189,15 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 	verb := func(one, many string) string { return plural(t.machines, one, many) }
 	example := func(detail string) string { return fmt.Sprintf(" (%s: %s)", t.example.Name, detail) }
 	switch refusal.Cause {
+	case state.OtherPool:
+		if pool := s.job.Class.Pool; pool != "" {
+			return "pool", verb("is", "are") + " not in the pool " + pool
+		}
+		return "pool", verb("is", "are") + " kept for a pool" + example(t.example.Info.Pool)
+	case state.Barred:
+		return "pool", fmt.Sprintf("%s in the pool %s, which %s may not use", verb("is", "are"), s.job.Class.Pool, s.job.Class.Owner)
+	case state.Held:
+		return "held", verb("holds its", "hold their") + " free room for a job that goes first" + example(t.example.Holder.Name)
 	case state.Unreachable:
 		return "unreachable", verb("is", "are") + " unreachable"
 	case state.Condition:
@@ -173,6 +217,11 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		return "constraint", verb("does", "do") + " not match " + text
 	case state.NoRoom:
 		d := refusal.Dimension
+		if need := s.job.Class.Demand[d]; d == cell.GPU && need < cell.WholeGPU {
+			return d.String(), fmt.Sprintf("%s no GPU with %s of it free", verb("has", "have"), d.Format(need))
+		} else if d == cell.GPU {
+			return d.String(), fmt.Sprintf("%s not have %s free", verb("does", "do"), cell.Count(int(need/cell.WholeGPU), "whole GPU"))
+		}
 		return d.String(), fmt.Sprintf("%s less than %s %s free", verb("has", "have"), d.Format(s.job.Class.Demand[d]), d)
 	case state.PortTaken:
 		return "ports", fmt.Sprintf("%s given port %d to another task", verb("has", "have"), refusal.Port)
@@ -185,9 +234,9 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 func (s *survey) describeNearest() string {
 	var parts []string
 	m := s.nearest
-	for _, refusal := range state.Refusals(s.job, m) {
+	for _, refusal := range state.Refusals(s.job, m, s.now) {
 		_, part := s.describeCause(refusal, &tally{machines: 1, example: m})
-		if d := refusal.Dimension; refusal.Cause == state.NoRoom {
+		if d := refusal.Dimension; refusal.Cause == state.NoRoom && d != cell.GPU {
 			part = fmt.Sprintf("has %s of its %s %s free", d.Format(max(m.Free()[d], 0)), d.Format(m.Capacity[d]), d)
 		} else if refusal.Cause == state.Unmatched && refusal.Constraint.Seen(m.Machine) != "" {
 			part += " (" + refusal.Constraint.Seen(m.Machine) + ")"
@@ -195,69 +244,4 @@ func (s *survey) describeNearest() string {
 		parts = append(parts, part)
 	}
 	return strings.Join(parts, ", and ")
-}
-
-func (s *survey) remedies() []string {
-	remedies := map[string]struct{}{}
-	for refusal, t := range s.only {
-		if change := s.changeFor(refusal, t.example); change != "" {
-			remedies[fmt.Sprintf("%s, and %s would take a task.", change, cell.Count(t.machines, "machine"))] = struct{}{}
-		}
-	}
-	sorted := slices.Sorted(maps.Keys(remedies))
-	if s.bigEnough > 0 {
-		sorted = append(sorted, fmt.Sprintf("Wait for tasks to end, or take some down: %s would then have room.", cell.Count(s.bigEnough, "machine")))
-	}
-	if smaller := s.smallerRequest(); smaller != "" {
-		sorted = append(sorted, fmt.Sprintf("Ask for %s or less, which %s has free now.", smaller, s.roomiest.Name))
-	}
-	add := "Add a machine with at least " + s.job.Class.Demand.String()
-	if len(s.job.Class.Constraints) > 0 {
-		add += " that matches the constraints"
-	}
-	return append(sorted, add+".")
-}
-
-func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string {
-	switch refusal.Cause {
-	case state.Unreachable:
-		return "Bring back what is unreachable, such as " + example.Name
-	case state.Condition, state.Quarantined:
-		return "Mend what is wrong with " + example.Name + " and any like it"
-	case state.OtherOwner:
-		return "Run the borglet as root on " + example.Name + " and any like it"
-	case state.Unmatched:
-		if missing := refusal.Constraint.MissingAttrs(example.Machine); refusal.Verdict == constraints.Lacks && len(missing) > 0 {
-			return fmt.Sprintf("Start borglets with a matching --attr %s=VALUE, or drop the constraint `%s`", missing[0], refusal.Constraint.Text)
-		}
-		return "Drop the constraint `" + refusal.Constraint.Text + "`"
-	case state.PortTaken:
-		return fmt.Sprintf("Let the cell choose the port instead of fixing it at %d", refusal.Port)
-	case state.NoPorts:
-		return "Widen the borglets' --task-ports"
-	case state.MachineLimit:
-		return fmt.Sprintf("Raise max_per_machine to %d", s.job.CountOn(example)+1)
-	}
-	return ""
-}
-
-// smallerRequest returns the fields to change for a task to fit the roomiest machine, or "" if that is full.
-func (s *survey) smallerRequest() string {
-	if s.roomiest == nil {
-		return ""
-	}
-	var fields []string
-	for _, refusal := range state.Refusals(s.job, s.roomiest) {
-		d := refusal.Dimension
-		free, written := s.roomiest.Free()[d], ""
-		if written = cell.FormatCPU(free); d != cell.CPU {
-			free /= cell.MiB // Rounded down, so that the advice holds.
-			written = fmt.Sprintf(`"%dMiB"`, free)
-		}
-		if free <= 0 {
-			return ""
-		}
-		fields = append(fields, d.String()+" = "+written)
-	}
-	return strings.Join(fields, " and ")
 }

@@ -2,9 +2,7 @@ package state
 
 import (
 	"crypto/subtle"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -18,13 +16,47 @@ import (
 const (
 	MachineToken = "machine"
 	MetricsToken = "metrics"
+	LoginToken   = "login"
+)
+
+// The roles of users.
+const (
+	Admin  = "admin"
+	Member = "user"
+	Viewer = "viewer"
 )
 
 // Found makes an empty cell a named one with a first user.
 func (tx *Tx) Found(name string, first identity.Identity) {
 	tx.put((&Meta{Name: name, Incarnation: 1}).record())
-	tx.put((&User{Name: first.Name, KeyIds: []string{first.KeyID}}).record())
+	owner := tx.newOwner(first.Name)
+	owner.Unlimited = true
+	tx.put(owner.record())
+	tx.put((&User{Name: first.Name, Role: Admin, KeyIds: []string{first.KeyID}}).record())
 	tx.log(&cell.Event{Kind: "founded", Message: "the cell " + name})
+}
+
+// RequireAdmin refuses all other users.
+func (c *Cell) RequireAdmin(user string) error {
+	if role := c.users[user].GetRole(); role != Admin {
+		return status.Errorf(codes.PermissionDenied, "only an admin may do that, and %s is a %s", user, role)
+	}
+	return nil
+}
+
+// MayActFor refuses a user who may not change an owner's jobs, nor read their logs, environment and files.
+func (c *Cell) MayActFor(user, owner string) error {
+	switch role, record := c.users[user].GetRole(), c.owners[owner]; {
+	case role == Viewer:
+		return status.Errorf(codes.PermissionDenied, "%s is a viewer, and may neither change jobs nor see inside them", user)
+	case record == nil:
+		return status.Errorf(codes.InvalidArgument, "there is no user or team named %s: an admin adds one with `borgcfg user add` or `borgcfg team add`", owner)
+	case role == Admin || user == owner || slices.Contains(record.Members, user):
+		return nil
+	case record.Team:
+		return status.Errorf(codes.PermissionDenied, "%s is not in the team %s: only its members and admins may change its jobs or see inside them", user, owner)
+	}
+	return status.Errorf(codes.PermissionDenied, "only %s and admins may change the jobs of %[1]s or see inside them, and you are %s", owner, user)
 }
 
 // Honours reports whether the holder of a certificate is a present user or machine of the cell.
@@ -39,10 +71,10 @@ func (c *Cell) Honours(who identity.Identity) bool {
 	return false
 }
 
-// CreateToken records a token, unless it is there already.
-func (tx *Tx) CreateToken(token identity.Token, kind string, ttl time.Duration) *Token {
+// CreateToken records a token, unless it is there already. Only a login token has a user.
+func (tx *Tx) CreateToken(token identity.Token, kind, user string, ttl time.Duration) *Token {
 	if tx.tokens[token.ID()] == nil {
-		tx.put((&Token{Id: token.ID(), Kind: kind, Digest: token.Digest(), Creator: tx.actor, ExpiresMs: tx.now + ttl.Milliseconds()}).record())
+		tx.put((&Token{Id: token.ID(), Kind: kind, User: user, Digest: token.Digest(), Creator: tx.actor, ExpiresMs: tx.now + ttl.Milliseconds()}).record())
 		tx.log(&cell.Event{Kind: "token", Message: "created " + kind + " token " + token.ID()})
 	}
 	return tx.tokens[token.ID()]
@@ -68,7 +100,11 @@ func (c *Cell) CheckToken(text, kind string, now time.Time) (*Token, error) {
 	token := c.tokens[shown.ID()]
 	switch {
 	case token == nil || subtle.ConstantTimeCompare(token.Digest, shown.Digest()) != 1 || now.UnixMilli() >= token.ExpiresMs:
-		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: make another with `borgcfg token create %s`", kind)
+		command := "token create " + kind
+		if kind == LoginToken {
+			command = "user add NAME"
+		}
+		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: an admin makes another with `borgcfg %s`", command)
 	case token.Kind != kind:
 		return nil, status.Errorf(codes.PermissionDenied, "that is a %s token, and a %s token is needed", token.Kind, kind)
 	}
@@ -76,6 +112,4 @@ func (c *Cell) CheckToken(text, kind string, now time.Time) (*Token, error) {
 }
 
 // Tokens returns the tokens by id.
-func (c *Cell) Tokens() []*Token {
-	return slices.SortedFunc(maps.Values(c.tokens), func(a, b *Token) int { return strings.Compare(a.Id, b.Id) })
-}
+func (c *Cell) Tokens() []*Token { return sortedValues(c.tokens) }

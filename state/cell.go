@@ -23,6 +23,9 @@ type Cell struct {
 	users    map[string]*User
 	tokens   map[string]*Token
 	receipts map[string]*Receipt
+	quotas   map[AccountKey]*cell.Quota
+	pools    map[string]*Pool
+	holds    map[string]*cell.Hold
 
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
@@ -35,15 +38,19 @@ type Cell struct {
 	versions   map[versionKey]*version
 	jobs       map[uint64]*Job
 	jobsByName map[string]*Job
-	// These three hold only some jobs: the active, those with outdated placements, and those with deferred tasks.
+	// These hold only some jobs: the active, and those with outdated placements, gated placements and deferred tasks.
 	bySource  map[string]jobSet
 	rolling   jobSet
+	gated     jobSet
 	deferring jobSet
 	endedJobs int
 
 	classes map[string]*Class
 	sets    map[string]*sharedSet
-	used    map[string]cell.Amount
+	// priorities counts the placements of each priority, and minimums the owners that have one.
+	priorities map[uint32]int
+	minimums   int
+	accounts   map[AccountKey]*Account
 
 	// stamp rises with every change to a machine or to what is on it.
 	stamp uint32
@@ -65,7 +72,7 @@ func New() *Cell {
 		machines: map[string]*Machine{}, versions: map[versionKey]*version{},
 		jobs: map[uint64]*Job{}, jobsByName: map[string]*Job{},
 		bySource: map[string]jobSet{}, rolling: jobSet{}, deferring: jobSet{},
-		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, used: map[string]cell.Amount{},
+		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, accounts: map[AccountKey]*Account{},
 		nextDue: math.MaxInt64,
 	}
 }
@@ -84,7 +91,7 @@ func (c *Cell) apply(record *Record) *Record {
 		}
 		return undo(record, old, (*Meta).record)
 	case *Record_Owner:
-		return undo(record, swap(&c.owners, kind.Owner.Name, kind.Owner, keep), (*Owner).record)
+		return undo(record, c.setOwner(kind.Owner, keep), (*Owner).record)
 	case *Record_User:
 		return undo(record, swap(&c.users, kind.User.Name, kind.User, keep), (*User).record)
 	case *Record_Token:
@@ -93,6 +100,12 @@ func (c *Cell) apply(record *Record) *Record {
 	case *Record_Receipt:
 		c.dueBy(kind.Receipt.ExpiresMs)
 		return undo(record, swap(&c.receipts, kind.Receipt.Id, kind.Receipt, keep), (*Receipt).record)
+	case *Record_Quota:
+		return undo(record, swap(&c.quotas, AccountKey{kind.Quota.Owner, cell.Band(kind.Quota.Band)}, kind.Quota, keep), quotaRecord)
+	case *Record_Pool:
+		return undo(record, c.setPool(kind.Pool, keep), (*Pool).record)
+	case *Record_Hold:
+		return undo(record, c.setHold(kind.Hold, keep), holdRecord)
 	case *Record_Machine:
 		return undo(record, c.setMachine(kind.Machine, keep), machineRecord)
 	case *Record_Version:
@@ -138,6 +151,8 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.users, (*User).record)
 	records = appendRecords(records, c.tokens, (*Token).record)
 	records = appendRecords(records, c.receipts, (*Receipt).record)
+	records = appendRecords(records, c.quotas, quotaRecord)
+	records = appendRecords(records, c.pools, (*Pool).record)
 	for machine := range c.Machines() {
 		records = append(records, machineRecord(machine.Machine))
 	}
@@ -147,7 +162,7 @@ func (c *Cell) Records() []*Record {
 		records = appendRecords(records, job.tasks, taskRecord)
 		records = appendRecords(records, job.placements, placementRecord)
 	}
-	return records
+	return appendRecords(records, c.holds, holdRecord)
 }
 
 func appendRecords[K comparable, V any](records []*Record, table map[K]V, wrap func(V) *Record) []*Record {
@@ -171,7 +186,7 @@ func fromRecords(records []*Record) *Cell {
 // Meta returns nil until the cell is founded.
 func (c *Cell) Meta() *Meta { return c.meta }
 
-// Owner returns nil for a name that has never owned a job.
+// Owner returns nil for a name that is neither a user's nor a team's.
 func (c *Cell) Owner(name string) *Owner { return c.owners[name] }
 
 // Machine returns nil if there is none of that name.
@@ -199,9 +214,6 @@ func (c *Cell) Machines() iter.Seq[*Machine] {
 
 // Capacity returns the sum over all machines.
 func (c *Cell) Capacity() cell.Amount { return c.capacity }
-
-// UsedBy returns what an owner's placements hold.
-func (c *Cell) UsedBy(owner string) cell.Amount { return c.used[owner] }
 
 // Job returns nil if there is none with that id.
 func (c *Cell) Job(id uint64) *Job { return c.jobs[id] }

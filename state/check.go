@@ -1,6 +1,9 @@
 package state
 
 import (
+	"slices"
+	"time"
+
 	"borgcell/cell"
 	"borgcell/constraints"
 )
@@ -8,9 +11,11 @@ import (
 // Cause is a reason why a machine cannot take a task.
 type Cause uint8
 
-// The causes, in the order in which they are looked for.
+// The causes, in the order in which they are looked for. Those before NoRoom do not depend on what is on the machine.
 const (
 	Fits Cause = iota
+	OtherPool
+	Barred
 	Unreachable
 	Condition
 	Quarantined
@@ -19,7 +24,10 @@ const (
 	NoRoom
 	PortTaken
 	NoPorts
+	Held
 	MachineLimit
+	// NoAlloc is only for a task that runs in an alloc.
+	NoAlloc
 )
 
 // Refusal is a cause and its particulars. The zero Refusal means that the task fits.
@@ -34,22 +42,28 @@ type Refusal struct {
 	Port uint32
 }
 
-// Check returns the first reason why m cannot take a task of job, which must be
-// Active. The schedulers, the committer and `why` all go by it.
-func Check(job *Job, m *Machine) Refusal {
-	refusal := CheckClass(job.Class, m)
+// more takes a refusal, and says whether to look for others.
+type more func(Refusal) bool
+
+func (first *Refusal) keep(refusal Refusal) bool {
+	*first = refusal
+	return false
+}
+
+// Check returns the first reason why m cannot take a task of job, which must be Active,
+// without evicting anything. The schedulers, the committer and `why` all go by it.
+func Check(job *Job, m *Machine, now time.Time) Refusal {
+	refusal := CheckClass(job.Class, m, now)
 	if refusal.Cause == Fits && job.AtLimitOn(m) {
 		refusal.Cause = MachineLimit
 	}
 	return refusal
 }
 
-// CheckClass is the part of Check that holds for every job of a class until the machine's Stamp changes.
-func CheckClass(class *Class, m *Machine) (first Refusal) {
-	eachRefusal(class, m, func(refusal Refusal) bool {
-		first = refusal
-		return false
-	})
+// CheckClass is the part of Check that holds for every job of a class. It holds until the
+// machine's Stamp changes, and is the same at any time unless the machine has a Hold.
+func CheckClass(class *Class, m *Machine, now time.Time) (first Refusal) {
+	_ = m.objections(class, first.keep) && m.shortages(class, now, first.keep)
 	return first
 }
 
@@ -58,49 +72,92 @@ func (j *Job) AtLimitOn(m *Machine) bool {
 	return j.Spec.MaxPerMachine > 0 && j.CountOn(m) >= j.Spec.MaxPerMachine
 }
 
+// Suits reports whether m would take a task of the class if it had the room.
+func (m *Machine) Suits(class *Class) bool {
+	var first Refusal
+	return m.objections(class, first.keep)
+}
+
 // Refusals returns every reason why m cannot take a task of job, Check's first.
-func Refusals(job *Job, m *Machine) []Refusal {
+func Refusals(job *Job, m *Machine, now time.Time) []Refusal {
 	var all []Refusal
-	eachRefusal(job.Class, m, func(refusal Refusal) bool {
+	collect := func(refusal Refusal) bool {
 		all = append(all, refusal)
 		return true
-	})
+	}
+	m.objections(job.Class, collect)
+	m.shortages(job.Class, now, collect)
 	if job.AtLimitOn(m) {
 		all = append(all, Refusal{Cause: MachineLimit})
 	}
 	return all
 }
 
-func eachRefusal(class *Class, m *Machine, more func(Refusal) bool) {
-	if m.Unreachable && !more(Refusal{Cause: Unreachable}) {
-		return
-	}
-	if m.Info.Condition != "" && !more(Refusal{Cause: Condition}) {
-		return
-	}
-	if m.QuarantinedUntilMs != 0 && !more(Refusal{Cause: Quarantined}) {
-		return
-	}
-	if m.Info.SoleOwner != "" && m.Info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) {
-		return
+// objections, and the functions like it, return false as soon as more does.
+func (m *Machine) objections(class *Class, more more) bool {
+	info := m.Info
+	if info.Pool != class.Pool && !more(Refusal{Cause: OtherPool}) ||
+		info.Pool == class.Pool && class.barred && !more(Refusal{Cause: Barred}) ||
+		m.Unreachable && !more(Refusal{Cause: Unreachable}) ||
+		info.Condition != "" && !more(Refusal{Cause: Condition}) ||
+		m.QuarantinedUntilMs != 0 && !more(Refusal{Cause: Quarantined}) ||
+		info.SoleOwner != "" && info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) {
+		return false
 	}
 	for _, set := range class.Constraints {
 		verdict := set.Verdict(m.Slot, m.Machine)
 		if verdict != constraints.Matches && !more(Refusal{Cause: Unmatched, Constraint: set, Verdict: verdict}) {
-			return
+			return false
 		}
 	}
+	return true
+}
+
+func (m *Machine) shortages(class *Class, now time.Time, more more) bool {
+	roomy := true
 	for d := range cell.Dimensions {
-		if need := class.Demand[d]; need > 0 && need > m.Capacity[d]-m.Used[d] && !more(Refusal{Cause: NoRoom, Dimension: d}) {
-			return
+		if m.Lacks(&m.Used, class.Demand, d) {
+			if roomy = false; !more(Refusal{Cause: NoRoom, Dimension: d}) {
+				return false
+			}
 		}
 	}
+	return m.portShortages(class, more) && (!roomy || !m.heldAgainst(class, &m.Used, now) || more(Refusal{Cause: Held}))
+}
+
+func (m *Machine) portShortages(class *Class, more more) bool {
 	for _, port := range class.FixedPorts {
 		if m.portTaken(port) && !more(Refusal{Cause: PortTaken, Port: port}) {
-			return
+			return false
 		}
 	}
-	if class.AnyPorts > 0 && !m.hasPorts(class.AnyPorts, class.FixedPorts) {
-		more(Refusal{Cause: NoPorts})
+	return class.AnyPorts == 0 || m.hasPorts(class.AnyPorts, class.FixedPorts) || more(Refusal{Cause: NoPorts})
+}
+
+// heldAgainst reports whether a task of the class, beside load, would delay the machine's hold.
+func (m *Machine) heldAgainst(class *Class, load *cell.Load, now time.Time) bool {
+	if m.Hold == nil {
+		return false
 	}
+	holder := m.Holder.Class
+	switch {
+	case class == holder, class.Priority > holder.Priority, cell.Evicts(holder.Priority, class.Priority):
+		return false
+	case class.Runtime > 0 && now.Add(class.Runtime).UnixMilli() <= m.Hold.ReadyByMs:
+		return false
+	case class.Demand[cell.GPU] > 0 && holder.Demand[cell.GPU] > 0: // Sums cannot tell whether a whole device would be left.
+		return true
+	}
+	short := !within(class.Demand, m.Capacity.Minus(load.Amount).Minus(holder.Demand.Times(int64(m.Hold.Tasks))))
+	return short || slices.ContainsFunc(class.FixedPorts, holder.fixesPort)
+}
+
+// within goes by sums alone. Asking for none of something fits even where that is overdrawn.
+func within(demand, room cell.Amount) bool {
+	for d, need := range demand {
+		if need > 0 && need > room[d] {
+			return false
+		}
+	}
+	return true
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"borgcell/cell"
 	"borgcell/constraints"
@@ -11,18 +12,23 @@ import (
 
 // Class is an equivalence class: the tasks, of any number of jobs, that every machine treats alike.
 type Class struct {
-	Kind        cell.JobSpec_Kind
-	Owner       string
-	Priority    uint32
-	Demand      cell.Amount
+	Kind     cell.JobSpec_Kind
+	Owner    string
+	Priority uint32
+	Demand   cell.Amount
+	Pool     string
+	// Runtime is the longest that a placement can last, or zero if nothing bounds it.
+	Runtime     time.Duration
 	Constraints []*constraints.Set
 	Preferences []Preference
 	FixedPorts  []uint32
 	// AnyPorts is how many more ports a task needs, of any number.
 	AnyPorts int
 
-	key  string
-	jobs int
+	// barred is set while the owner may not use the pool.
+	barred bool
+	key    string
+	jobs   int
 }
 
 // Preference is a weight that the machines of a set gain.
@@ -31,10 +37,33 @@ type Preference struct {
 	Weight int32
 }
 
+// Band returns the band of the class's priority.
+func (class *Class) Band() cell.Band { return cell.BandOf(class.Priority) }
+
+// Account names the account that the class's tasks are in.
+func (class *Class) Account() AccountKey { return AccountKey{class.Owner, class.Band()} }
+
+// runtime bounds how long a placement with some retries left goes on, or is zero if nothing does.
+func runtime(spec *cell.JobSpec, retries uint32) time.Duration {
+	const longest = 10 * 365 * cell.Day
+	if spec.TimeLimit == nil {
+		return 0
+	}
+	attempt := spec.TimeLimit.AsDuration() + spec.Grace.AsDuration()
+	if spec.Gang { // It is placed anew for each retry.
+		retries = 0
+	}
+	pause := max(spec.Backoff.AsDuration(), time.Minute)
+	return time.Duration(min(float64(attempt)+float64(retries)*float64(attempt+pause), float64(longest)))
+}
+
 func (class *Class) fixesPort(port uint32) bool { return slices.Contains(class.FixedPorts, port) }
 
 func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
-	class := &Class{Kind: spec.Kind, Owner: spec.Owner, Priority: spec.GetPriority(), Demand: spec.Resources.Amount()}
+	class := &Class{
+		Kind: spec.Kind, Owner: spec.Owner, Priority: spec.GetPriority(), Demand: spec.Resources.Amount(),
+		Pool: spec.Pool, Runtime: runtime(spec, spec.Retries), barred: !c.pools[spec.Pool].admits(spec.Owner),
+	}
 	for _, port := range spec.Ports {
 		if port.Number == 0 {
 			class.AnyPorts++
@@ -44,6 +73,10 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	}
 	class.key = fmt.Sprintf("%d %s %d %d %d %d %q %#v", class.Kind, class.Owner, class.Priority, [cell.Dimensions]int64(class.Demand),
 		class.FixedPorts, class.AnyPorts, spec.Constraints, spec.Prefer)
+	class.key += fmt.Sprint(" ", class.Pool, " ", class.Runtime)
+	if spec.Gang || spec.Alloc != "" { // Whether these fit is a matter of the job.
+		class.key += " " + spec.Name
+	}
 	if known := c.classes[class.key]; known != nil {
 		known.jobs++
 		return known

@@ -31,22 +31,29 @@ func (c *Commit) Next() *Commit {
 
 // View is the committed cell, shared by all who only read it, and the head of the feed.
 type View struct {
-	mu   sync.RWMutex
-	cell *Cell
-	head *Commit
+	mu            sync.RWMutex
+	cell          *Cell
+	head          *Commit
+	accessChanged chan struct{}
 }
 
 // NewView takes over a cell that stands at position.
 func NewView(c *Cell, position *api.Position) *View {
-	return &View{cell: c, head: &Commit{Position: position, Changes: &Changes{}, followed: make(chan struct{})}}
+	return &View{cell: c, accessChanged: make(chan struct{}), head: &Commit{Position: position, Changes: &Changes{}, followed: make(chan struct{})}}
 }
 
 // Publish shows readers changes that are durable.
 func (v *View) Publish(changes *Changes, position *api.Position) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	access := false
 	for _, record := range changes.Records {
 		v.cell.apply(record)
+		access = access || record.GetUser() != nil || record.GetOwner() != nil || record.Deleted && record.GetMachine() != nil
+	}
+	if access {
+		close(v.accessChanged)
+		v.accessChanged = make(chan struct{})
 	}
 	previous := v.head
 	v.head = &Commit{Position: position, Changes: changes, followed: make(chan struct{})}
@@ -61,6 +68,13 @@ func (v *View) Read(read func(*Cell)) *Commit {
 	defer v.mu.RUnlock()
 	read(v.cell)
 	return v.head
+}
+
+// AccessChanged returns a channel that is closed when somebody may next have lost a right.
+func (v *View) AccessChanged() <-chan struct{} {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.accessChanged
 }
 
 // Head returns the latest commit.

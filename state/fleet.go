@@ -58,6 +58,8 @@ func checkInfo(info *cell.MachineInfo) error {
 	switch {
 	case info == nil || slices.Min(capacity[:]) < 0 || slices.Max(capacity[:]) > cell.MaxSize || capacity[cell.CPU] > cell.MaxCPUMillis:
 		return status.Error(codes.InvalidArgument, "the machine's capacity is out of range")
+	case capacity[cell.GPU]%cell.WholeGPU != 0 || capacity[cell.GPU] > cell.MaxGPUs*cell.WholeGPU:
+		return status.Errorf(codes.InvalidArgument, "a machine has up to %d whole GPUs", cell.MaxGPUs)
 	case info.PortLow > info.PortHigh || info.PortHigh > 65535:
 		return status.Errorf(codes.InvalidArgument, "%d-%d is not a range of ports", info.PortLow, info.PortHigh)
 	case len(info.Attrs) > maxAttrs:
@@ -125,6 +127,7 @@ func (tx *Tx) Forget(name string) (int, error) {
 			Exit: &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine was forgotten", AtMs: tx.now},
 		})
 	}
+	tx.Release(m.Hold)
 	tx.logMachine("forgotten", m, "it had %s", cell.Count(len(ids), "task"))
 	tx.remove(machineRecord(m.Machine))
 	return len(ids), nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -17,9 +18,9 @@ type Job struct {
 	Spec *cell.JobSpec
 	// Class is nil unless the job is Active.
 	Class *Class
-	// Used is what its placements hold.
-	Used   cell.Amount
-	Placed PlacedCounts
+	// Used is what its placements take, and Held what holds keep for it.
+	Used, Held cell.Amount
+	Placed     PlacedCounts
 
 	placements map[uint32]*cell.Placement
 	tasks      map[uint32]*cell.Task
@@ -28,6 +29,8 @@ type Job struct {
 	busy     bitset.BitSet
 	deferred uint32
 	changes  uint64
+	holds    map[string]*cell.Hold
+	charge   charge
 }
 
 // PlacedCounts counts a job's placements.
@@ -37,6 +40,8 @@ type PlacedCounts struct {
 	Outdated int
 	// Restarts sums over the others, and Exiting counts those of them whose last launch ended quickly.
 	Restarts, Exiting int
+	// Gated counts those of the starting that wait for their gang.
+	Gated int
 }
 
 type versionKey struct {
@@ -47,6 +52,7 @@ type versionKey struct {
 type version struct {
 	*cell.Version
 	demand     cell.Amount
+	account    *Account
 	placements int
 }
 
@@ -94,6 +100,12 @@ func (j *Job) Pending() uint32 {
 	return j.Replicas - succeeded - failed - uint32(j.busy.Rank(uint(j.Replicas-1)))
 }
 
+// Placeable reports whether there is something to claim. A gang waits until all its tasks are pending.
+func (j *Job) Placeable() bool {
+	pending := j.Pending()
+	return pending > 0 && (!j.Spec.Gang || pending == j.Replicas && len(j.placements) == 0)
+}
+
 // Deferred returns how many tasks must wait a while before they are pending again.
 func (j *Job) Deferred() uint32 { return j.deferred }
 
@@ -115,16 +127,16 @@ func (j *Job) NextPending(index uint32) (uint32, bool) {
 	return 0, false
 }
 
-func sortedValues[V any](byIndex map[uint32]V) []V {
-	values := make([]V, 0, len(byIndex))
-	for _, index := range slices.Sorted(maps.Keys(byIndex)) {
-		values = append(values, byIndex[index])
+func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {
+	values := make([]V, 0, len(table))
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		values = append(values, table[key])
 	}
 	return values
 }
 
 func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
-	entry := &version{Version: record, demand: record.Spec.Resources.Amount()}
+	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec)}
 	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
 		return old.Version
 	}
@@ -162,6 +174,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 		}
 		swap(&c.rolling, job, struct{}{}, job.Placed.Outdated > 0)
 	}
+	c.recharge(job, old, active)
 	return old
 }
 
@@ -208,35 +221,38 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 	job.changes++
 	old := swap(&job.placements, p.Index, p, keep)
 	swap(&machine.Placements, p.Id, p, keep)
-	wasRolling := job.Placed.Outdated > 0
+	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
+	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping()
+	before := job.Placed
 	if old != nil {
-		job.count(old, -1)
+		if job.count(old, -1); roomChanges {
+			c.occupy(job, machine, old, -1)
+		}
 	}
 	if keep {
-		job.count(p, 1)
+		if job.count(p, 1); roomChanges {
+			c.occupy(job, machine, p, 1)
+		}
 	}
-	if isRolling := job.Placed.Outdated > 0; isRolling != wasRolling {
-		swap(&c.rolling, job, struct{}{}, isRolling)
-	}
-	switch {
-	case !keep:
-		c.hold(job, machine, p, -1)
-	case old == nil:
-		c.hold(job, machine, p, 1)
+	if job.Placed.Outdated != before.Outdated || job.Placed.Gated != before.Gated {
+		swap(&c.rolling, job, struct{}{}, job.Placed.Outdated > 0)
+		swap(&c.gated, job, struct{}{}, job.Placed.Gated > 0)
 	}
 	return old
 }
 
-// hold takes (1) or gives back (-1) the room of a placement.
-func (c *Cell) hold(job *Job, machine *Machine, p *cell.Placement, sign int) {
+// occupy takes (1) or gives back (-1) the room of a placement.
+func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	version := c.versions[versionKey{p.JobId, p.Version}]
 	version.placements += sign
+	machine.count(p, version, sign)
+	priority := version.Spec.GetPriority()
+	swap(&c.priorities, priority, c.priorities[priority]+sign, c.priorities[priority]+sign > 0)
 	demand := version.demand.Times(int64(sign))
-	machine.Used, job.Used = machine.Used.Plus(demand), job.Used.Plus(demand)
-	c.used[version.Spec.Owner] = c.used[version.Spec.Owner].Plus(demand)
-	for _, port := range p.Ports {
-		swap(&machine.ports, port, struct{}{}, sign > 0)
+	if job.Used = job.Used.Plus(demand); p.AllocId == 0 && !p.Stopping() {
+		version.account.Placed = version.account.Placed.Plus(demand)
 	}
+	job.chargeExcess(p, version, sign)
 	count := uint32(int(job.perMachine[machine]) + sign)
 	swap(&job.perMachine, machine, count, count > 0)
 	job.markBusy(p.Index)
@@ -252,6 +268,9 @@ func (j *Job) count(p *cell.Placement, sign int) {
 		j.Placed.Running += sign
 	default:
 		j.Placed.Starting += sign
+	}
+	if p.Gated {
+		j.Placed.Gated += sign
 	}
 	if j.Outdated(p) {
 		j.Placed.Outdated += sign

@@ -16,9 +16,18 @@ func (c *Cell) FindJob(name string) (*Job, error) {
 	return nil, status.Errorf(codes.NotFound, "there is no job %s", name)
 }
 
+// OwnJob is FindJob for a user who is to change the job or see inside it.
+func (c *Cell) OwnJob(user, name string) (*Job, error) {
+	job, err := c.FindJob(name)
+	if err == nil {
+		err = c.MayActFor(user, job.Spec.Owner)
+	}
+	return job, err
+}
+
 // Stop takes a job down. A finished batch job that is down runs again when it is next submitted.
 func (tx *Tx) Stop(name string) error {
-	job, err := tx.FindJob(name)
+	job, err := tx.OwnJob(tx.actor, name)
 	if err == nil && !job.Stopped {
 		tx.stopJob(job, "the job was taken down")
 	}
@@ -27,14 +36,15 @@ func (tx *Tx) Stop(name string) error {
 
 func (tx *Tx) stopJob(job *Job, reason string) {
 	tx.stopTasksFrom(job, 0, reason)
-	tx.updateJob(job, func(record *cell.Job) { record.Stopped = true })
+	tx.releaseHolds(job)
+	tx.updateJob(job, func(record *cell.Job) { record.Stopped, record.ChangedBy = true, tx.actor })
 	tx.logJob("down", job, "%s", reason)
 	tx.settle(job)
 }
 
 // Scale sets a job's live count, and returns the one before. Tasks that have finished stay finished.
 func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
-	job, err := tx.FindJob(name)
+	job, err := tx.OwnJob(tx.actor, name)
 	switch {
 	case err != nil:
 		return 0, err
@@ -46,13 +56,17 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 		return 0, status.Errorf(codes.InvalidArgument, "a batch job needs at least one task: to stop %s, take it down", name)
 	case replicas == job.Replicas:
 		return replicas, nil
+	case job.Spec.Gang:
+		return 0, status.Errorf(codes.FailedPrecondition, "%s is a gang, whose tasks start together: change its replicas in its file", name)
 	}
-	before := job.Replicas
+	before, charged := job.Replicas, charges{}
+	charged.note(tx.Cell, job.Spec)
+	tx.releaseHolds(job)
 	tx.stopTasksFrom(job, replicas, "the job was scaled down")
-	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs = replicas, 0 })
+	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, tx.actor })
 	tx.logJob("scaled", job, "from %d to %d", before, replicas)
 	tx.settle(job)
-	return before, nil
+	return before, tx.checkQuota(charged)
 }
 
 // stopTasksFrom stops the tasks from an index on, and forgets the past of those that wait.
@@ -71,12 +85,16 @@ func (tx *Tx) stopTasksFrom(job *Job, first uint32, reason string) {
 
 // StopPlacement orders a placement stopped. It holds its room until its borglet
 // reports the end. Its task is then pending again, if the job still wants it.
-func (tx *Tx) StopPlacement(p *cell.Placement, reason string) {
-	if !p.Stopping() {
-		stopping := proto.CloneOf(p)
-		stopping.StopReason = reason
-		tx.put(placementRecord(stopping))
+func (tx *Tx) StopPlacement(p *cell.Placement, reason string) { tx.stop(p, reason, false) }
+
+func (tx *Tx) stop(p *cell.Placement, reason string, evicted bool) {
+	if p = tx.machines[p.Machine].Placements[p.Id]; p.Stopping() {
+		return
 	}
+	stopping := proto.CloneOf(p)
+	stopping.StopReason, stopping.Evicted = reason, evicted
+	tx.put(placementRecord(stopping))
+	tx.stopInside(stopping, "its alloc is stopping: "+reason)
 }
 
 // settle ends a job that has nothing left to run or to stop.

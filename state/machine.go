@@ -1,6 +1,10 @@
 package state
 
 import (
+	"cmp"
+	"slices"
+
+	"borgcell/allocs"
 	"borgcell/cell"
 )
 
@@ -10,15 +14,69 @@ type Machine struct {
 	// Slot numbers the machine within this copy of the cell.
 	Slot int
 	// Stamp differs whenever anything that Check reads of the machine does. It is never zero.
-	Stamp          uint32
-	Capacity, Used cell.Amount
+	Stamp uint32
+	cell.Space
+	// Used counts stopping placements and those that wait for them, so it can exceed the capacity for a while.
+	Used cell.Load
 	// Placements is by id, and must not be changed.
 	Placements map[uint64]*cell.Placement
-	ports      map[uint32]struct{}
+	// Hold is nil, or keeps room for Holder.
+	Hold   *cell.Hold
+	Holder *Job
+
+	// tiers sums up the placements that are not inside an alloc, lowest priority first.
+	tiers []tier
+	// ports counts the placements that have each port: two while one waits for the other to stop.
+	ports  map[uint32]int
+	allocs map[uint64]*allocs.Contents
 }
 
-// Free returns the room that is left. It is negative where a machine has shrunk under its tasks.
-func (m *Machine) Free() cell.Amount { return m.Capacity.Minus(m.Used) }
+// tier is a machine's placements of one priority.
+type tier struct {
+	priority   uint32
+	placements int
+	// staying leaves out those that are stopping, and lasting also those that will end by themselves.
+	staying, lasting cell.Amount
+}
+
+// Free returns the room that is left. It is negative where the machine has shrunk, or victims have yet to go.
+func (m *Machine) Free() cell.Amount { return m.Capacity.Minus(m.Used.Amount) }
+
+// Inside returns what the tasks in one of the machine's allocs take.
+func (m *Machine) Inside(allocID uint64) *cell.Load {
+	if contents := m.allocs[allocID]; contents != nil {
+		return &contents.Load
+	}
+	return &cell.Load{}
+}
+
+// count adds (1) or takes away (-1) a placement.
+func (m *Machine) count(p *cell.Placement, v *version, sign int) {
+	for _, port := range p.Ports {
+		swap(&m.ports, port, m.ports[port]+sign, m.ports[port]+sign > 0)
+	}
+	if p.AllocId != 0 {
+		contents := cmp.Or(m.allocs[p.AllocId], &allocs.Contents{})
+		contents.Add(v.demand, p.Gpus, sign)
+		contents.Tasks += sign
+		swap(&m.allocs, p.AllocId, contents, contents.Tasks > 0)
+		return
+	}
+	m.Used.Add(v.demand, p.Gpus, sign)
+	at, found := slices.BinarySearchFunc(m.tiers, v.Spec.GetPriority(), func(t tier, priority uint32) int { return cmp.Compare(t.priority, priority) })
+	if !found {
+		m.tiers = slices.Insert(m.tiers, at, tier{priority: v.Spec.GetPriority()})
+	}
+	t := &m.tiers[at]
+	if demand := v.demand.Times(int64(sign)); !p.Stopping() {
+		if t.staying = t.staying.Plus(demand); v.Spec.Kind != cell.JobSpec_BATCH {
+			t.lasting = t.lasting.Plus(demand)
+		}
+	}
+	if t.placements += sign; t.placements == 0 {
+		m.tiers = slices.Delete(m.tiers, at, at+1)
+	}
+}
 
 func (c *Cell) touch(m *Machine) {
 	c.stamp = max(c.stamp+1, 1)
@@ -43,7 +101,7 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 		}
 	}
 	c.capacity = c.capacity.Minus(m.Capacity)
-	m.Machine, m.Capacity = record, record.Info.GetCapacity().Amount()
+	m.Machine, m.Space = record, cell.MachineSpace(record.Info.GetCapacity().Amount())
 	c.touch(m)
 	if old.GetUnreachable() != record.Unreachable {
 		c.reachChanges++
@@ -62,59 +120,4 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 		c.slots[m.Slot], c.freeSlots = nil, append(c.freeSlots, m.Slot)
 	}
 	return old
-}
-
-func (m *Machine) portTaken(port uint32) bool {
-	_, taken := m.ports[port]
-	return taken
-}
-
-func (m *Machine) inPortRange(port uint32) bool {
-	return port >= m.Info.GetPortLow() && port <= m.Info.GetPortHigh()
-}
-
-func (m *Machine) portRangeSize() int {
-	if m.Info.GetPortLow() == 0 {
-		return 0
-	}
-	return int(m.Info.PortHigh) - int(m.Info.PortLow) + 1
-}
-
-// hasPorts reports whether count ports of the range are free, besides the fixed ones.
-func (m *Machine) hasPorts(count int, fixed []uint32) bool {
-	free := m.portRangeSize()
-	if free-len(m.ports)-len(fixed) >= count {
-		return true
-	}
-	for port := range m.ports {
-		if m.inPortRange(port) {
-			free--
-		}
-	}
-	for _, port := range fixed {
-		if m.inPortRange(port) {
-			free--
-		}
-	}
-	return free >= count
-}
-
-// choosePorts numbers a placement's ports, once hasPorts has passed. Where it
-// starts to look depends on the placement, so that one that found its port taken
-// by a stranger gets another next time, and a freed port is not soon used again.
-func (m *Machine) choosePorts(placementID uint64, wanted []*cell.Port, class *Class) []uint32 {
-	const scatter = 0x9e3779b97f4a7c15
-	var ports []uint32
-	next := placementID * scatter >> 32
-	for _, port := range wanted {
-		number := port.Number
-		for number == 0 {
-			number = m.Info.PortLow + uint32(next%uint64(m.portRangeSize()))
-			if next++; m.portTaken(number) || class.fixesPort(number) {
-				number = 0
-			}
-		}
-		ports = append(ports, number)
-	}
-	return ports
 }

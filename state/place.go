@@ -1,35 +1,137 @@
 package state
 
 import (
+	"slices"
+
 	"borgcell/cell"
 )
 
-// Claim is a scheduler's proposal for one task.
+// Claim is a scheduler's choice for one task.
 type Claim struct {
 	JobID uint64
 	// Version is the one that the scheduler saw.
 	Version uint32
 	Index   uint32
 	Machine string
+	// Preempt lets the task count on the room of placements that are stopping. Its borglet waits for them to go.
+	Preempt bool
+	// Victims are placements on the machine to stop for it.
+	Victims []uint64
 }
 
-// Place grants a claim if it holds against the cell as it is now, whatever has
-// changed since the scheduler looked.
-func (tx *Tx) Place(claim Claim) bool {
-	job, machine := tx.jobs[claim.JobID], tx.machines[claim.Machine]
-	if job == nil || machine == nil || job.Version != claim.Version {
+// Proposal is all that a scheduler asks for in one round. A gang's claims are next to each other, and so are its holds.
+type Proposal struct {
+	Releases []*cell.Hold
+	Claims   []Claim
+	Holds    []*cell.Hold
+}
+
+// Empty reports whether nothing is asked for.
+func (p *Proposal) Empty() bool { return len(p.Releases)+len(p.Claims)+len(p.Holds) == 0 }
+
+// Outcome counts what was made of a proposal.
+type Outcome struct {
+	Placed, Evicted int
+	// Conflicts counts the claims and holds that were not granted.
+	Conflicts int
+}
+
+// Accept grants each part of a proposal that holds against the cell as it is now, whatever
+// has changed since the scheduler looked. A gang is granted whole or not at all.
+func (tx *Tx) Accept(proposal Proposal) (outcome Outcome) {
+	for _, hold := range proposal.Releases {
+		if current := tx.holds[hold.Machine]; current.GetJobId() == hold.JobId {
+			tx.Release(current)
+		}
+	}
+	for claims := range units(tx.Cell, proposal.Claims, func(claim Claim) uint64 { return claim.JobID }) {
+		if tx.placeAll(claims) {
+			for _, claim := range claims {
+				outcome.Placed, outcome.Evicted = outcome.Placed+1, outcome.Evicted+len(claim.Victims)
+			}
+		} else {
+			outcome.Conflicts += len(claims)
+		}
+	}
+	for holds := range units(tx.Cell, proposal.Holds, (*cell.Hold).GetJobId) {
+		if !tx.Hold(holds) {
+			outcome.Conflicts += len(holds)
+		}
+	}
+	return outcome
+}
+
+// units yields the items one at a time, but those of a gang together.
+func units[T any](c *Cell, items []T, jobOf func(T) uint64) func(func([]T) bool) {
+	return func(yield func([]T) bool) {
+		for len(items) > 0 {
+			size := 1
+			if job := c.jobs[jobOf(items[0])]; job != nil && job.Spec.Gang {
+				for size < len(items) && jobOf(items[size]) == job.Id {
+					size++
+				}
+			}
+			if !yield(items[:size]) {
+				return
+			}
+			items = items[size:]
+		}
+	}
+}
+
+func (tx *Tx) placeAll(claims []Claim) bool {
+	job := tx.jobs[claims[0].JobID]
+	if job == nil || !job.Spec.Gang {
+		return tx.Place(claims[0])
+	}
+	gated := slices.ContainsFunc(claims, func(claim Claim) bool { return claim.Preempt })
+	return job.Placeable() && tx.Try(func() bool {
+		return !slices.ContainsFunc(claims, func(claim Claim) bool { return !tx.place(claim, gated) }) && job.Pending() == 0
+	})
+}
+
+// Place grants one claim, even of a gang. Schedulers plan with it; the committer goes through Accept.
+func (tx *Tx) Place(claim Claim) bool { return tx.place(claim, false) }
+
+func (tx *Tx) place(claim Claim, gated bool) bool {
+	job, m := tx.jobs[claim.JobID], tx.machines[claim.Machine]
+	if job == nil || m == nil || job.Version != claim.Version {
 		return false
 	}
-	if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index || Check(job, machine).Cause != Fits {
+	if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index {
 		return false
 	}
-	p := &cell.Placement{Id: tx.newID(), JobId: job.Id, Version: job.Version, Index: claim.Index, Machine: machine.Name, PlacedMs: tx.now}
-	p.Ports = machine.choosePorts(p.Id, job.Spec.Ports, job.Class)
+	p := &cell.Placement{JobId: job.Id, Version: job.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
+	switch demand := job.Class.Demand; {
+	case job.Spec.Alloc != "":
+		alloc, refusal := tx.CheckAlloc(job, claim.Index)
+		if refusal.Cause != Fits || alloc.Machine != m.Name {
+			return false
+		}
+		space := tx.SpaceOf(alloc)
+		p.AllocId, p.Gpus = alloc.Id, space.ChooseGPUs(m.Inside(alloc.Id), demand)
+	case claim.Preempt:
+		staying := tx.makeRoom(job, m, claim)
+		if staying == nil {
+			return false
+		}
+		p.Gpus = m.ChooseGPUs(staying, demand)
+	case Check(job, m, tx.Now()).Cause == Fits:
+		p.Gpus = m.ChooseGPUs(&m.Used, demand)
+	default:
+		return false
+	}
+	p.Id = tx.newID()
+	p.Ports = m.choosePorts(p.Id, job.Spec.Ports, job.Class)
 	if task := job.tasks[claim.Index]; task != nil {
 		p.Past = task.Past
 		tx.remove(taskRecord(task))
 	}
+	if job.Spec.Gang {
+		p.Past = job.GangPast
+	}
 	tx.put(placementRecord(p))
-	tx.log(&cell.Event{Kind: "placed", Job: job.Name, Index: &p.Index, Machine: machine.Name})
+	tx.log(&cell.Event{Kind: "placed", Job: job.Name, Index: &p.Index, Machine: m.Name})
+	tx.useHolds(job, m)
 	return true
 }

@@ -19,6 +19,12 @@ func (r *Record) Key() string {
 		return "d" + kind.Token.Id
 	case *Record_Receipt:
 		return "e" + kind.Receipt.Id
+	case *Record_Quota:
+		return numberedKey('f', 0, uint32(kind.Quota.Band)) + kind.Quota.Owner
+	case *Record_Pool:
+		return "g" + kind.Pool.Name
+	case *Record_Hold:
+		return "x" + kind.Hold.Machine
 	case *Record_Machine:
 		return "m" + kind.Machine.Name
 	case *Record_Version:
@@ -42,10 +48,13 @@ func numberedKey(prefix byte, id uint64, number uint32) string {
 
 func (m *Meta) record() *Record    { return &Record{Kind: &Record_Meta{m}} }
 func (o *Owner) record() *Record   { return &Record{Kind: &Record_Owner{o}} }
+func (p *Pool) record() *Record    { return &Record{Kind: &Record_Pool{p}} }
 func (u *User) record() *Record    { return &Record{Kind: &Record_User{u}} }
 func (t *Token) record() *Record   { return &Record{Kind: &Record_Token{t}} }
 func (r *Receipt) record() *Record { return &Record{Kind: &Record_Receipt{r}} }
 
+func quotaRecord(q *cell.Quota) *Record         { return &Record{Kind: &Record_Quota{q}} }
+func holdRecord(h *cell.Hold) *Record           { return &Record{Kind: &Record_Hold{h}} }
 func machineRecord(m *cell.Machine) *Record     { return &Record{Kind: &Record_Machine{m}} }
 func versionRecord(v *cell.Version) *Record     { return &Record{Kind: &Record_Version{v}} }
 func jobRecord(j *cell.Job) *Record             { return &Record{Kind: &Record_Job{j}} }

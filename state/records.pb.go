@@ -37,6 +37,9 @@ type Record struct {
 	//	*Record_Job
 	//	*Record_Task
 	//	*Record_Placement
+	//	*Record_Quota
+	//	*Record_Pool
+	//	*Record_Hold
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// The record goes. Its last value stays in kind, to say which it was.
 	Deleted       bool `protobuf:"varint,15,opt,name=deleted,proto3" json:"deleted,omitempty"`
@@ -171,6 +174,33 @@ func (x *Record) GetPlacement() *cell.Placement {
 	return nil
 }
 
+func (x *Record) GetQuota() *cell.Quota {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Quota); ok {
+			return x.Quota
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetPool() *Pool {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Pool); ok {
+			return x.Pool
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetHold() *cell.Hold {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetDeleted() bool {
 	if x != nil {
 		return x.Deleted
@@ -222,6 +252,18 @@ type Record_Placement struct {
 	Placement *cell.Placement `protobuf:"bytes,10,opt,name=placement,proto3,oneof"`
 }
 
+type Record_Quota struct {
+	Quota *cell.Quota `protobuf:"bytes,11,opt,name=quota,proto3,oneof"`
+}
+
+type Record_Pool struct {
+	Pool *Pool `protobuf:"bytes,12,opt,name=pool,proto3,oneof"`
+}
+
+type Record_Hold struct {
+	Hold *cell.Hold `protobuf:"bytes,13,opt,name=hold,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Owner) isRecord_Kind() {}
@@ -241,6 +283,12 @@ func (*Record_Job) isRecord_Kind() {}
 func (*Record_Task) isRecord_Kind() {}
 
 func (*Record_Placement) isRecord_Kind() {}
+
+func (*Record_Quota) isRecord_Kind() {}
+
+func (*Record_Pool) isRecord_Kind() {}
+
+func (*Record_Hold) isRecord_Kind() {}
 
 // Meta is what the cell knows of itself.
 type Meta struct {
@@ -304,12 +352,18 @@ func (x *Meta) GetLastId() uint64 {
 	return 0
 }
 
-// Owner is a name that jobs belong to.
+// Owner is a name that jobs belong to: a user's, or a team's.
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The Unix user that its tasks run as.
-	Uid           uint32 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid     uint32       `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Team    bool         `protobuf:"varint,3,opt,name=team,proto3" json:"team,omitempty"`
+	Members []string     `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	Weight  float64      `protobuf:"fixed64,5,opt,name=weight,proto3" json:"weight,omitempty"`
+	Minimum *cell.Limits `protobuf:"bytes,6,opt,name=minimum,proto3" json:"minimum,omitempty"`
+	// It needs no quota in a band where it has been given none.
+	Unlimited     bool `protobuf:"varint,7,opt,name=unlimited,proto3" json:"unlimited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,19 +412,109 @@ func (x *Owner) GetUid() uint32 {
 	return 0
 }
 
+func (x *Owner) GetTeam() bool {
+	if x != nil {
+		return x.Team
+	}
+	return false
+}
+
+func (x *Owner) GetMembers() []string {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Owner) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Owner) GetMinimum() *cell.Limits {
+	if x != nil {
+		return x.Minimum
+	}
+	return nil
+}
+
+func (x *Owner) GetUnlimited() bool {
+	if x != nil {
+		return x.Unlimited
+	}
+	return false
+}
+
+// Pool says who may use the machines of a pool. One that has no record is open to all.
+type Pool struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Owners        []string               `protobuf:"bytes,2,rep,name=owners,proto3" json:"owners,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pool) Reset() {
+	*x = Pool{}
+	mi := &file_state_records_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pool) ProtoMessage() {}
+
+func (x *Pool) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pool.ProtoReflect.Descriptor instead.
+func (*Pool) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Pool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Pool) GetOwners() []string {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
 // User is somebody who may call the API.
 type User struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The keys whose certificates the cell honours.
 	KeyIds        []string `protobuf:"bytes,2,rep,name=key_ids,json=keyIds,proto3" json:"key_ids,omitempty"`
+	Role          string   `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	Revoked       bool     `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_state_records_proto_msgTypes[3]
+	mi := &file_state_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +526,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[3]
+	mi := &file_state_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +539,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{3}
+	return file_state_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *User) GetName() string {
@@ -412,21 +556,38 @@ func (x *User) GetKeyIds() []string {
 	return nil
 }
 
+func (x *User) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *User) GetRevoked() bool {
+	if x != nil {
+		return x.Revoked
+	}
+	return false
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Kind  string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// SHA-256 of the secret.
-	Digest        []byte `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
-	Creator       string `protobuf:"bytes,4,opt,name=creator,proto3" json:"creator,omitempty"`
-	ExpiresMs     int64  `protobuf:"varint,5,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	Digest    []byte `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	Creator   string `protobuf:"bytes,4,opt,name=creator,proto3" json:"creator,omitempty"`
+	ExpiresMs int64  `protobuf:"varint,5,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	// A login token is for one user, and for the first key that it is shown with.
+	User          string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	SpentOn       string `protobuf:"bytes,7,opt,name=spent_on,json=spentOn,proto3" json:"spent_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_state_records_proto_msgTypes[4]
+	mi := &file_state_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +599,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[4]
+	mi := &file_state_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +612,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{4}
+	return file_state_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Token) GetId() string {
@@ -489,6 +650,20 @@ func (x *Token) GetExpiresMs() int64 {
 	return 0
 }
 
+func (x *Token) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Token) GetSpentOn() string {
+	if x != nil {
+		return x.SpentOn
+	}
+	return ""
+}
+
 // Receipt is the reply to a request that changed something, kept for its retries.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -502,7 +677,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +689,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +702,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{5}
+	return file_state_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receipt) GetId() string {
@@ -562,7 +737,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +749,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +762,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{6}
+	return file_state_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -608,7 +783,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\"\xf1\x03\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x12cell/tenancy.proto\"\xec\x04\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -620,26 +795,41 @@ const file_state_records_proto_rawDesc = "" +
 	"\x03job\x18\b \x01(\v2\r.borgcell.JobH\x00R\x03job\x12$\n" +
 	"\x04task\x18\t \x01(\v2\x0e.borgcell.TaskH\x00R\x04task\x123\n" +
 	"\tplacement\x18\n" +
-	" \x01(\v2\x13.borgcell.PlacementH\x00R\tplacement\x12\x18\n" +
+	" \x01(\v2\x13.borgcell.PlacementH\x00R\tplacement\x12'\n" +
+	"\x05quota\x18\v \x01(\v2\x0f.borgcell.QuotaH\x00R\x05quota\x12*\n" +
+	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
+	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
 	"\x04kind\"U\n" +
 	"\x04Meta\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x17\n" +
-	"\alast_id\x18\x03 \x01(\x04R\x06lastId\"-\n" +
+	"\alast_id\x18\x03 \x01(\x04R\x06lastId\"\xbd\x01\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\rR\x03uid\"3\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
+	"\x04team\x18\x03 \x01(\bR\x04team\x12\x18\n" +
+	"\amembers\x18\x04 \x03(\tR\amembers\x12\x16\n" +
+	"\x06weight\x18\x05 \x01(\x01R\x06weight\x12*\n" +
+	"\aminimum\x18\x06 \x01(\v2\x10.borgcell.LimitsR\aminimum\x12\x1c\n" +
+	"\tunlimited\x18\a \x01(\bR\tunlimited\"2\n" +
+	"\x04Pool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06owners\x18\x02 \x03(\tR\x06owners\"a\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
-	"\akey_ids\x18\x02 \x03(\tR\x06keyIds\"|\n" +
+	"\akey_ids\x18\x02 \x03(\tR\x06keyIds\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12\x18\n" +
+	"\arevoked\x18\x04 \x01(\bR\arevoked\"\xab\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\fR\x06digest\x12\x18\n" +
 	"\acreator\x18\x04 \x01(\tR\acreator\x12\x1d\n" +
 	"\n" +
-	"expires_ms\x18\x05 \x01(\x03R\texpiresMs\"N\n" +
+	"expires_ms\x18\x05 \x01(\x03R\texpiresMs\x12\x12\n" +
+	"\x04user\x18\x06 \x01(\tR\x04user\x12\x19\n" +
+	"\bspent_on\x18\a \x01(\tR\aspentOn\"N\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x1d\n" +
@@ -661,40 +851,48 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
 	(*Owner)(nil),          // 2: borgcell.state.Owner
-	(*User)(nil),           // 3: borgcell.state.User
-	(*Token)(nil),          // 4: borgcell.state.Token
-	(*Receipt)(nil),        // 5: borgcell.state.Receipt
-	(*Changes)(nil),        // 6: borgcell.state.Changes
-	(*cell.Machine)(nil),   // 7: borgcell.Machine
-	(*cell.Version)(nil),   // 8: borgcell.Version
-	(*cell.Job)(nil),       // 9: borgcell.Job
-	(*cell.Task)(nil),      // 10: borgcell.Task
-	(*cell.Placement)(nil), // 11: borgcell.Placement
-	(*cell.Event)(nil),     // 12: borgcell.Event
+	(*Pool)(nil),           // 3: borgcell.state.Pool
+	(*User)(nil),           // 4: borgcell.state.User
+	(*Token)(nil),          // 5: borgcell.state.Token
+	(*Receipt)(nil),        // 6: borgcell.state.Receipt
+	(*Changes)(nil),        // 7: borgcell.state.Changes
+	(*cell.Machine)(nil),   // 8: borgcell.Machine
+	(*cell.Version)(nil),   // 9: borgcell.Version
+	(*cell.Job)(nil),       // 10: borgcell.Job
+	(*cell.Task)(nil),      // 11: borgcell.Task
+	(*cell.Placement)(nil), // 12: borgcell.Placement
+	(*cell.Quota)(nil),     // 13: borgcell.Quota
+	(*cell.Hold)(nil),      // 14: borgcell.Hold
+	(*cell.Limits)(nil),    // 15: borgcell.Limits
+	(*cell.Event)(nil),     // 16: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
 	2,  // 1: borgcell.state.Record.owner:type_name -> borgcell.state.Owner
-	3,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
-	4,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
-	5,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	7,  // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	8,  // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	9,  // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	10, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	11, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	0,  // 10: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	12, // 11: borgcell.state.Changes.events:type_name -> borgcell.Event
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
+	5,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
+	6,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
+	8,  // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	9,  // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	10, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	11, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	12, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	13, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
+	14, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	15, // 13: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	0,  // 14: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	16, // 15: borgcell.state.Changes.events:type_name -> borgcell.Event
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -713,6 +911,9 @@ func file_state_records_proto_init() {
 		(*Record_Job)(nil),
 		(*Record_Task)(nil),
 		(*Record_Placement)(nil),
+		(*Record_Quota)(nil),
+		(*Record_Pool)(nil),
+		(*Record_Hold)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -720,7 +921,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

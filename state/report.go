@@ -46,7 +46,7 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 	tx.put(placementRecord(p))
 	if progress.Phase == cell.Progress_BACKOFF && progress.Compare(old.Progress) > 0 {
 		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason()})
-		if avoid := p.Past.GetAvoid(); cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
+		if avoid := p.Past.GetAvoid(); p.AllocId == 0 && cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
 			tx.StopPlacement(p, "it could not be launched on "+m.Name)
 		}
 	}
@@ -62,12 +62,18 @@ func cannotLaunch(progress *cell.Progress) bool {
 func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	exit, index := ended.Progress.Exit, ended.Index
 	tx.remove(placementRecord(old))
+	tx.stopInside(old, "its alloc has ended")
 	tx.dropUnusedVersion(job, ended.Version)
 	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})
 
 	past := pastAfter(old, ended)
+	current := ended.Version >= job.FirstVersion
+	gang := current && job.Spec.Gang && !job.Stopped
+	if gang && !exit.Succeeded() {
+		past = tx.breakGang(job, ended, past)
+	}
 	switch {
-	case ended.Version < job.FirstVersion:
+	case !current:
 	case job.IsBatch() && exit.Succeeded():
 		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = cell.Ranges(record.Succeeded).With(index) })
 	case job.Stopped || index >= job.Replicas:
@@ -83,7 +89,9 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 		}
 		tx.put(taskRecord(task))
 	}
-	tx.settle(job)
+	if tx.settle(job); gang {
+		tx.regroup(job)
+	}
 }
 
 // pastAfter adds an ended placement to its task's past. old is the placement as last recorded.
@@ -127,7 +135,7 @@ func EndReason(p *cell.Placement) string {
 	if exit := p.Progress.GetExit(); !p.Stopping() || exit.GetCause() != cell.Exit_STOPPED {
 		return exit.GetReason()
 	}
-	return "stopped because " + p.StopReason
+	return "stopped: " + p.StopReason
 }
 
 // LastRefusal says why the first of the job's deferred tasks was turned away.

@@ -11,9 +11,6 @@ import (
 	"borgcell/cell/api"
 )
 
-// firstUID begins a range that Linux distributions leave unused.
-const firstUID = 1_900_000_000
-
 // Submit admits a file, whose specs are valid and have their defaults filled in.
 func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 	if pinned := request.File.Cell; pinned != "" && pinned != tx.meta.Name {
@@ -23,8 +20,16 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 		defer tx.rollbackTo(tx.savepoint())
 	}
 	var changes []*api.JobChange
+	charged := charges{}
 	for _, spec := range request.File.Jobs {
+		if err := tx.MayActFor(tx.actor, spec.Owner); err != nil {
+			return nil, err
+		}
+		charged.note(tx.Cell, spec)
 		change, err := tx.admit(spec, request.Source)
+		if err == nil && change.Action != api.JobChange_UNCHANGED {
+			err = tx.checkPool(spec)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -37,6 +42,9 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 			tx.stopJob(orphan, "its file no longer defines the job")
 		}
 		changes = append(changes, change)
+	}
+	if err := cmp.Or(tx.checkAllocs(request.File.Jobs), tx.checkQuota(charged)); err != nil {
+		return nil, err
 	}
 	if request.DryRun {
 		return changes, nil
@@ -78,7 +86,7 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
 		change.Action = api.JobChange_RERUN
 		tx.startRun(job, spec, source)
 	case job.Spec.Kind != spec.Kind:
-		return nil, status.Errorf(codes.FailedPrecondition, "%s is running as a %s job: take it down before you make it a %s job",
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is running as %s(): take it down before you define it with %s()",
 			job.Name, job.Spec.Kind.Word(), spec.Kind.Word())
 	case job.IsBatch():
 		change.Action, change.Disrupted = api.JobChange_REPLACE, liveTasks(job)
@@ -93,9 +101,6 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
 
 // startRun makes every task of the job pending, with no past. The job may be nil.
 func (tx *Tx) startRun(job *Job, spec *cell.JobSpec, source string) *Job {
-	if tx.owners[spec.Owner] == nil {
-		tx.put((&Owner{Name: spec.Owner, Uid: firstUID + uint32(len(tx.owners))}).record())
-	}
 	record := &cell.Job{Name: spec.JobName(), Version: 1, Replicas: spec.GetReplicas(), Source: source}
 	if job == nil {
 		record.Id = tx.newID()
@@ -131,7 +136,10 @@ func asTasksSeeIt(spec *cell.JobSpec) *cell.JobSpec {
 }
 
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
-	record.SubmittedMs = tx.now
+	record.SubmittedMs, record.ChangedBy = tx.now, tx.actor
+	if job := tx.jobs[record.Id]; job != nil {
+		tx.releaseHolds(job)
+	}
 	tx.put(versionRecord(&cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}))
 	tx.put(jobRecord(record))
 	job := tx.jobs[record.Id]
@@ -151,7 +159,7 @@ func (tx *Tx) orphans(request *api.SubmitRequest) []*Job {
 	if len(siblings) == 0 {
 		return nil
 	}
-	defined, owners := map[string]bool{}, map[string]bool{tx.actor: len(request.File.Jobs) == 0}
+	defined, owners := map[string]bool{}, map[string]bool{tx.actor: len(request.File.Jobs) == 0 && tx.MayActFor(tx.actor, tx.actor) == nil}
 	for _, spec := range request.File.Jobs {
 		defined[spec.JobName()], owners[spec.Owner] = true, true
 	}

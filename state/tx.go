@@ -54,6 +54,16 @@ func (tx *Tx) Run(actor string, command func(*Tx) error) error {
 	return err
 }
 
+// Try keeps what attempt does only if it returns true.
+func (tx *Tx) Try(attempt func() bool) bool {
+	start := tx.savepoint()
+	if attempt() {
+		return true
+	}
+	tx.rollbackTo(start)
+	return false
+}
+
 // Commit returns what has to be stored. The cell has already changed.
 func (tx *Tx) Commit() *Changes {
 	if tx.lastID != tx.meta.GetLastId() {

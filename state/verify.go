@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,7 +18,7 @@ func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
 	for m := range c.Machines() {
-		problems = append(problems, c.verifyMachine(m))
+		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]))
 	}
 	for _, job := range c.jobs {
 		problems = append(problems, c.verifyJob(job, rebuilt.jobs[job.Id]))
@@ -28,9 +29,11 @@ func (c *Cell) Verify() error {
 		}
 	}
 	summary := func(c *Cell) string {
-		used := maps.Clone(c.used)
-		maps.DeleteFunc(used, func(_ string, amount cell.Amount) bool { return amount == cell.Amount{} })
-		return fmt.Sprint(c.capacity, c.unreachable, c.endedJobs, used, len(c.rolling), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
+		accounts := map[AccountKey]Account{}
+		for key, account := range c.accounts {
+			swap(&accounts, key, *account, *account != Account{})
+		}
+		return fmt.Sprint(c.capacity, c.unreachable, c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
@@ -38,29 +41,48 @@ func (c *Cell) Verify() error {
 	return errors.Join(problems...)
 }
 
-func (c *Cell) verifyMachine(m *Machine) error {
-	var used cell.Amount
-	ports := map[uint32]struct{}{}
+func (c *Cell) verifyMachine(m, rebuilt *Machine) error {
+	if m.Used.Amount != rebuilt.Used.Amount || !slices.Equal(m.tiers, rebuilt.tiers) || !maps.Equal(m.ports, rebuilt.ports) || len(m.allocs) != len(rebuilt.allocs) {
+		return fmt.Errorf("the counts of %s have drifted", m.Name)
+	}
+	// What is stopping may overlap with what waits for it, but nothing else may.
+	ports, loads := map[uint32]bool{}, map[uint64]*cell.Load{}
 	for _, p := range m.Placements {
 		if c.jobs[p.JobId].placements[p.Index] != p {
 			return fmt.Errorf("task %d of job %d is placed twice", p.Index, p.JobId)
 		}
-		used = used.Plus(c.VersionOf(p).Spec.Resources.Amount())
+		if p.Stopping() {
+			continue
+		}
 		for _, port := range p.Ports {
-			if _, taken := ports[port]; taken {
+			if ports[port] {
 				return fmt.Errorf("port %d of %s is given out twice", port, m.Name)
 			}
-			ports[port] = struct{}{}
+			ports[port] = true
 		}
-	}
-	if used != m.Used || !maps.Equal(ports, m.ports) {
-		return fmt.Errorf("%s counts %v and %v, and holds %v and %v", m.Name, m.Used, m.ports, used, ports)
+		demand := c.occupant(p).Demand
+		loads[p.AllocId] = cmp.Or(loads[p.AllocId], &cell.Load{})
+		load, space := loads[p.AllocId], cell.MachineSpace(cell.Amount{cell.GPU: cell.MaxGPUs * cell.WholeGPU})
+		if alloc := m.Placements[p.AllocId]; p.AllocId != 0 {
+			if alloc == nil || alloc.Stopping() {
+				return fmt.Errorf("task %d of job %d outlasts its alloc", p.Index, p.JobId)
+			}
+			if space = c.SpaceOf(alloc); !within(demand, space.Capacity.Minus(load.Amount)) {
+				return fmt.Errorf("alloc %d overflows", p.AllocId)
+			}
+		}
+		load.Add(demand, p.Gpus, 1)
+		for _, device := range p.Gpus {
+			if !slices.Contains(space.GPUs, device) || space.FreeOnGPU(load, device) < 0 {
+				return fmt.Errorf("GPU %d of %s is overcommitted", device, m.Name)
+			}
+		}
 	}
 	return nil
 }
 
 func (c *Cell) verifyJob(job, rebuilt *Job) error {
-	if job.Placed != rebuilt.Placed || job.Used != rebuilt.Used || job.deferred != rebuilt.deferred || len(job.perMachine) != len(rebuilt.perMachine) {
+	if job.Placed != rebuilt.Placed || job.Used != rebuilt.Used || job.Held != rebuilt.Held || job.deferred != rebuilt.deferred || len(job.perMachine) != len(rebuilt.perMachine) {
 		return fmt.Errorf("the counts of %s have drifted", job.Name)
 	}
 	var pending uint32
@@ -78,6 +100,12 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	}
 	if pending != job.Pending() {
 		return fmt.Errorf("%s counts %d pending, and has %d", job.Name, job.Pending(), pending)
+	}
+	if held := job.HeldTasks(); held > pending || held > 0 && job.Spec.Gang && held != job.Replicas {
+		return fmt.Errorf("%s has room held for %d tasks, and %d pending", job.Name, held, pending)
+	}
+	if succeeded, _ := job.Finished(); job.Spec.Gang && liveTasks(job) > 0 && liveTasks(job)+succeeded != job.Replicas {
+		return fmt.Errorf("only part of the gang %s is placed", job.Name)
 	}
 	for _, p := range job.placements {
 		if unwanted := !job.Active() || p.Index >= job.Replicas || p.Version < job.FirstVersion; unwanted && !p.Stopping() {

@@ -16,6 +16,7 @@ const steadyAfter = time.Second
 // Step does all that is due.
 func Step(tx *state.Tx) {
 	tx.Expire()
+	tx.OpenGates()
 	for _, job := range tx.Rolling() {
 		replaceOutdated(tx, job)
 	}

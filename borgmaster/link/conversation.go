@@ -45,7 +45,7 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 	}
 	var news []*cell.Placement
 	for id, p := range m.Placements {
-		if stopTold, told := t.told[id]; !told || stopTold != p.Stopping() {
+		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping()) && (!p.Gated || p.Stopping()) {
 			news = append(news, p)
 		}
 	}

@@ -130,7 +130,7 @@ func checkNothingSleepsThatFits(w *world) {
 	w.schedule()
 	for _, job := range w.jobs() {
 		for m := range w.cell.Machines() {
-			if job.Pending() > 0 && state.Check(job, m).Cause == state.Fits {
+			if job.Pending() > 0 && state.Check(job, m, w.now).Cause == state.Fits {
 				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
 			}
 		}

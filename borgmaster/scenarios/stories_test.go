@@ -113,12 +113,12 @@ func (s *step) run() error {
 	case "where":
 		s.where()
 	case "why":
-		why := schedulers.Explain(s.cell, s.cell.JobNamed(s.name(s.words[0]).JobName()))
+		why := schedulers.Explain(s.cell, s.cell.JobNamed(s.name(s.words[0]).JobName()), s.now)
 		s.say("%s", why.Summary)
 		for _, cause := range why.Causes {
 			s.say("  %s: %s", cause.Cause, cause.Sentence)
 		}
-		for _, sentence := range append([]string{why.Nearest}, why.Remedies...) {
+		for _, sentence := range slices.Concat([]string{why.Nearest}, why.Behind, why.Held, why.Remedies) {
 			if sentence != "" {
 				s.say("%s", sentence)
 			}

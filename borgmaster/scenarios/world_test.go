@@ -22,7 +22,7 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-// world is a committer, a disk and some schedulers, all driven by hand.
+// world has the teams ann and bob, with quotas that limit nothing. It is a committer, a disk and some schedulers, all driven by hand.
 type world struct {
 	t    failer
 	cell *state.Cell
@@ -36,8 +36,8 @@ type world struct {
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
 type worker struct {
 	*schedulers.Scheduler
-	seen   int
-	claims []state.Claim
+	seen     int
+	proposal state.Proposal
 }
 
 func newWorld(t failer, policies ...schedulers.Policy) *world {
@@ -46,6 +46,14 @@ func newWorld(t failer, policies ...schedulers.Policy) *world {
 		w.workers = append(w.workers, &worker{Scheduler: schedulers.New(policy, state.New(), uint64(i))})
 	}
 	w.must(func(tx *state.Tx) { tx.Found("local", identity.Identity{Name: admin, KeyID: "key"}) })
+	for _, name := range []string{"ann", "bob"} {
+		w.must(func(tx *state.Tx) {
+			_ = tx.SetTeam(&api.SetTeamRequest{Name: name})
+			for _, band := range []string{"batch", "production"} {
+				_, _ = tx.SetQuota(&api.SetQuotaRequest{Owner: name, Band: band})
+			}
+		})
+	}
 	return w
 }
 
@@ -102,45 +110,52 @@ func (w *world) submit(actor string, request *api.SubmitRequest) (changes []*api
 
 // plan has a worker catch up and think. Its claims wait for offer, however stale they get.
 func (w *world) plan(worker *worker) {
-	if worker.claims != nil {
+	if !worker.proposal.Empty() {
 		return
 	}
 	for ; worker.seen < len(w.feed); worker.seen++ {
 		worker.Observe(w.feed[worker.seen])
 	}
-	worker.claims = worker.Plan(w.now)
+	worker.proposal = worker.Plan(w.now)
 }
 
 func (w *world) offer(worker *worker) {
-	granted := 0
-	w.must(func(tx *state.Tx) {
-		for _, claim := range worker.claims {
-			if !tx.Place(claim) {
-				continue
-			}
-			granted++
-			m, job := tx.Machine(claim.Machine), tx.Job(claim.JobID)
-			for d, free := range m.Free() {
-				if free < 0 && job.Class.Demand[d] > 0 {
-					w.t.Fatalf("%s overcommits %s: %v of %v", job.Name, m.Name, m.Used, m.Capacity)
-				}
-			}
-			if limit := job.Spec.MaxPerMachine; limit > 0 && job.CountOn(m) > limit {
-				w.t.Fatalf("%s has %d tasks on %s", job.Name, job.CountOn(m), m.Name)
-			}
+	var outcome state.Outcome
+	w.must(func(tx *state.Tx) { outcome = tx.Accept(worker.proposal) })
+	for _, event := range w.feed[len(w.feed)-1].Events {
+		if event.Kind == "placed" {
+			w.checkFits(w.cell.JobNamed(event.Job), w.cell.Machine(event.Machine))
 		}
-	})
-	if granted < len(worker.claims) {
-		worker.Conflicted(worker.claims)
 	}
-	worker.claims = nil
+	if outcome.Conflicts > 0 {
+		worker.Conflicted(worker.proposal)
+	}
+	worker.proposal = state.Proposal{}
+}
+
+// checkFits adds up, without the cell's help, what is on a machine that has just taken a task.
+func (w *world) checkFits(job *state.Job, m *state.Machine) {
+	var staying cell.Amount
+	for _, p := range m.Placements {
+		if !p.Stopping() && p.AllocId == 0 {
+			staying = staying.Plus(w.cell.VersionOf(p).Spec.Resources.Amount())
+		}
+	}
+	for d, used := range staying {
+		if job.Spec.Alloc == "" && job.Spec.Resources.Amount()[d] > 0 && used > m.Info.Capacity.Amount()[d] {
+			w.t.Fatalf("%s overcommits %s: %v of %v", job.Name, m.Name, staying, m.Capacity)
+		}
+	}
+	if limit := job.Spec.MaxPerMachine; limit > 0 && job.CountOn(m) > limit {
+		w.t.Fatalf("%s has %d tasks on %s", job.Name, job.CountOn(m), m.Name)
+	}
 }
 
 // schedule goes on until no worker has anything to claim.
 func (w *world) schedule() {
 	for rounds, idle := 0, 0; idle < len(w.workers); rounds++ {
 		worker := w.workers[rounds%len(w.workers)]
-		if w.plan(worker); worker.claims == nil {
+		if w.plan(worker); worker.proposal.Empty() {
 			idle++
 		} else {
 			idle = 0
@@ -197,17 +212,21 @@ func (w *world) crash(p *cell.Placement, exit *cell.Exit) {
 // obey has the borglets start and stop what they were told to, and reports whether there was any.
 func (w *world) obey() bool {
 	acted := false
-	for _, p := range w.placements() {
+	for _, p := range slices.Backward(w.placements()) {
 		switch {
 		case w.cell.Machine(p.Machine).Unreachable:
 		case p.Stopping():
 			acted = true
 			w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
-		case p.Progress == nil:
+		case p.Progress == nil && !p.Gated:
 			acted = true
 			w.start(p)
 		}
 	}
+	w.must(func(tx *state.Tx) {
+		tx.OpenGates()
+		acted = acted || tx.Size() > 0
+	})
 	return acted
 }
 

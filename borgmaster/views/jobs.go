@@ -48,7 +48,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	}
 	return &api.JobStatus{
 		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
-		Version: job.Version, Replicas: job.Replicas, Labels: job.Spec.Labels, Tasks: counts,
+		Version: job.Version, Replicas: job.Replicas, Labels: job.Spec.Labels, Tasks: counts, ChangedBy: job.ChangedBy,
 		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts),
 	}
 }
@@ -104,7 +104,7 @@ func Event(event *cell.Event) *api.EventStatus {
 
 // Token describes a token.
 func Token(token *state.Token) *api.TokenStatus {
-	return &api.TokenStatus{Id: token.Id, Kind: token.Kind, Creator: token.Creator, Expires: timestamp(token.ExpiresMs)}
+	return &api.TokenStatus{Id: token.Id, Kind: token.Kind, Creator: token.Creator, User: token.User, Expires: timestamp(token.ExpiresMs)}
 }
 
 // sentences joins the phrases that are not empty.

@@ -12,7 +12,7 @@ import (
 // Machine describes a machine.
 func Machine(m *state.Machine) *api.MachineStatus {
 	status := &api.MachineStatus{
-		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address,
+		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements)),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond),
 	}
@@ -27,6 +27,9 @@ func Machine(m *state.Machine) *api.MachineStatus {
 	}
 	if m.Info.SoleOwner != "" {
 		status.Notes = append(status.Notes, "not root, so it serves only "+m.Info.SoleOwner)
+	}
+	if m.Hold != nil {
+		status.Notes = append(status.Notes, "holds room for "+m.Holder.Name)
 	}
 	return status
 }

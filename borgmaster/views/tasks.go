@@ -49,7 +49,14 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	for i, port := range c.VersionOf(p).Spec.Ports {
 		status.Ports[port.Name] = p.Ports[i]
 	}
-	var unreachable, lastExit string
+	if alloc := m.Placements[p.AllocId]; alloc != nil {
+		status.Alloc = cell.TaskName(c.Job(alloc.JobId).Name, alloc.Index)
+	}
+	status.Gpus = p.Gpus
+	var unreachable, gated, lastExit string
+	if p.Gated && !p.Stopping() {
+		gated = "waiting for the tasks evicted for its gang to stop"
+	}
 	if m.Unreachable {
 		unreachable = "its machine is unreachable"
 	}
@@ -61,7 +68,7 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	} else if exit != nil {
 		lastExit = "the last attempt: " + exit.Reason
 	}
-	status.Reason = sentences(unreachable, p.StopReason, lastExit, progress.GetNote())
+	status.Reason = sentences(unreachable, gated, p.StopReason, lastExit, progress.GetNote())
 	return status
 }
 

@@ -50,7 +50,10 @@ func submit(live *state.Cell, prefix string, jobs int, shell string) *state.Chan
 		request.File.Jobs = append(request.File.Jobs, (&cell.JobSpec{Kind: cell.JobSpec_SERVICE, Name: fmt.Sprint(prefix, i), Shell: shell}).WithDefaults("admin"))
 	}
 	tx := live.Begin(time.Now())
-	must(tx.Submit(request))
+	must(0, tx.Run("admin", func(tx *state.Tx) error {
+		_, err := tx.Submit(request)
+		return err
+	}))
 	return tx.Commit()
 }
 

@@ -1,0 +1,74 @@
+package borgmaster
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+	"borgcell/state"
+)
+
+// write runs a user's command, which fills in reply, at most once for a request id.
+func (c call) write(ctx context.Context, requestID string, reply proto.Message, command func(*state.Tx) error) error {
+	return c.do(ctx, c.who.Name, func(tx *state.Tx) error {
+		if err := c.allowed(tx.Cell); err != nil { // A revocation may be in this very batch.
+			return err
+		}
+		return tx.Once(requestID, reply, func() error { return command(tx) })
+	})
+}
+
+// parseName reads the name of a job or a task, whose owner defaults to the caller.
+func (c call) parseName(text string) (cell.Name, error) {
+	name, err := cell.ParseName(text, c.who.Name)
+	if err != nil {
+		return name, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return name, nil
+}
+
+// jobNames returns full names, and refuses that of a task.
+func (c call) jobNames(texts ...string) ([]string, error) {
+	var jobs []string
+	for _, text := range texts {
+		name, err := c.parseName(text)
+		if err != nil {
+			return nil, err
+		}
+		if name.IsTask {
+			return nil, status.Errorf(codes.InvalidArgument, "%s is a task: name its job, %s", text, name.JobName())
+		}
+		jobs = append(jobs, name.JobName())
+	}
+	return jobs, nil
+}
+
+// list sends, in pages, what gather finds in the cell.
+func list[T any](ctx context.Context, gather func(*state.Cell) ([]T, error), send func([]T) error) error {
+	var items []T
+	_, err := callOf(ctx).read(ctx, func(view *state.Cell) (err error) {
+		items, err = gather(view)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return sendPages(items, send)
+}
+
+// named describes all the items, or if wanted is not empty the one of that name.
+func named[T, Status any](kind, wanted string, items []T, nameOf func(T) string, describe func(T) Status) ([]Status, error) {
+	var found []Status
+	for _, item := range items {
+		if wanted == "" || wanted == nameOf(item) {
+			found = append(found, describe(item))
+		}
+	}
+	if wanted != "" && found == nil {
+		return nil, status.Errorf(codes.NotFound, "there is no %s %q", kind, wanted)
+	}
+	return found, nil
+}

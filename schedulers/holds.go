@@ -1,0 +1,225 @@
+package schedulers
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"borgcell/cell"
+	"borgcell/state"
+)
+
+// Left to itself, room that comes free a little at a time goes to whatever is small
+// enough, however far back in the fair order. So the jobs that are first in that order and
+// fit nowhere have room held for them, on machines where it will really come free.
+
+const (
+	// A hold can idle part of a machine, so each priority has only a few: 2, and one more for every 20 machines.
+	minHolds, maxHolds = 2, 64
+	machinesPerHold    = 20
+	holdCandidates     = 16
+)
+
+// prospect is when a machine will have room for some tasks.
+type prospect struct {
+	machine *state.Machine
+	tasks   uint32
+	// wait is a guess.
+	wait time.Duration
+	// readyBy is certain, or zero.
+	readyBy time.Time
+}
+
+// prospectOn returns when up to a number of the job's tasks could start on m, or nil if none ever will unaided.
+func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, now time.Time) *prospect {
+	class := job.Class
+	if limit := job.Spec.MaxPerMachine; limit > 0 {
+		wanted = min(wanted, limit-min(job.CountOn(m), limit))
+	}
+	if wanted == 0 || !m.MayComeFree(class, 1) || !m.Suits(class) {
+		return nil
+	}
+	var lasting, passing []state.Occupant
+	for _, occupant := range c.Occupants(m) {
+		switch {
+		case cell.Evicts(class.Priority, occupant.Priority()):
+		case occupant.EndsByItself():
+			passing = append(passing, occupant)
+		default:
+			lasting = append(lasting, occupant)
+		}
+	}
+	p := &prospect{machine: m, tasks: state.NewTrial(class, m, lasting).Room(wanted)}
+	if p.tasks == 0 {
+		return nil
+	}
+	const never = 1 << 62
+	// until returns how long it takes, if each task lasts as long as left says, for enough to have ended.
+	until := func(left func(state.Occupant) time.Duration) (wait time.Duration) {
+		trial := state.NewTrial(class, m, slices.Concat(lasting, passing))
+		slices.SortStableFunc(passing, func(a, b state.Occupant) int { return cmp.Compare(left(a), left(b)) })
+		for i := 0; trial.Room(p.tasks) < p.tasks; i++ {
+			trial.Remove(passing[i])
+			wait = left(passing[i])
+		}
+		return wait
+	}
+	atMost := func(o state.Occupant) time.Duration {
+		if deadline, limited := o.Deadline(now); limited {
+			return max(deadline.Sub(now), 0)
+		}
+		return never
+	}
+	// With nothing else to go by, a task is as likely to be in its first half as in its second.
+	p.wait = until(func(o state.Occupant) time.Duration { return min(max(o.Age(now), time.Second), atMost(o)) })
+	if wait := until(atMost); wait < never {
+		p.readyBy = now.Add(wait)
+	}
+	return p
+}
+
+// soonest returns where the job's next task, or its whole gang, would have room first. If there is
+// no such place it returns nil, and reports whether there would be but for the holds of others.
+func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
+	wanted := uint32(1)
+	if job.Spec.Gang {
+		wanted = job.Replicas
+	}
+	var found []*prospect
+	var free, taken uint32
+	for tour := newTour(r.cell.Slots(), r.random); !tour.done() && (free < 2*wanted || len(found) < holdCandidates); {
+		m := tour.next()
+		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang {
+			continue
+		}
+		if p := prospectOn(r.cell, job, m, wanted, r.now); p != nil && m.MayHold(job.Class) {
+			found, free = append(found, p), free+p.tasks
+		} else if p != nil {
+			taken += p.tasks
+		}
+	}
+	if free < wanted {
+		return nil, free+taken >= wanted
+	}
+	slices.SortStableFunc(found, func(a, b *prospect) int { return cmp.Compare(a.wait, b.wait) })
+	for _, p := range found {
+		if p.tasks > wanted {
+			p = prospectOn(r.cell, job, p.machine, wanted, r.now)
+		}
+		if chosen, wanted = append(chosen, p), wanted-p.tasks; wanted == 0 {
+			break
+		}
+	}
+	return chosen, false
+}
+
+// holdRoom gives out holds in the fair order. Held room counts towards a share, as placed tasks do.
+func (r *round) holdRoom() {
+	if len(r.queues.hopeful) == 0 || len(r.proposal.Claims) >= r.policy.Claims {
+		return
+	}
+	var highest uint32
+	for q := range r.queues.hopeful {
+		highest = max(highest, q.key.class.Priority)
+	}
+	if !r.mayHoldMore(highest) {
+		return
+	}
+	order := newFairOrder(r.cell, r.queues.hopeful)
+	for turn := order.first(); turn != nil && !turn.queue.behindHolds && r.mayHoldMore(turn.job.Class.Priority); turn = order.first() {
+		job := turn.job
+		if _, hopeful := r.queues.hopeful[turn.queue]; !hopeful || job.HeldTasks() >= job.Pending() {
+			order.dropFirst()
+			continue
+		}
+		// A gang that is behind holds ends the round, so that those drain and no new ones take their place.
+		var prospects []*prospect
+		if prospects, turn.queue.behindHolds = r.soonest(job); prospects != nil {
+			r.hold(job, prospects)
+			order.chargeFirst()
+		} else if !turn.queue.behindHolds {
+			delete(r.queues.hopeful, turn.queue)
+		}
+	}
+}
+
+// mayHoldMore counts a gang's holds as one, and those of lower priorities not at all.
+func (r *round) mayHoldMore(priority uint32) bool {
+	count, gangs := 0, map[*state.Job]bool{}
+	for hold := range r.cell.Holds() {
+		if job := r.cell.Job(hold.JobId); job.Class.Priority >= priority && r.policy.takes(job) && !gangs[job] {
+			count, gangs[job] = count+1, job.Spec.Gang
+		}
+	}
+	return count < min(minHolds+r.cell.MachineCount()/machinesPerHold, maxHolds)
+}
+
+func (r *round) hold(job *state.Job, prospects []*prospect) {
+	var readyBy int64
+	if !slices.ContainsFunc(prospects, func(p *prospect) bool { return p.readyBy.IsZero() }) {
+		readyBy = slices.MaxFunc(prospects, func(a, b *prospect) int { return a.readyBy.Compare(b.readyBy) }).readyBy.UnixMilli()
+	}
+	var holds []*cell.Hold
+	for _, p := range prospects {
+		holds = append(holds, &cell.Hold{Machine: p.machine.Name, JobId: job.Id, Version: job.Version, Tasks: p.tasks, SinceMs: r.now.UnixMilli(), ReadyByMs: readyBy})
+	}
+	if !r.tx.Hold(holds) {
+		panic("schedulers: a chosen hold failed the check that chose it")
+	}
+	r.proposal.Holds = append(r.proposal.Holds, holds...)
+}
+
+func (r *round) release(hold *cell.Hold) {
+	r.tx.Release(hold)
+	r.proposal.Releases = append(r.proposal.Releases, hold)
+}
+
+// waitFor returns how long a hold is likely to take, or false if it is in vain.
+func (r *round) waitFor(hold *cell.Hold) (time.Duration, bool) {
+	m := r.cell.Machine(hold.Machine)
+	if p := prospectOn(r.cell, m.Holder, m, hold.Tasks, r.now); p != nil && p.tasks == hold.Tasks {
+		return p.wait, true
+	}
+	return 0, false
+}
+
+// dropVainHolds releases those on machines that have gained something that never ends, or have failed.
+func (r *round) dropVainHolds() {
+	for _, name := range slices.Sorted(maps.Keys(r.doubtful)) {
+		if m := r.cell.Machine(name); m != nil && m.Hold != nil && r.policy.takes(m.Holder) {
+			if _, useful := r.waitFor(m.Hold); !useful {
+				r.release(m.Hold)
+			}
+		}
+	}
+	clear(r.doubtful)
+}
+
+// reviewHolds releases those that now look much slower than another would be.
+func (r *round) reviewHolds() {
+	reviewed := map[*state.Job]bool{}
+	for _, hold := range slices.SortedFunc(r.cell.Holds(), func(a, b *cell.Hold) int { return cmp.Compare(a.Machine, b.Machine) }) {
+		job := r.cell.Job(hold.JobId)
+		if reviewed[job] || !r.policy.takes(job) || r.now.UnixMilli()-hold.SinceMs < reviewInterval.Milliseconds() {
+			continue
+		}
+		together := []*cell.Hold{hold}
+		if reviewed[job] = job.Spec.Gang; job.Spec.Gang {
+			together = job.Holds()
+		}
+		var wait time.Duration
+		vain := false
+		for _, hold := range together {
+			likely, useful := r.waitFor(hold)
+			wait, vain = max(wait, likely), vain || !useful
+		}
+		if r.tx.Try(func() bool {
+			r.tx.Release(hold)
+			others, _ := r.soonest(job)
+			return vain || others != nil && others[len(others)-1].wait < wait/2
+		}) {
+			r.proposal.Releases = append(r.proposal.Releases, hold)
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package schedulers
+
+import (
+	"time"
+
+	"borgcell/allocs"
+	"borgcell/state"
+)
+
+// round is one call of Plan.
+type round struct {
+	*Scheduler
+	tx       *state.Tx
+	now      time.Time
+	samples  map[*state.Class]*sample
+	proposal state.Proposal
+}
+
+// placeTasks claims one task at a time, or one gang, for whichever job is next in the fair order.
+func (r *round) placeTasks() {
+	if len(r.queues.awake) == 0 {
+		return
+	}
+	order := newFairOrder(r.cell, r.queues.awake)
+	for turn := order.first(); turn != nil && len(r.proposal.Claims) < r.policy.Claims; turn = order.first() {
+		_, pending := turn.job.NextPending(turn.nextIndex)
+		switch {
+		case turn.queue.asleep || !pending && turn.fullAllocs == nil:
+			order.dropFirst()
+		case r.takeTurn(turn):
+			order.chargeFirst()
+		default:
+			r.queues.sleep(turn.queue, r.now)
+		}
+	}
+}
+
+func (r *round) takeTurn(turn *turn) bool {
+	switch spec := turn.job.Spec; {
+	case spec.Alloc != "":
+		return r.placeInAlloc(turn)
+	case !spec.Gang:
+		return r.placeNext(turn)
+	}
+	before := len(r.proposal.Claims)
+	return r.tx.Try(func() bool {
+		for range turn.job.Replicas {
+			if !r.placeNext(turn) {
+				r.proposal.Claims = r.proposal.Claims[:before]
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func (r *round) claim(turn *turn, claim state.Claim) bool {
+	claim.JobID, claim.Version = turn.job.Id, turn.job.Version
+	if !r.tx.Place(claim) {
+		return false
+	}
+	r.proposal.Claims, turn.nextIndex = append(r.proposal.Claims, claim), claim.Index+1
+	return true
+}
+
+// placeNext evicts only if there is room nowhere.
+func (r *round) placeNext(turn *turn) bool {
+	job := turn.job
+	if r.samples[job.Class] == nil {
+		r.samples[job.Class] = newSample(job.Class, newTour(r.cell.Slots(), r.random), r.scores, r.now)
+	}
+	if turn.chooser == nil {
+		turn.chooser = newChooser(r.policy, job, r.samples[job.Class])
+	}
+	index, _ := job.NextPending(turn.nextIndex)
+	past := job.Task(index).GetPast()
+	if m := turn.chooser.choose(past.GetAvoid()); m != nil {
+		if !r.claim(turn, state.Claim{Index: index, Machine: m.Name}) {
+			panic("schedulers: a chosen machine failed the check that chose it")
+		}
+		turn.chooser.count(m, 1)
+		return true
+	}
+	plan := r.leastHarm(turn, past.GetAvoid())
+	if plan == nil {
+		return false
+	}
+	if !r.claim(turn, state.Claim{Index: index, Machine: plan.machine.Name, Preempt: true, Victims: plan.victims}) {
+		panic("schedulers: chosen victims failed the check that chose them")
+	}
+	turn.chooser.count(plan.machine, 1)
+	return true
+}
+
+// placeInAlloc needs no search: each task has its one alloc. It passes over those whose alloc is full.
+func (r *round) placeInAlloc(turn *turn) bool {
+	job, set := turn.job, r.cell.AllocSet(turn.job.Spec)
+	index, pending := job.NextPending(turn.nextIndex)
+	for ; pending && set != nil && len(turn.fullAllocs) < int(set.Replicas); index, pending = job.NextPending(index + 1) {
+		bound, _ := allocs.Bind(index, set.Replicas)
+		if turn.fullAllocs[bound] {
+			continue
+		}
+		if alloc, refusal := r.cell.CheckAlloc(job, index); refusal.Cause == state.Fits {
+			return r.claim(turn, state.Claim{Index: index, Machine: alloc.Machine})
+		}
+		if turn.fullAllocs == nil {
+			turn.fullAllocs = map[uint32]bool{}
+		}
+		turn.fullAllocs[bound] = true
+	}
+	return false
+}
