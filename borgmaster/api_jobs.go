@@ -18,7 +18,7 @@ import (
 )
 
 // userAPI serves api.Master.
-type userAPI struct{ api.UnsafeMasterServer }
+type userAPI struct{ api.UnimplementedMasterServer }
 
 const (
 	maxProblems     = 50

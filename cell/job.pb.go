@@ -95,6 +95,10 @@ const (
 	Exit_MACHINE_FAULT Exit_Cause = 6
 	// It was stopped at its time_limit. The task's own failure, whatever its status.
 	Exit_TIMED_OUT Exit_Cause = 7
+	// It outgrew its own memory, disk or processes. The task's own failure, whatever its status.
+	Exit_OVER_LIMIT Exit_Cause = 8
+	// Its borglet, or the kernel, took back its room for production.
+	Exit_EVICTED Exit_Cause = 9
 )
 
 // Enum value maps for Exit_Cause.
@@ -108,6 +112,8 @@ var (
 		5: "REFUSED",
 		6: "MACHINE_FAULT",
 		7: "TIMED_OUT",
+		8: "OVER_LIMIT",
+		9: "EVICTED",
 	}
 	Exit_Cause_value = map[string]int32{
 		"EXITED":        0,
@@ -118,6 +124,8 @@ var (
 		"REFUSED":       5,
 		"MACHINE_FAULT": 6,
 		"TIMED_OUT":     7,
+		"OVER_LIMIT":    8,
+		"EVICTED":       9,
 	}
 )
 
@@ -937,8 +945,10 @@ type Exit struct {
 	// The shell's convention: 128 plus the signal, 127 for a missing program, 126 for one that cannot be run.
 	Code *int32 `protobuf:"varint,2,opt,name=code,proto3,oneof" json:"code,omitempty"`
 	// A phrase for people, such as "exited with status 3".
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
-	AtMs          int64  `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	AtMs   int64  `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	// The most that it was seen to use. For CPU, that is over one sampling interval, or its whole life if shorter.
+	Peak          *Resources `protobuf:"bytes,5,opt,name=peak,proto3" json:"peak,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -999,6 +1009,13 @@ func (x *Exit) GetAtMs() int64 {
 		return x.AtMs
 	}
 	return 0
+}
+
+func (x *Exit) GetPeak() *Resources {
+	if x != nil {
+		return x.Peak
+	}
+	return nil
 }
 
 // Event is one line of the cell's history.
@@ -1187,12 +1204,13 @@ const file_cell_job_proto_rawDesc = "" +
 	"\bSTARTING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\v\n" +
 	"\aBACKOFF\x10\x02\x12\t\n" +
-	"\x05ENDED\x10\x03\"\xfc\x01\n" +
+	"\x05ENDED\x10\x03\"\xc3\x02\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x13\n" +
-	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\"y\n" +
+	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
+	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\x96\x01\n" +
 	"\x05Cause\x12\n" +
 	"\n" +
 	"\x06EXITED\x10\x00\x12\x11\n" +
@@ -1202,7 +1220,10 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x04LOST\x10\x04\x12\v\n" +
 	"\aREFUSED\x10\x05\x12\x11\n" +
 	"\rMACHINE_FAULT\x10\x06\x12\r\n" +
-	"\tTIMED_OUT\x10\aB\a\n" +
+	"\tTIMED_OUT\x10\a\x12\x0e\n" +
+	"\n" +
+	"OVER_LIMIT\x10\b\x12\v\n" +
+	"\aEVICTED\x10\tB\a\n" +
 	"\x05_code\"\xdc\x01\n" +
 	"\x05Event\x12\x13\n" +
 	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x12\n" +
@@ -1243,6 +1264,7 @@ var file_cell_job_proto_goTypes = []any{
 	(*Exit)(nil),        // 10: borgcell.Exit
 	(*Event)(nil),       // 11: borgcell.Event
 	(*JobSpec)(nil),     // 12: borgcell.JobSpec
+	(*Resources)(nil),   // 13: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	3,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
@@ -1256,12 +1278,13 @@ var file_cell_job_proto_depIdxs = []int32{
 	0,  // 8: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
 	10, // 9: borgcell.Progress.exit:type_name -> borgcell.Exit
 	1,  // 10: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	7,  // 11: borgcell.Event.ended:type_name -> borgcell.Placement
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	13, // 11: borgcell.Exit.peak:type_name -> borgcell.Resources
+	7,  // 12: borgcell.Event.ended:type_name -> borgcell.Placement
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }

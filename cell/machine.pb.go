@@ -145,7 +145,11 @@ type MachineInfo struct {
 	// Only jobs that name this pool are placed here.
 	Pool string `protobuf:"bytes,10,opt,name=pool,proto3" json:"pool,omitempty"`
 	// Of the capacity.gpu_millis / 1000 devices.
-	GpuModel      string `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
+	GpuModel string `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
+	// What enforces limits: "cgroup v2", "cgroup v1", or empty for nothing.
+	Isolation string `protobuf:"bytes,12,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	// Phrases for what it cannot enforce and why, such as "CPU is not shared by weight: it is not root".
+	Unenforced    []string `protobuf:"bytes,13,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +261,127 @@ func (x *MachineInfo) GetGpuModel() string {
 	return ""
 }
 
+func (x *MachineInfo) GetIsolation() string {
+	if x != nil {
+		return x.Isolation
+	}
+	return ""
+}
+
+func (x *MachineInfo) GetUnenforced() []string {
+	if x != nil {
+		return x.Unenforced
+	}
+	return nil
+}
+
+// Usage is what a machine's tasks use at present. It is never stored by a master.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the CPU and memory that running prod placements ask for, how much is not
+	// reserved, and can be taken back at once. Other work is placed in it.
+	Reclaimed *Resources `protobuf:"bytes,1,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
+	// The rest is one entry for each running placement. An alloc's includes its tasks.
+	PlacementIds []uint64 `protobuf:"varint,2,rep,packed,name=placement_ids,json=placementIds,proto3" json:"placement_ids,omitempty"`
+	CpuMillis    []int64  `protobuf:"varint,3,rep,packed,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	// Working set: memory that could not just be dropped.
+	RamBytes []int64 `protobuf:"varint,4,rep,packed,name=ram_bytes,json=ramBytes,proto3" json:"ram_bytes,omitempty"`
+	// Since the launch. CPU leaves out rare spikes.
+	PeakCpuMillis []int64 `protobuf:"varint,5,rep,packed,name=peak_cpu_millis,json=peakCpuMillis,proto3" json:"peak_cpu_millis,omitempty"`
+	PeakRamBytes  []int64 `protobuf:"varint,6,rep,packed,name=peak_ram_bytes,json=peakRamBytes,proto3" json:"peak_ram_bytes,omitempty"`
+	// Its request, unless it is prod and past its start-up window.
+	ReservedCpuMillis []int64 `protobuf:"varint,7,rep,packed,name=reserved_cpu_millis,json=reservedCpuMillis,proto3" json:"reserved_cpu_millis,omitempty"`
+	ReservedRamBytes  []int64 `protobuf:"varint,8,rep,packed,name=reserved_ram_bytes,json=reservedRamBytes,proto3" json:"reserved_ram_bytes,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_cell_machine_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_machine_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_cell_machine_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Usage) GetReclaimed() *Resources {
+	if x != nil {
+		return x.Reclaimed
+	}
+	return nil
+}
+
+func (x *Usage) GetPlacementIds() []uint64 {
+	if x != nil {
+		return x.PlacementIds
+	}
+	return nil
+}
+
+func (x *Usage) GetCpuMillis() []int64 {
+	if x != nil {
+		return x.CpuMillis
+	}
+	return nil
+}
+
+func (x *Usage) GetRamBytes() []int64 {
+	if x != nil {
+		return x.RamBytes
+	}
+	return nil
+}
+
+func (x *Usage) GetPeakCpuMillis() []int64 {
+	if x != nil {
+		return x.PeakCpuMillis
+	}
+	return nil
+}
+
+func (x *Usage) GetPeakRamBytes() []int64 {
+	if x != nil {
+		return x.PeakRamBytes
+	}
+	return nil
+}
+
+func (x *Usage) GetReservedCpuMillis() []int64 {
+	if x != nil {
+		return x.ReservedCpuMillis
+	}
+	return nil
+}
+
+func (x *Usage) GetReservedRamBytes() []int64 {
+	if x != nil {
+		return x.ReservedRamBytes
+	}
+	return nil
+}
+
 var File_cell_machine_proto protoreflect.FileDescriptor
 
 const file_cell_machine_proto_rawDesc = "" +
@@ -271,7 +396,7 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x06faults\x18\x06 \x01(\rR\x06faults\x120\n" +
 	"\x14quarantined_until_ms\x18\a \x01(\x03R\x12quarantinedUntilMs\x12\x1d\n" +
 	"\n" +
-	"last_fault\x18\b \x01(\tR\tlastFault\"\xa4\x03\n" +
+	"last_fault\x18\b \x01(\tR\tlastFault\"\xe2\x03\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -285,11 +410,25 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x10keep_finished_ms\x18\t \x01(\x03R\x0ekeepFinishedMs\x12\x12\n" +
 	"\x04pool\x18\n" +
 	" \x01(\tR\x04pool\x12\x1b\n" +
-	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x1a8\n" +
+	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x12\x1c\n" +
+	"\tisolation\x18\f \x01(\tR\tisolation\x12\x1e\n" +
+	"\n" +
+	"unenforced\x18\r \x03(\tR\n" +
+	"unenforced\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0fZ\rborgcell/cellb\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x02\n" +
+	"\x05Usage\x121\n" +
+	"\treclaimed\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12#\n" +
+	"\rplacement_ids\x18\x02 \x03(\x04R\fplacementIds\x12\x1d\n" +
+	"\n" +
+	"cpu_millis\x18\x03 \x03(\x03R\tcpuMillis\x12\x1b\n" +
+	"\tram_bytes\x18\x04 \x03(\x03R\bramBytes\x12&\n" +
+	"\x0fpeak_cpu_millis\x18\x05 \x03(\x03R\rpeakCpuMillis\x12$\n" +
+	"\x0epeak_ram_bytes\x18\x06 \x03(\x03R\fpeakRamBytes\x12.\n" +
+	"\x13reserved_cpu_millis\x18\a \x03(\x03R\x11reservedCpuMillis\x12,\n" +
+	"\x12reserved_ram_bytes\x18\b \x03(\x03R\x10reservedRamBytesB\x0fZ\rborgcell/cellb\x06proto3"
 
 var (
 	file_cell_machine_proto_rawDescOnce sync.Once
@@ -303,22 +442,24 @@ func file_cell_machine_proto_rawDescGZIP() []byte {
 	return file_cell_machine_proto_rawDescData
 }
 
-var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_cell_machine_proto_goTypes = []any{
 	(*Machine)(nil),     // 0: borgcell.Machine
 	(*MachineInfo)(nil), // 1: borgcell.MachineInfo
-	nil,                 // 2: borgcell.MachineInfo.AttrsEntry
-	(*Resources)(nil),   // 3: borgcell.Resources
+	(*Usage)(nil),       // 2: borgcell.Usage
+	nil,                 // 3: borgcell.MachineInfo.AttrsEntry
+	(*Resources)(nil),   // 4: borgcell.Resources
 }
 var file_cell_machine_proto_depIdxs = []int32{
 	1, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
-	3, // 1: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
-	2, // 2: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 1: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
+	3, // 2: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
+	4, // 3: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_cell_machine_proto_init() }
@@ -333,7 +474,7 @@ func file_cell_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_machine_proto_rawDesc), len(file_cell_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

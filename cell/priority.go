@@ -68,3 +68,6 @@ func ParsePriority(text string) (uint32, error) {
 func Evicts(priority, victim uint32) bool {
 	return victim < priority && (BandOf(priority) != Production || BandOf(victim) != Production)
 }
+
+// IsProd reports whether a priority is in the production or the monitoring band. Only prod lends what it does not use, and it never borrows.
+func IsProd(priority uint32) bool { return priority >= Production.Priority() }

@@ -115,7 +115,9 @@ type JobSpec struct {
 	// The machines' pool. Empty means those in none.
 	Pool string `protobuf:"bytes,23,opt,name=pool,proto3" json:"pool,omitempty"`
 	// An alloc set of the same owner, by its name alone. Task i runs in its alloc i modulo its replicas.
-	Alloc         string `protobuf:"bytes,24,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	Alloc string `protobuf:"bytes,24,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	// What its tasks ask for and do not use is never lent to other work.
+	NoReclaim     bool `protobuf:"varint,25,opt,name=no_reclaim,json=noReclaim,proto3" json:"no_reclaim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *JobSpec) GetAlloc() string {
 	return ""
 }
 
+func (x *JobSpec) GetNoReclaim() bool {
+	if x != nil {
+		return x.NoReclaim
+	}
+	return false
+}
+
 // Resources is an amount of each thing that tasks use up.
 type Resources struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -501,7 +510,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xc4\t\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xe3\t\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -528,7 +537,9 @@ const file_cell_spec_proto_rawDesc = "" +
 	"time_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x12\n" +
 	"\x04gang\x18\x16 \x01(\bR\x04gang\x12\x12\n" +
 	"\x04pool\x18\x17 \x01(\tR\x04pool\x12\x14\n" +
-	"\x05alloc\x18\x18 \x01(\tR\x05alloc\x1a9\n" +
+	"\x05alloc\x18\x18 \x01(\tR\x05alloc\x12\x1d\n" +
+	"\n" +
+	"no_reclaim\x18\x19 \x01(\bR\tnoReclaim\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +

@@ -161,6 +161,60 @@ func (x *Quota) GetExpiresMs() int64 {
 	return 0
 }
 
+// UnixUser is a real account that an owner's tasks run as.
+type UnixUser struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Uid   uint32                 `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The group id, then any other groups.
+	Gids          []uint32 `protobuf:"varint,2,rep,packed,name=gids,proto3" json:"gids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnixUser) Reset() {
+	*x = UnixUser{}
+	mi := &file_cell_tenancy_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnixUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnixUser) ProtoMessage() {}
+
+func (x *UnixUser) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_tenancy_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnixUser.ProtoReflect.Descriptor instead.
+func (*UnixUser) Descriptor() ([]byte, []int) {
+	return file_cell_tenancy_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UnixUser) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *UnixUser) GetGids() []uint32 {
+	if x != nil {
+		return x.Gids
+	}
+	return nil
+}
+
 var File_cell_tenancy_proto protoreflect.FileDescriptor
 
 const file_cell_tenancy_proto_rawDesc = "" +
@@ -184,7 +238,10 @@ const file_cell_tenancy_proto_rawDesc = "" +
 	"\x04band\x18\x02 \x01(\x05R\x04band\x12(\n" +
 	"\x06limits\x18\x03 \x01(\v2\x10.borgcell.LimitsR\x06limits\x12\x1d\n" +
 	"\n" +
-	"expires_ms\x18\x04 \x01(\x03R\texpiresMsB\x0fZ\rborgcell/cellb\x06proto3"
+	"expires_ms\x18\x04 \x01(\x03R\texpiresMs\"0\n" +
+	"\bUnixUser\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x12\n" +
+	"\x04gids\x18\x02 \x03(\rR\x04gidsB\x0fZ\rborgcell/cellb\x06proto3"
 
 var (
 	file_cell_tenancy_proto_rawDescOnce sync.Once
@@ -198,10 +255,11 @@ func file_cell_tenancy_proto_rawDescGZIP() []byte {
 	return file_cell_tenancy_proto_rawDescData
 }
 
-var file_cell_tenancy_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_cell_tenancy_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_cell_tenancy_proto_goTypes = []any{
-	(*Limits)(nil), // 0: borgcell.Limits
-	(*Quota)(nil),  // 1: borgcell.Quota
+	(*Limits)(nil),   // 0: borgcell.Limits
+	(*Quota)(nil),    // 1: borgcell.Quota
+	(*UnixUser)(nil), // 2: borgcell.UnixUser
 }
 var file_cell_tenancy_proto_depIdxs = []int32{
 	0, // 0: borgcell.Quota.limits:type_name -> borgcell.Limits
@@ -224,7 +282,7 @@ func file_cell_tenancy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_tenancy_proto_rawDesc), len(file_cell_tenancy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -231,7 +231,9 @@ type Launch struct {
 	Version  *cell.Version          `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	Replicas uint32                 `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// The Unix user and group id of the job's owner, the same on every machine.
-	Uid           uint32 `protobuf:"varint,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid uint32 `protobuf:"varint,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Set only for an owner mapped to a real Unix user: the group id, then any other groups.
+	Gids          []uint32 `protobuf:"varint,4,rep,packed,name=gids,proto3" json:"gids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +289,13 @@ func (x *Launch) GetUid() uint32 {
 	return 0
 }
 
+func (x *Launch) GetGids() []uint32 {
+	if x != nil {
+		return x.Gids
+	}
+	return nil
+}
+
 type PollReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the latest request.
@@ -294,7 +303,10 @@ type PollReply struct {
 	// In the first reply of a stream, and when it has changed.
 	Info *cell.MachineInfo `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
 	// The latest progress of each unconfirmed placement that has any not yet told on this stream.
-	Reports       []*Report `protobuf:"bytes,3,rep,name=reports,proto3" json:"reports,omitempty"`
+	Reports []*Report `protobuf:"bytes,3,rep,name=reports,proto3" json:"reports,omitempty"`
+	// In the first reply of a stream, and in any other if there has been a sample since it was last
+	// sent. It is news, and so ends a poll's wait, only when reclaimed has fallen, or risen notably.
+	Usage         *cell.Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,6 +358,13 @@ func (x *PollReply) GetInfo() *cell.MachineInfo {
 func (x *PollReply) GetReports() []*Report {
 	if x != nil {
 		return x.Reports
+	}
+	return nil
+}
+
+func (x *PollReply) GetUsage() *cell.Usage {
+	if x != nil {
+		return x.Usage
 	}
 	return nil
 }
@@ -595,15 +614,17 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"placements\x18\x04 \x03(\v2\x13.borgcell.PlacementR\n" +
 	"placements\x120\n" +
 	"\blaunches\x18\x05 \x03(\v2\x14.borgcell.api.LaunchR\blaunches\x12\x1c\n" +
-	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\"c\n" +
+	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\"w\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +
-	"\x03uid\x18\x03 \x01(\rR\x03uid\"\x80\x01\n" +
+	"\x03uid\x18\x03 \x01(\rR\x03uid\x12\x12\n" +
+	"\x04gids\x18\x04 \x03(\rR\x04gids\"\xa7\x01\n" +
 	"\tPollReply\x12\x18\n" +
 	"\aanswers\x18\x01 \x01(\x04R\aanswers\x12)\n" +
 	"\x04info\x18\x02 \x01(\v2\x15.borgcell.MachineInfoR\x04info\x12.\n" +
-	"\areports\x18\x03 \x03(\v2\x14.borgcell.api.ReportR\areports\"[\n" +
+	"\areports\x18\x03 \x03(\v2\x14.borgcell.api.ReportR\areports\x12%\n" +
+	"\x05usage\x18\x04 \x01(\v2\x0f.borgcell.UsageR\x05usage\"[\n" +
 	"\x06Report\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12.\n" +
 	"\bprogress\x18\x02 \x01(\v2\x12.borgcell.ProgressR\bprogress\"\x18\n" +
@@ -658,7 +679,8 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*cell.Placement)(nil),         // 9: borgcell.Placement
 	(*cell.Version)(nil),           // 10: borgcell.Version
 	(*cell.MachineInfo)(nil),       // 11: borgcell.MachineInfo
-	(*cell.Progress)(nil),          // 12: borgcell.Progress
+	(*cell.Usage)(nil),             // 12: borgcell.Usage
+	(*cell.Progress)(nil),          // 13: borgcell.Progress
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
@@ -667,19 +689,20 @@ var file_cell_api_borglet_proto_depIdxs = []int32{
 	10, // 3: borgcell.api.Launch.version:type_name -> borgcell.Version
 	11, // 4: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
 	5,  // 5: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
-	12, // 6: borgcell.api.Report.progress:type_name -> borgcell.Progress
-	0,  // 7: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
-	2,  // 8: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
-	6,  // 9: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
-	7,  // 10: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	4,  // 11: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	11, // 12: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	8,  // 13: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	12, // 6: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
+	13, // 7: borgcell.api.Report.progress:type_name -> borgcell.Progress
+	0,  // 8: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
+	2,  // 9: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
+	6,  // 10: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
+	7,  // 11: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
+	4,  // 12: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	11, // 13: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	8,  // 14: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	12, // [12:15] is the sub-list for method output_type
+	9,  // [9:12] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_borglet_proto_init() }

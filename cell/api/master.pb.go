@@ -2399,6 +2399,191 @@ func (x *SetPoolRequest) GetOwners() []string {
 	return nil
 }
 
+type MapOwnerRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Owner     string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Absent goes back to the owner's own user. Root's user and group are refused.
+	Unix          *cell.UnixUser `protobuf:"bytes,3,opt,name=unix,proto3" json:"unix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MapOwnerRequest) Reset() {
+	*x = MapOwnerRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MapOwnerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MapOwnerRequest) ProtoMessage() {}
+
+func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
+func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *MapOwnerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *MapOwnerRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *MapOwnerRequest) GetUnix() *cell.UnixUser {
+	if x != nil {
+		return x.Unix
+	}
+	return nil
+}
+
+type MapOwnerReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MapOwnerReply) Reset() {
+	*x = MapOwnerReply{}
+	mi := &file_cell_api_master_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MapOwnerReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MapOwnerReply) ProtoMessage() {}
+
+func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
+func (*MapOwnerReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+}
+
+type SizeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SizeRequest) Reset() {
+	*x = SizeRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SizeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SizeRequest) ProtoMessage() {}
+
+func (x *SizeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
+func (*SizeRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *SizeRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+type UsagePage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tasks         []*TaskUsage           `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsagePage) Reset() {
+	*x = UsagePage{}
+	mi := &file_cell_api_master_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsagePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsagePage) ProtoMessage() {}
+
+func (x *UsagePage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
+func (*UsagePage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *UsagePage) GetTasks() []*TaskUsage {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
 type UserPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Users         []*UserStatus          `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
@@ -2408,7 +2593,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2605,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2618,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -2452,7 +2637,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2464,7 +2649,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2477,7 +2662,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -2496,7 +2681,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2693,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2706,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -2540,7 +2725,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +2737,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2750,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -2584,7 +2769,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2781,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2794,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -2631,7 +2816,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +2828,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +2841,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -2693,7 +2878,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2890,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +2903,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -2754,7 +2939,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2951,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2964,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -2806,7 +2991,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2818,7 +3003,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2831,7 +3016,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -2858,7 +3043,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +3055,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +3068,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -2909,7 +3094,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3106,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3119,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -3120,7 +3305,17 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06owners\x18\x03 \x03(\tR\x06owners\":\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\"n\n" +
+	"\x0fMapOwnerRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12&\n" +
+	"\x04unix\x18\x03 \x01(\v2\x12.borgcell.UnixUserR\x04unix\"\x0f\n" +
+	"\rMapOwnerReply\"\x1f\n" +
+	"\vSizeRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\":\n" +
+	"\tUsagePage\x12-\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x17.borgcell.api.TaskUsageR\x05tasks\":\n" +
 	"\bUserPage\x12.\n" +
 	"\x05users\x18\x01 \x03(\v2\x18.borgcell.api.UserStatusR\x05users\":\n" +
 	"\bTeamPage\x12.\n" +
@@ -3150,7 +3345,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xf2\x0f\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xb6\x11\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -3167,7 +3362,9 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
 	"ListTokens\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.TokenPage0\x01\x12D\n" +
 	"\tWatchJobs\x12\x1e.borgcell.api.WatchJobsRequest\x1a\x15.borgcell.api.JobPage0\x01\x12:\n" +
-	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12<\n" +
+	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
+	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
+	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12<\n" +
 	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12O\n" +
 	"\vCreateToken\x12 .borgcell.api.CreateTokenRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12O\n" +
 	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply\x12G\n" +
@@ -3176,7 +3373,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
 	"RevokeUser\x12\x1f.borgcell.api.RevokeUserRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
 	"\aSetRole\x12\x1c.borgcell.api.SetRoleRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
-	"\aSetTeam\x12\x1c.borgcell.api.SetTeamRequest\x1a\x18.borgcell.api.TeamStatus\x12D\n" +
+	"\aSetTeam\x12\x1c.borgcell.api.SetTeamRequest\x1a\x18.borgcell.api.TeamStatus\x12F\n" +
+	"\bMapOwner\x12\x1d.borgcell.api.MapOwnerRequest\x1a\x1b.borgcell.api.MapOwnerReply\x12D\n" +
 	"\bSetQuota\x12\x1d.borgcell.api.SetQuotaRequest\x1a\x19.borgcell.api.QuotaStatus\x12A\n" +
 	"\aSetPool\x12\x1c.borgcell.api.SetPoolRequest\x1a\x18.borgcell.api.PoolStatus\x12@\n" +
 	"\tListUsers\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.UserPage0\x01\x12@\n" +
@@ -3204,7 +3402,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(*DescribeRequest)(nil),        // 1: borgcell.api.DescribeRequest
@@ -3248,131 +3446,146 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*SetTeamRequest)(nil),         // 39: borgcell.api.SetTeamRequest
 	(*SetQuotaRequest)(nil),        // 40: borgcell.api.SetQuotaRequest
 	(*SetPoolRequest)(nil),         // 41: borgcell.api.SetPoolRequest
-	(*UserPage)(nil),               // 42: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 43: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 44: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 45: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 46: borgcell.api.AllocPage
-	(*CertifyRequest)(nil),         // 47: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 48: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 49: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 50: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 51: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 52: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 53: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 54: borgcell.JobSpec
-	(*JobStatus)(nil),              // 55: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 56: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 57: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 58: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 59: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 60: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 61: google.protobuf.Duration
-	(*UserStatus)(nil),             // 62: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 63: borgcell.Limits
-	(*TeamStatus)(nil),             // 64: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 65: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 66: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 67: borgcell.api.AllocStatus
-	(*Explanation)(nil),            // 68: borgcell.api.Explanation
+	(*MapOwnerRequest)(nil),        // 42: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 43: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 44: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 45: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 46: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 47: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 48: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 49: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 50: borgcell.api.AllocPage
+	(*CertifyRequest)(nil),         // 51: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 52: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 53: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 54: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 55: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 56: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 57: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 58: borgcell.JobSpec
+	(*JobStatus)(nil),              // 59: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 60: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 61: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 62: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 63: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 64: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 65: google.protobuf.Duration
+	(*UserStatus)(nil),             // 66: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 67: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 68: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 69: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 70: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 71: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 72: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 73: borgcell.api.AllocStatus
+	(*Explanation)(nil),            // 74: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 75: borgcell.api.Sizing
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	53, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	54, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	57, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	58, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	3,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	6,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	54, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	54, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	55, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	56, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	57, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	58, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	59, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	58, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	58, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	59, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	60, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	61, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	62, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	63, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
 	28, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
 	28, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	60, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	61, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	59, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	61, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	62, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	63, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	63, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	61, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	62, // 22: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	64, // 23: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	65, // 24: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	66, // 25: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	67, // 26: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	1,  // 27: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	4,  // 28: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	7,  // 29: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	9,  // 30: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	11, // 31: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	13, // 32: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	15, // 33: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	17, // 34: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	18, // 35: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	17, // 36: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	19, // 37: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	17, // 38: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	25, // 39: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	26, // 40: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	27, // 41: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	30, // 42: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	32, // 43: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	34, // 44: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	35, // 45: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	37, // 46: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	38, // 47: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	39, // 48: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	40, // 49: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	41, // 50: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	17, // 51: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	17, // 52: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	17, // 53: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	17, // 54: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	17, // 55: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	47, // 56: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	49, // 57: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	51, // 58: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	2,  // 59: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	5,  // 60: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	8,  // 61: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	10, // 62: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	12, // 63: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	14, // 64: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	16, // 65: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	20, // 66: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	21, // 67: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	22, // 68: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	23, // 69: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	24, // 70: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	20, // 71: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	68, // 72: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	29, // 73: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	31, // 74: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	33, // 75: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	31, // 76: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	36, // 77: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	62, // 78: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	62, // 79: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	64, // 80: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	65, // 81: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	66, // 82: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	42, // 83: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	43, // 84: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	44, // 85: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	45, // 86: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	46, // 87: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	48, // 88: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	50, // 89: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	52, // 90: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	59, // [59:91] is the sub-list for method output_type
-	27, // [27:59] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	64, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	65, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	63, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	65, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	66, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	67, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	67, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	65, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	68, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	69, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	66, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	70, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	71, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	72, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	73, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	1,  // 29: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	4,  // 30: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	7,  // 31: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	9,  // 32: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	11, // 33: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	13, // 34: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	15, // 35: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	17, // 36: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	18, // 37: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	17, // 38: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	19, // 39: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	17, // 40: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	25, // 41: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	26, // 42: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	17, // 43: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	44, // 44: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	27, // 45: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	30, // 46: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	32, // 47: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	34, // 48: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	35, // 49: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	37, // 50: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	38, // 51: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	39, // 52: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	42, // 53: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	40, // 54: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	41, // 55: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	17, // 56: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	17, // 57: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	17, // 58: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	17, // 59: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	17, // 60: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	51, // 61: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	53, // 62: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	55, // 63: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	2,  // 64: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	5,  // 65: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	8,  // 66: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	10, // 67: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	12, // 68: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	14, // 69: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	16, // 70: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	20, // 71: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	21, // 72: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	22, // 73: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	23, // 74: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	24, // 75: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	20, // 76: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	74, // 77: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	45, // 78: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	75, // 79: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	29, // 80: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	31, // 81: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	33, // 82: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	31, // 83: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	36, // 84: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	66, // 85: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	66, // 86: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	70, // 87: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	43, // 88: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	71, // 89: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	72, // 90: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	46, // 91: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	47, // 92: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	48, // 93: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	49, // 94: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	50, // 95: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	52, // 96: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	54, // 97: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	56, // 98: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	64, // [64:99] is the sub-list for method output_type
+	29, // [29:64] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -3389,7 +3602,7 @@ func file_cell_api_master_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -33,6 +33,8 @@ const (
 	Master_ListTokens_FullMethodName      = "/borgcell.api.Master/ListTokens"
 	Master_WatchJobs_FullMethodName       = "/borgcell.api.Master/WatchJobs"
 	Master_Why_FullMethodName             = "/borgcell.api.Master/Why"
+	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
+	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
 	Master_Logs_FullMethodName            = "/borgcell.api.Master/Logs"
 	Master_CreateToken_FullMethodName     = "/borgcell.api.Master/CreateToken"
 	Master_RevokeToken_FullMethodName     = "/borgcell.api.Master/RevokeToken"
@@ -41,6 +43,7 @@ const (
 	Master_RevokeUser_FullMethodName      = "/borgcell.api.Master/RevokeUser"
 	Master_SetRole_FullMethodName         = "/borgcell.api.Master/SetRole"
 	Master_SetTeam_FullMethodName         = "/borgcell.api.Master/SetTeam"
+	Master_MapOwner_FullMethodName        = "/borgcell.api.Master/MapOwner"
 	Master_SetQuota_FullMethodName        = "/borgcell.api.Master/SetQuota"
 	Master_SetPool_FullMethodName         = "/borgcell.api.Master/SetPool"
 	Master_ListUsers_FullMethodName       = "/borgcell.api.Master/ListUsers"
@@ -83,6 +86,9 @@ type MasterClient interface {
 	// WatchJobs sends the jobs' status at once, and then that of those that change.
 	WatchJobs(ctx context.Context, in *WatchJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error)
 	Why(ctx context.Context, in *WhyRequest, opts ...grpc.CallOption) (*Explanation, error)
+	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
+	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
+	Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error)
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenReply, error)
@@ -95,6 +101,8 @@ type MasterClient interface {
 	SetRole(ctx context.Context, in *SetRoleRequest, opts ...grpc.CallOption) (*UserStatus, error)
 	// SetTeam creates or changes a team.
 	SetTeam(ctx context.Context, in *SetTeamRequest, opts ...grpc.CallOption) (*TeamStatus, error)
+	// MapOwner sets the Unix user of the tasks that an owner has placed from now on.
+	MapOwner(ctx context.Context, in *MapOwnerRequest, opts ...grpc.CallOption) (*MapOwnerReply, error)
 	SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*QuotaStatus, error)
 	SetPool(ctx context.Context, in *SetPoolRequest, opts ...grpc.CallOption) (*PoolStatus, error)
 	ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error)
@@ -311,9 +319,38 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListUsage_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, UsagePage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUsageClient = grpc.ServerStreamingClient[UsagePage]
+
+func (c *masterClient) Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Sizing)
+	err := c.cc.Invoke(ctx, Master_Size_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -400,6 +437,16 @@ func (c *masterClient) SetTeam(ctx context.Context, in *SetTeamRequest, opts ...
 	return out, nil
 }
 
+func (c *masterClient) MapOwner(ctx context.Context, in *MapOwnerRequest, opts ...grpc.CallOption) (*MapOwnerReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MapOwnerReply)
+	err := c.cc.Invoke(ctx, Master_MapOwner_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*QuotaStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(QuotaStatus)
@@ -422,7 +469,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -441,7 +488,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -460,7 +507,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -479,7 +526,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -498,7 +545,7 @@ type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -548,6 +595,9 @@ type MasterServer interface {
 	// WatchJobs sends the jobs' status at once, and then that of those that change.
 	WatchJobs(*WatchJobsRequest, grpc.ServerStreamingServer[JobPage]) error
 	Why(context.Context, *WhyRequest) (*Explanation, error)
+	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
+	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
+	Size(context.Context, *SizeRequest) (*Sizing, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenReply, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenReply, error)
@@ -560,6 +610,8 @@ type MasterServer interface {
 	SetRole(context.Context, *SetRoleRequest) (*UserStatus, error)
 	// SetTeam creates or changes a team.
 	SetTeam(context.Context, *SetTeamRequest) (*TeamStatus, error)
+	// MapOwner sets the Unix user of the tasks that an owner has placed from now on.
+	MapOwner(context.Context, *MapOwnerRequest) (*MapOwnerReply, error)
 	SetQuota(context.Context, *SetQuotaRequest) (*QuotaStatus, error)
 	SetPool(context.Context, *SetPoolRequest) (*PoolStatus, error)
 	ListUsers(*ListRequest, grpc.ServerStreamingServer[UserPage]) error
@@ -621,6 +673,12 @@ func (UnimplementedMasterServer) WatchJobs(*WatchJobsRequest, grpc.ServerStreami
 func (UnimplementedMasterServer) Why(context.Context, *WhyRequest) (*Explanation, error) {
 	return nil, status.Error(codes.Unimplemented, "method Why not implemented")
 }
+func (UnimplementedMasterServer) ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error {
+	return status.Error(codes.Unimplemented, "method ListUsage not implemented")
+}
+func (UnimplementedMasterServer) Size(context.Context, *SizeRequest) (*Sizing, error) {
+	return nil, status.Error(codes.Unimplemented, "method Size not implemented")
+}
 func (UnimplementedMasterServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
 }
@@ -644,6 +702,9 @@ func (UnimplementedMasterServer) SetRole(context.Context, *SetRoleRequest) (*Use
 }
 func (UnimplementedMasterServer) SetTeam(context.Context, *SetTeamRequest) (*TeamStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetTeam not implemented")
+}
+func (UnimplementedMasterServer) MapOwner(context.Context, *MapOwnerRequest) (*MapOwnerReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method MapOwner not implemented")
 }
 func (UnimplementedMasterServer) SetQuota(context.Context, *SetQuotaRequest) (*QuotaStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetQuota not implemented")
@@ -886,6 +947,35 @@ func _Master_Why_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_ListUsage_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListUsage(m, &grpc.GenericServerStream[ListRequest, UsagePage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUsageServer = grpc.ServerStreamingServer[UsagePage]
+
+func _Master_Size_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SizeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Size(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Size_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Size(ctx, req.(*SizeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1023,6 +1113,24 @@ func _Master_SetTeam_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_MapOwner_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MapOwnerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).MapOwner(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_MapOwner_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).MapOwner(ctx, req.(*MapOwnerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_SetQuota_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SetQuotaRequest)
 	if err := dec(in); err != nil {
@@ -1150,6 +1258,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_Why_Handler,
 		},
 		{
+			MethodName: "Size",
+			Handler:    _Master_Size_Handler,
+		},
+		{
 			MethodName: "CreateToken",
 			Handler:    _Master_CreateToken_Handler,
 		},
@@ -1176,6 +1288,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetTeam",
 			Handler:    _Master_SetTeam_Handler,
+		},
+		{
+			MethodName: "MapOwner",
+			Handler:    _Master_MapOwner_Handler,
 		},
 		{
 			MethodName: "SetQuota",
@@ -1220,6 +1336,11 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchJobs",
 			Handler:       _Master_WatchJobs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListUsage",
+			Handler:       _Master_ListUsage_Handler,
 			ServerStreams: true,
 		},
 		{

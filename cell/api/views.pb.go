@@ -513,10 +513,16 @@ type MachineStatus struct {
 	Allocated *cell.Resources   `protobuf:"bytes,6,opt,name=allocated,proto3" json:"allocated,omitempty"`
 	Tasks     uint32            `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	// Anything that limits what it takes.
-	Notes         []string             `protobuf:"bytes,8,rep,name=notes,proto3" json:"notes,omitempty"`
-	KeepFinished  *durationpb.Duration `protobuf:"bytes,9,opt,name=keep_finished,json=keepFinished,proto3" json:"keep_finished,omitempty"`
-	Pool          string               `protobuf:"bytes,10,opt,name=pool,proto3" json:"pool,omitempty"`
-	GpuModel      string               `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
+	Notes        []string             `protobuf:"bytes,8,rep,name=notes,proto3" json:"notes,omitempty"`
+	KeepFinished *durationpb.Duration `protobuf:"bytes,9,opt,name=keep_finished,json=keepFinished,proto3" json:"keep_finished,omitempty"`
+	Pool         string               `protobuf:"bytes,10,opt,name=pool,proto3" json:"pool,omitempty"`
+	GpuModel     string               `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
+	// "cgroup v2", "cgroup v1" or "none". The notes say what is not enforced.
+	Isolation string `protobuf:"bytes,12,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	// What prod has asked for and other work may use.
+	Reclaimed *cell.Resources `protobuf:"bytes,13,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
+	// CPU and memory, as last sampled.
+	Used          *cell.Resources `protobuf:"bytes,14,opt,name=used,proto3" json:"used,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -626,6 +632,27 @@ func (x *MachineStatus) GetGpuModel() string {
 		return x.GpuModel
 	}
 	return ""
+}
+
+func (x *MachineStatus) GetIsolation() string {
+	if x != nil {
+		return x.Isolation
+	}
+	return ""
+}
+
+func (x *MachineStatus) GetReclaimed() *cell.Resources {
+	if x != nil {
+		return x.Reclaimed
+	}
+	return nil
+}
+
+func (x *MachineStatus) GetUsed() *cell.Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
 }
 
 type MasterStatus struct {
@@ -851,6 +878,179 @@ func (x *TokenStatus) GetUser() string {
 	return ""
 }
 
+// TaskUsage is a running task's CPU and memory, as last sampled.
+type TaskUsage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Machine       string                 `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
+	Priority      uint32                 `protobuf:"varint,3,opt,name=priority,proto3" json:"priority,omitempty"`
+	Requested     *cell.Resources        `protobuf:"bytes,4,opt,name=requested,proto3" json:"requested,omitempty"`
+	Reserved      *cell.Resources        `protobuf:"bytes,5,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	Used          *cell.Resources        `protobuf:"bytes,6,opt,name=used,proto3" json:"used,omitempty"`
+	Peak          *cell.Resources        `protobuf:"bytes,7,opt,name=peak,proto3" json:"peak,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskUsage) Reset() {
+	*x = TaskUsage{}
+	mi := &file_cell_api_views_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskUsage) ProtoMessage() {}
+
+func (x *TaskUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskUsage.ProtoReflect.Descriptor instead.
+func (*TaskUsage) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TaskUsage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TaskUsage) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *TaskUsage) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *TaskUsage) GetRequested() *cell.Resources {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *TaskUsage) GetReserved() *cell.Resources {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *TaskUsage) GetUsed() *cell.Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *TaskUsage) GetPeak() *cell.Resources {
+	if x != nil {
+		return x.Peak
+	}
+	return nil
+}
+
+// Sizing is what a job's tasks have been measured to need.
+type Sizing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many tasks, running or finished, it goes by. With none, the rest is empty.
+	Tasks     uint32          `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Requested *cell.Resources `protobuf:"bytes,2,opt,name=requested,proto3" json:"requested,omitempty"`
+	Peak      *cell.Resources `protobuf:"bytes,3,opt,name=peak,proto3" json:"peak,omitempty"`
+	// Equal to requested where no change is worth making, or too little has been seen.
+	Recommended *cell.Resources `protobuf:"bytes,4,opt,name=recommended,proto3" json:"recommended,omitempty"`
+	// Sentences for people: what to change, and why.
+	Advice        []string `protobuf:"bytes,5,rep,name=advice,proto3" json:"advice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sizing) Reset() {
+	*x = Sizing{}
+	mi := &file_cell_api_views_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sizing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sizing) ProtoMessage() {}
+
+func (x *Sizing) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
+func (*Sizing) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Sizing) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Sizing) GetRequested() *cell.Resources {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *Sizing) GetPeak() *cell.Resources {
+	if x != nil {
+		return x.Peak
+	}
+	return nil
+}
+
+func (x *Sizing) GetRecommended() *cell.Resources {
+	if x != nil {
+		return x.Recommended
+	}
+	return nil
+}
+
+func (x *Sizing) GetAdvice() []string {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
+}
+
 type AllocStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// owner/set/index.
@@ -868,7 +1068,7 @@ type AllocStatus struct {
 
 func (x *AllocStatus) Reset() {
 	*x = AllocStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -880,7 +1080,7 @@ func (x *AllocStatus) String() string {
 func (*AllocStatus) ProtoMessage() {}
 
 func (x *AllocStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -893,7 +1093,7 @@ func (x *AllocStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
 func (*AllocStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AllocStatus) GetName() string {
@@ -944,15 +1144,16 @@ type UserStatus struct {
 	// admin, user or viewer.
 	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	// active, invited (has not logged in yet) or revoked.
-	State         string   `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
-	Teams         []string `protobuf:"bytes,4,rep,name=teams,proto3" json:"teams,omitempty"`
+	State         string         `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Teams         []string       `protobuf:"bytes,4,rep,name=teams,proto3" json:"teams,omitempty"`
+	Unix          *cell.UnixUser `protobuf:"bytes,5,opt,name=unix,proto3" json:"unix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UserStatus) Reset() {
 	*x = UserStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1165,7 @@ func (x *UserStatus) String() string {
 func (*UserStatus) ProtoMessage() {}
 
 func (x *UserStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1178,7 @@ func (x *UserStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserStatus.ProtoReflect.Descriptor instead.
 func (*UserStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UserStatus) GetName() string {
@@ -1008,6 +1209,13 @@ func (x *UserStatus) GetTeams() []string {
 	return nil
 }
 
+func (x *UserStatus) GetUnix() *cell.UnixUser {
+	if x != nil {
+		return x.Unix
+	}
+	return nil
+}
+
 type TeamStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1018,13 +1226,14 @@ type TeamStatus struct {
 	// What its tasks in the batch band hold, and the largest fraction of any one resource of the cell that this is.
 	BatchAllocated *cell.Resources `protobuf:"bytes,5,opt,name=batch_allocated,json=batchAllocated,proto3" json:"batch_allocated,omitempty"`
 	BatchShare     float64         `protobuf:"fixed64,6,opt,name=batch_share,json=batchShare,proto3" json:"batch_share,omitempty"`
+	Unix           *cell.UnixUser  `protobuf:"bytes,7,opt,name=unix,proto3" json:"unix,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *TeamStatus) Reset() {
 	*x = TeamStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1245,7 @@ func (x *TeamStatus) String() string {
 func (*TeamStatus) ProtoMessage() {}
 
 func (x *TeamStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1258,7 @@ func (x *TeamStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamStatus.ProtoReflect.Descriptor instead.
 func (*TeamStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TeamStatus) GetName() string {
@@ -1094,6 +1303,13 @@ func (x *TeamStatus) GetBatchShare() float64 {
 	return 0
 }
 
+func (x *TeamStatus) GetUnix() *cell.UnixUser {
+	if x != nil {
+		return x.Unix
+	}
+	return nil
+}
+
 // QuotaStatus is one owner in one band. It is listed if there is a grant or any use.
 type QuotaStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1111,7 +1327,7 @@ type QuotaStatus struct {
 
 func (x *QuotaStatus) Reset() {
 	*x = QuotaStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1339,7 @@ func (x *QuotaStatus) String() string {
 func (*QuotaStatus) ProtoMessage() {}
 
 func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1352,7 @@ func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaStatus.ProtoReflect.Descriptor instead.
 func (*QuotaStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *QuotaStatus) GetOwner() string {
@@ -1193,7 +1409,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1421,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1434,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PoolStatus) GetName() string {
@@ -1268,7 +1484,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1496,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1509,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Explanation) GetJob() string {
@@ -1378,7 +1594,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[17]
+	mi := &file_cell_api_views_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1606,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[17]
+	mi := &file_cell_api_views_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1619,7 @@ func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation_Cause.ProtoReflect.Descriptor instead.
 func (*Explanation_Cause) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{13, 0}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Explanation_Cause) GetCause() string {
@@ -1493,7 +1709,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\xcc\x03\n" +
+	"_exit_code\"\xc6\x04\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -1506,7 +1722,10 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\rkeep_finished\x18\t \x01(\v2\x19.google.protobuf.DurationR\fkeepFinished\x12\x12\n" +
 	"\x04pool\x18\n" +
 	" \x01(\tR\x04pool\x12\x1b\n" +
-	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x1a8\n" +
+	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x12\x1c\n" +
+	"\tisolation\x18\f \x01(\tR\tisolation\x121\n" +
+	"\treclaimed\x18\r \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12'\n" +
+	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1527,20 +1746,35 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +
 	"\acreator\x18\x03 \x01(\tR\acreator\x124\n" +
 	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\"\xcb\x01\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\x8b\x02\n" +
+	"\tTaskUsage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\amachine\x18\x02 \x01(\tR\amachine\x12\x1a\n" +
+	"\bpriority\x18\x03 \x01(\rR\bpriority\x121\n" +
+	"\trequested\x18\x04 \x01(\v2\x13.borgcell.ResourcesR\trequested\x12/\n" +
+	"\breserved\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\breserved\x12'\n" +
+	"\x04used\x18\x06 \x01(\v2\x13.borgcell.ResourcesR\x04used\x12'\n" +
+	"\x04peak\x18\a \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\xc9\x01\n" +
+	"\x06Sizing\x12\x14\n" +
+	"\x05tasks\x18\x01 \x01(\rR\x05tasks\x121\n" +
+	"\trequested\x18\x02 \x01(\v2\x13.borgcell.ResourcesR\trequested\x12'\n" +
+	"\x04peak\x18\x03 \x01(\v2\x13.borgcell.ResourcesR\x04peak\x125\n" +
+	"\vrecommended\x18\x04 \x01(\v2\x13.borgcell.ResourcesR\vrecommended\x12\x16\n" +
+	"\x06advice\x18\x05 \x03(\tR\x06advice\"\xcb\x01\n" +
 	"\vAllocStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
 	"\amachine\x18\x03 \x01(\tR\amachine\x12/\n" +
 	"\breserved\x18\x04 \x01(\v2\x13.borgcell.ResourcesR\breserved\x121\n" +
 	"\tallocated\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\tallocated\x12\x14\n" +
-	"\x05tasks\x18\x06 \x03(\tR\x05tasks\"`\n" +
+	"\x05tasks\x18\x06 \x03(\tR\x05tasks\"\x88\x01\n" +
 	"\n" +
 	"UserStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n" +
-	"\x05teams\x18\x04 \x03(\tR\x05teams\"\xdd\x01\n" +
+	"\x05teams\x18\x04 \x03(\tR\x05teams\x12&\n" +
+	"\x04unix\x18\x05 \x01(\v2\x12.borgcell.UnixUserR\x04unix\"\x85\x02\n" +
 	"\n" +
 	"TeamStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1549,7 +1783,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\aminimum\x18\x04 \x01(\v2\x10.borgcell.LimitsR\aminimum\x12<\n" +
 	"\x0fbatch_allocated\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x0ebatchAllocated\x12\x1f\n" +
 	"\vbatch_share\x18\x06 \x01(\x01R\n" +
-	"batchShare\"\xd8\x01\n" +
+	"batchShare\x12&\n" +
+	"\x04unix\x18\a \x01(\v2\x12.borgcell.UnixUserR\x04unix\"\xd8\x01\n" +
 	"\vQuotaStatus\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
 	"\x04band\x18\x02 \x01(\tR\x04band\x12\x14\n" +
@@ -1591,7 +1826,7 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
 	(*TaskCounts)(nil),            // 1: borgcell.api.TaskCounts
@@ -1601,50 +1836,64 @@ var file_cell_api_views_proto_goTypes = []any{
 	(*MasterStatus)(nil),          // 5: borgcell.api.MasterStatus
 	(*EventStatus)(nil),           // 6: borgcell.api.EventStatus
 	(*TokenStatus)(nil),           // 7: borgcell.api.TokenStatus
-	(*AllocStatus)(nil),           // 8: borgcell.api.AllocStatus
-	(*UserStatus)(nil),            // 9: borgcell.api.UserStatus
-	(*TeamStatus)(nil),            // 10: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),           // 11: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),            // 12: borgcell.api.PoolStatus
-	(*Explanation)(nil),           // 13: borgcell.api.Explanation
-	nil,                           // 14: borgcell.api.JobStatus.LabelsEntry
-	nil,                           // 15: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 16: borgcell.api.MachineStatus.AttrsEntry
-	(*Explanation_Cause)(nil),     // 17: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*cell.Resources)(nil),        // 19: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*cell.Limits)(nil),           // 21: borgcell.Limits
+	(*TaskUsage)(nil),             // 8: borgcell.api.TaskUsage
+	(*Sizing)(nil),                // 9: borgcell.api.Sizing
+	(*AllocStatus)(nil),           // 10: borgcell.api.AllocStatus
+	(*UserStatus)(nil),            // 11: borgcell.api.UserStatus
+	(*TeamStatus)(nil),            // 12: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),           // 13: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),            // 14: borgcell.api.PoolStatus
+	(*Explanation)(nil),           // 15: borgcell.api.Explanation
+	nil,                           // 16: borgcell.api.JobStatus.LabelsEntry
+	nil,                           // 17: borgcell.api.TaskStatus.PortsEntry
+	nil,                           // 18: borgcell.api.MachineStatus.AttrsEntry
+	(*Explanation_Cause)(nil),     // 19: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*cell.Resources)(nil),        // 21: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 23: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 24: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
-	14, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
+	16, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
 	1,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	18, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	18, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	20, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	20, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
 	2,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
-	15, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	18, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	18, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	18, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	16, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	19, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	19, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	20, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	18, // 13: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	18, // 14: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	19, // 15: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	19, // 16: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	21, // 17: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	19, // 18: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	21, // 19: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	19, // 20: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	18, // 21: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	17, // 22: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	17, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	20, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	20, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	20, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	18, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	21, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	21, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	22, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	21, // 13: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	21, // 14: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	20, // 15: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	20, // 16: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	21, // 17: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	21, // 18: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	21, // 19: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	21, // 20: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	21, // 21: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	21, // 22: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	21, // 23: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	21, // 24: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	21, // 25: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	23, // 26: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	24, // 27: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	21, // 28: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	23, // 29: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	24, // 30: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	21, // 31: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	20, // 32: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	19, // 33: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -1660,7 +1909,7 @@ func file_cell_api_views_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
