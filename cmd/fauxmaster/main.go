@@ -9,6 +9,6 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "fauxmaster", Short: "Try a cell out with simulated machines"}
-	root.AddCommand(machinesCommand())
+	root.AddCommand(machinesCommand(), reclaimCommand())
 	program.Main(root)
 }
