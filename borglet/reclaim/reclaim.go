@@ -3,8 +3,7 @@
 package reclaim
 
 import (
-	"cmp"
-	"math"
+	"maps"
 	"time"
 
 	"borgcell/cell"
@@ -21,57 +20,68 @@ type Config struct {
 
 // Task is one sample of a running prod task.
 type Task struct {
-	ID           uint64
-	Job          string
+	ID uint64
+	// Job groups the tasks that are expected to burst together.
+	Job string
+	// Usage above Limit counts as Limit.
 	Limit, Usage cell.Amount
-	Started      time.Time
-	OptOut       bool
+	// Started opens the start-up window again whenever it changes.
+	Started time.Time
+	// OptOut keeps the reservation at the limit.
+	OptOut bool
 }
 
 // Estimator keeps the reservations of one machine. It is not safe for concurrent use.
 type Estimator struct {
 	window    time.Duration
+	last      time.Time // of the latest sample
+	samples   uint64
 	tasks     map[uint64]*record
+	pool      pool // kept only to save allocating it
 	reclaimed cell.Amount
-}
-
-type record struct {
-	Peak, Reservation cell.Amount
 }
 
 // New returns an Estimator that has seen nothing.
 func New(config Config) *Estimator {
-	return &Estimator{window: cmp.Or(config.Window, DefaultWindow)}
+	if config.Window <= 0 {
+		config.Window = DefaultWindow
+	}
+	return &Estimator{window: config.Window, tasks: map[uint64]*record{}, pool: pool{jobIndex: map[string]int{}}}
 }
 
 // Observe takes a sample of all the machine's running prod tasks. Those not listed have gone.
 func (e *Estimator) Observe(now time.Time, tasks []Task) {
-	known := e.tasks
-	e.tasks, e.reclaimed = map[uint64]*record{}, cell.Amount{}
-	for _, task := range tasks {
-		r := cmp.Or(known[task.ID], &record{})
-		e.tasks[task.ID], r.Reservation = r, task.Limit
-		past := now.Sub(task.Started) - e.window
-		if task.OptOut || past <= 0 {
-			continue
+	tick := newTick(e.last, now, e.window)
+	e.last = now
+	e.samples++
+	e.pool.reset()
+	for i := range tasks {
+		task := &tasks[i]
+		r := e.tasks[task.ID]
+		if r == nil {
+			r = newRecord(task, &tick)
+			e.tasks[task.ID] = r
+		} else {
+			r.advance(task, &tick)
 		}
-		for d := range cell.Disk {
-			r.Peak[d] = max(r.Peak[d], task.Usage[d])
-			spare := max(0, task.Limit[d]-r.Peak[d]-r.Peak[d]/10-task.Limit[d]/20)
-			spare = int64(float64(spare) * (1 - math.Exp2(-2*past.Seconds()/e.window.Seconds())))
-			r.Reservation[d] -= spare
-			e.reclaimed[d] += spare
+		r.lastSample, r.reservation = e.samples, task.Limit
+		if !r.holdsLimit(task, &tick) {
+			e.pool.add(task.Job, r, tick.slot)
 		}
 	}
+	maps.DeleteFunc(e.tasks, func(_ uint64, r *record) bool { return r.lastSample != e.samples })
+	e.reclaimed = e.pool.reclaimed()
 }
 
 // Reclaimed returns the sum of the tasks' limits less the machine's reservation: CPU and RAM only.
+// Peaks rarely coincide, so the machine may reserve less than the sum of its tasks' reservations.
 func (e *Estimator) Reclaimed() cell.Amount { return e.reclaimed }
 
 // Reservation returns one task's reservation, or nothing for a task that was not in the last sample.
+// Its disk and GPUs are those of its limit.
 func (e *Estimator) Reservation(id uint64) cell.Amount {
 	if r := e.tasks[id]; r != nil {
-		return r.Reservation
+		return r.reservation
 	}
 	return cell.Amount{}
 }
