@@ -120,9 +120,12 @@ func explain(problem *cel.Error) error {
 	if column := problem.Location.Column(); column >= 0 {
 		message += fmt.Sprintf(" at character %d", column+1)
 	}
+	known := strings.Join(slices.Sorted(maps.Keys(facts)), ", ")
 	switch {
+	case strings.HasPrefix(message, "undeclared reference to 'machine'"):
+		message = "it names a fact that machines do not have; they have " + known
 	case strings.HasPrefix(message, "undeclared reference"):
-		message += "; text needs quotes, and a machine has attrs.NAME, " + strings.Join(slices.Sorted(maps.Keys(facts)), ", ")
+		message += "; text needs quotes, and a machine has attrs.NAME, " + known
 	case strings.Contains(message, "(string, int)"), strings.Contains(message, "(string, double)"):
 		message += "; attributes are text, so compare with a quoted value or write int(attrs.NAME)"
 	}

@@ -4,8 +4,11 @@ import "borgcell/cell"
 
 // Share is an owner's weighted dominant share. Whoever has the smallest is served next, so
 // with deep backlogs the owners' dominant shares settle in the ratio of their weights.
-func Share(held, capacity cell.Amount, weight float64) float64 {
-	return held.DominantShare(capacity) / weight
+//
+// Being served puts an owner above the line by half a task on average, which would favour those
+// with large tasks or small weights. So half of one of its tasks is counted in advance.
+func Share(held cell.Amount, tasks int, capacity cell.Amount, weight float64) float64 {
+	return held.DominantShare(capacity) * (1 + 0.5/float64(max(tasks, 1))) / weight
 }
 
 // Guaranteed reports whether a minimum covers a task, given all that its owner holds with it.

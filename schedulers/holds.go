@@ -32,7 +32,8 @@ type prospect struct {
 }
 
 // prospectOn returns when up to a number of the job's tasks could start on m, or nil if none ever will unaided.
-func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, now time.Time) *prospect {
+// With piecemeal it counts only on the ends of smaller tasks. Where one exit frees enough, the fair order alone decides who gets it.
+func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, piecemeal bool, now time.Time) *prospect {
 	class := job.Class
 	if limit := job.Spec.MaxPerMachine; limit > 0 {
 		wanted = min(wanted, limit-min(job.CountOn(m), limit))
@@ -44,7 +45,7 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 	for _, occupant := range c.Occupants(m) {
 		switch {
 		case cell.Evicts(class.Priority, occupant.Priority()):
-		case occupant.EndsByItself():
+		case occupant.EndsByItself() && (!piecemeal || !occupant.MakesRoomFor(class)):
 			passing = append(passing, occupant)
 		default:
 			lasting = append(lasting, occupant)
@@ -79,8 +80,8 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 	return p
 }
 
-// soonest returns where the job's next task, or its whole gang, would have room first. If there is
-// no such place it returns nil, and reports whether there would be but for the holds of others.
+// soonest returns where the job's next task, or its whole gang, would have room first. If there is no such
+// place, or no need of one, it returns nil, and reports whether there would be but for the holds of others.
 func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	wanted := uint32(1)
 	if job.Spec.Gang {
@@ -93,7 +94,7 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang {
 			continue
 		}
-		if p := prospectOn(r.cell, job, m, wanted, r.now); p != nil && m.MayHold(job.Class) {
+		if p := prospectOn(r.cell, job, m, wanted, !job.Spec.Gang, r.now); p != nil && m.MayHold(job.Class) {
 			found, free = append(found, p), free+p.tasks
 		} else if p != nil {
 			taken += p.tasks
@@ -105,7 +106,7 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	slices.SortStableFunc(found, func(a, b *prospect) int { return cmp.Compare(a.wait, b.wait) })
 	for _, p := range found {
 		if p.tasks > wanted {
-			p = prospectOn(r.cell, job, p.machine, wanted, r.now)
+			p = prospectOn(r.cell, job, p.machine, wanted, false, r.now)
 		}
 		if chosen, wanted = append(chosen, p), wanted-p.tasks; wanted == 0 {
 			break
@@ -114,34 +115,48 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	return chosen, false
 }
 
-// holdRoom gives out holds in the fair order. Held room counts towards a share, as placed tasks do.
-func (r *round) holdRoom() {
-	if len(r.queues.hopeful) == 0 || len(r.proposal.Claims) >= r.policy.Claims {
-		return
-	}
+// anyMayHold spares a round in which nothing is awake the cost of putting the sleepers in order.
+func (r *round) anyMayHold() bool {
 	var highest uint32
 	for q := range r.queues.hopeful {
 		highest = max(highest, q.key.class.Priority)
 	}
-	if !r.mayHoldMore(highest) {
-		return
+	return len(r.queues.hopeful) > 0 && r.mayHoldMore(highest)
+}
+
+// holdRoom reports whether it held room for the job's next task, or its gang. That then counts towards its share, as a placed task does.
+func (r *round) holdRoom(turn *turn) bool {
+	job, q := turn.job, turn.queue
+	if _, hopeful := r.queues.hopeful[q]; !hopeful || r.holdsClosed || job.HeldTasks() >= job.Pending() {
+		return false
 	}
-	order := newFairOrder(r.cell, r.queues.hopeful)
-	for turn := order.first(); turn != nil && !turn.queue.behindHolds && r.mayHoldMore(turn.job.Class.Priority); turn = order.first() {
-		job := turn.job
-		if _, hopeful := r.queues.hopeful[turn.queue]; !hopeful || job.HeldTasks() >= job.Pending() {
-			order.dropFirst()
+	if r.holdsClosed = q.behindHolds || !r.mayHoldMore(job.Class.Priority); r.holdsClosed {
+		return false
+	}
+	prospects, behindHolds := r.soonest(job)
+	if prospects != nil && r.outrankedOn(prospects[0].machine, job.Class) {
+		return false
+	} else if prospects != nil {
+		r.hold(job, prospects)
+	} else if q.behindHolds, r.holdsClosed = behindHolds, behindHolds; !behindHolds {
+		delete(r.queues.hopeful, q)
+	}
+	return prospects != nil
+}
+
+// outrankedOn reports whether an owner with less of a share is waiting for room on m too. A hold would take that owner's turn.
+func (r *round) outrankedOn(m *state.Machine, class *state.Class) bool {
+	own := r.cell.ShareWithHeld(class.Account())
+	for q := range r.queues.asleep {
+		other := q.key.class
+		if other.Priority != class.Priority || other.Owner == class.Owner || r.cell.Share(other.Account()) >= own {
 			continue
 		}
-		// A gang that is behind holds ends the round, so that those drain and no new ones take their place.
-		var prospects []*prospect
-		if prospects, turn.queue.behindHolds = r.soonest(job); prospects != nil {
-			r.hold(job, prospects)
-			order.chargeFirst()
-		} else if !turn.queue.behindHolds {
-			delete(r.queues.hopeful, turn.queue)
+		if job := q.any(); !q.inAllocs() && !job.Spec.Gang && prospectOn(r.cell, job, m, 1, false, r.now) != nil {
+			return true
 		}
 	}
+	return false
 }
 
 // mayHoldMore counts a gang's holds as one, and those of lower priorities not at all.
@@ -178,7 +193,7 @@ func (r *round) release(hold *cell.Hold) {
 // waitFor returns how long a hold is likely to take, or false if it is in vain.
 func (r *round) waitFor(hold *cell.Hold) (time.Duration, bool) {
 	m := r.cell.Machine(hold.Machine)
-	if p := prospectOn(r.cell, m.Holder, m, hold.Tasks, r.now); p != nil && p.tasks == hold.Tasks {
+	if p := prospectOn(r.cell, m.Holder, m, hold.Tasks, !m.Holder.Spec.Gang, r.now); p != nil && p.tasks == hold.Tasks {
 		return p.wait, true
 	}
 	return 0, false

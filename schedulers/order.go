@@ -18,7 +18,8 @@ type turn struct {
 	fullAllocs map[uint32]bool
 }
 
-func (t *turn) before(other *turn) bool {
+// Before orders the jobs of one owner.
+func (t *turn) Before(other *turn) bool {
 	return cmp.Or(cmp.Compare(t.share, other.share), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs), cmp.Compare(t.job.Id, other.job.Id)) < 0
 }
 
@@ -35,7 +36,8 @@ type ownerKey struct {
 	owner    string
 }
 
-func (o *ownerTurns) before(other *ownerTurns) bool {
+// Before orders the owners.
+func (o *ownerTurns) Before(other *ownerTurns) bool {
 	return cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share), cmp.Compare(o.owner, other.owner)) < 0
 }
 
@@ -46,17 +48,20 @@ type fairOrder struct {
 	owners minHeap[*ownerTurns]
 }
 
-func newFairOrder(c *state.Cell, awake queueSet) *fairOrder {
+func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 	order, byKey := &fairOrder{cell: c}, map[ownerKey]*ownerTurns{}
-	for q := range awake {
-		key := ownerKey{q.key.class.Priority, q.key.class.Owner}
-		owner := byKey[key]
-		if owner == nil {
-			owner = &ownerTurns{ownerKey: key, account: q.key.class.Account(), share: c.Share(q.key.class.Account())}
-			byKey[key], order.owners = owner, append(order.owners, owner)
-		}
-		for _, job := range q.jobs {
-			owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job)})
+	for _, set := range sets {
+		for q := range set {
+			class := q.key.class
+			key := ownerKey{class.Priority, class.Owner}
+			owner := byKey[key]
+			if owner == nil {
+				owner = &ownerTurns{ownerKey: key, account: class.Account(), share: c.Share(class.Account())}
+				byKey[key], order.owners = owner, append(order.owners, owner)
+			}
+			for _, job := range q.jobs {
+				owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job)})
+			}
 		}
 	}
 	for _, owner := range order.owners {
@@ -94,10 +99,10 @@ func (o *fairOrder) dropFirst() {
 	}
 }
 
-type minHeap[T interface{ before(T) bool }] []T
+type minHeap[T interface{ Before(T) bool }] []T
 
 func (h minHeap[T]) Len() int           { return len(h) }
-func (h minHeap[T]) Less(i, j int) bool { return h[i].before(h[j]) }
+func (h minHeap[T]) Less(i, j int) bool { return h[i].Before(h[j]) }
 func (h minHeap[T]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
 func (h *minHeap[T]) Push(item any)     { *h = append(*h, item.(T)) }
 

@@ -35,7 +35,7 @@ func (s *survey) outlook() (outlook, sentence string) {
 		if inTime >= needed {
 			break
 		}
-		if p := prospectOn(s.cell, job, m, needed, s.now); p != nil {
+		if p := prospectOn(s.cell, job, m, needed, false, s.now); p != nil {
 			inTime += p.tasks
 		} else if job.IsBatch() && job.AtLimitOn(m) && m.Suits(job.Class) {
 			inTime++ // One of its own tasks will end.
@@ -79,7 +79,7 @@ func (s *survey) behind() []string {
 	for _, job := range ahead[:min(len(ahead), namedJobs)] {
 		because := fmt.Sprintf("has the higher priority %d", job.Class.Priority)
 		if job.Class.Priority == class.Priority {
-			because = fmt.Sprintf("belongs to %s, who has less of the cell for its weight (%.0f%% against %.0f%%)", job.Class.Owner, 100*s.cell.Share(job.Class.Account()), 100*own)
+			because = fmt.Sprintf("belongs to %s, who is further below a fair share than %s", job.Class.Owner, class.Owner)
 		}
 		sentences = append(sentences, fmt.Sprintf("It waits behind %s of %s, which %s.", cell.Count(job.Pending(), "pending task"), job.Name, because))
 	}

@@ -57,7 +57,9 @@ func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string
 		return "Run the borglet as root on " + example.Name + " and any like it"
 	case state.Unmatched:
 		if missing := refusal.Constraint.MissingAttrs(example.Machine); refusal.Verdict == constraints.Lacks && len(missing) > 0 {
-			return fmt.Sprintf("Start borglets with a matching --attr %s=VALUE, or drop the constraint `%s`", missing[0], refusal.Constraint.Text)
+			return fmt.Sprintf("Give the borglets that lack it a matching --attr %s=VALUE", missing[0])
+		} else if refusal.Verdict != constraints.Differs {
+			return ""
 		}
 		return "Drop the constraint `" + refusal.Constraint.Text + "`"
 	case state.PortTaken:

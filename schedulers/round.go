@@ -14,17 +14,22 @@ type round struct {
 	now      time.Time
 	samples  map[*state.Class]*sample
 	proposal state.Proposal
+	// holdsClosed is set once no more can be given, or a gang has been met that waits for those of others to drain.
+	holdsClosed bool
 }
 
-// placeTasks claims one task at a time, or one gang, for whichever job is next in the fair order.
-func (r *round) placeTasks() {
-	if len(r.queues.awake) == 0 {
+// takeTurns gives whichever job is next in the fair order one task, or its gang. If that fits
+// nowhere it gets room held instead, before the jobs behind it can take what is free.
+func (r *round) takeTurns() {
+	if len(r.queues.awake) == 0 && !r.anyMayHold() {
 		return
 	}
-	order := newFairOrder(r.cell, r.queues.awake)
+	order := newFairOrder(r.cell, r.queues.awake, r.queues.hopeful)
 	for turn := order.first(); turn != nil && len(r.proposal.Claims) < r.policy.Claims; turn = order.first() {
 		_, pending := turn.job.NextPending(turn.nextIndex)
 		switch {
+		case turn.queue.asleep && r.holdRoom(turn):
+			order.chargeFirst()
 		case turn.queue.asleep || !pending && turn.fullAllocs == nil:
 			order.dropFirst()
 		case r.takeTurn(turn):

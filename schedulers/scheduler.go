@@ -150,8 +150,7 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	}
 	r.dropVainHolds()
 	s.queues.wake(s.cell, r.now)
-	r.placeTasks()
-	r.holdRoom()
+	r.takeTurns()
 	if s.review.IsZero() && (s.cell.HoldCount() > 0 || s.queues.mayReclaim(s.cell)) {
 		s.review = now.Add(reviewInterval)
 	}

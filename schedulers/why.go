@@ -21,6 +21,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	switch {
 	case explanation.Pending == 0:
 		explanation.Summary = nothingPending(job)
+		explainUnreachable(c, job, explanation)
 	case c.MachineCount() == 0:
 		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
 		explanation.Remedies = []string{"Add a machine: `borgcfg token create machine` prints the command."}
@@ -32,6 +33,9 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 		explainInAlloc(c, job, explanation, waiting)
 	default:
 		surveyOf(c, job, now).explain(explanation, waiting)
+	}
+	if outdated := job.Placed.Outdated; outdated > 0 && job.Displaced() > 0 {
+		explanation.Summary += fmt.Sprintf(" The update of %s waits for that.", cell.Count(outdated, "more task"))
 	}
 	return explanation
 }
@@ -78,6 +82,16 @@ func nothingPending(job *state.Job) string {
 	return "No task of " + job.Name + " is pending."
 }
 
+// explainUnreachable names a machine that holds the job up by not answering.
+func explainUnreachable(c *state.Cell, job *state.Job, explanation *api.Explanation) {
+	for _, p := range job.PlacementsByIndex() {
+		if c.Machine(p.Machine).Unreachable {
+			explanation.Summary += fmt.Sprintf(" Task %d is on %s, which is unreachable: bring that back, or if it is gone for good, run `borgcfg forget %[2]s`.", p.Index, p.Machine)
+			return
+		}
+	}
+}
+
 func plural[N int | uint32](n N, one, many string) string {
 	if n == 1 {
 		return one
@@ -108,6 +122,7 @@ type survey struct {
 type tally struct {
 	machines int
 	example  *state.Machine
+	largest  cell.Amount
 }
 
 func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
@@ -116,7 +131,11 @@ func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 		if tallies[refusal] == nil {
 			tallies[refusal] = &tally{example: m}
 		}
-		tallies[refusal].machines++
+		t := tallies[refusal]
+		t.machines++
+		for d, capacity := range m.Capacity {
+			t.largest[d] = max(t.largest[d], capacity)
+		}
 	}
 	for m := range c.Machines() {
 		refusals := state.Refusals(job, m, now)
@@ -132,6 +151,10 @@ func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 		add(s.first, refusals[0], m)
 		if len(refusals) == 1 {
 			add(s.only, refusals[0], m)
+			if refusal := refusals[0]; refusal.Cause == state.Unmatched && refusal.Verdict != constraints.Differs {
+				refusal.Verdict = constraints.Differs // Dropping the constraint would let it in, too.
+				add(s.only, refusal, m)
+			}
 		}
 		distance := s.distanceOf(m, refusals)
 		if s.nearest == nil || distance < s.distance {
@@ -222,7 +245,11 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		} else if d == cell.GPU {
 			return d.String(), fmt.Sprintf("%s not have %s free", verb("does", "do"), cell.Count(int(need/cell.WholeGPU), "whole GPU"))
 		}
-		return d.String(), fmt.Sprintf("%s less than %s %s free", verb("has", "have"), d.Format(s.job.Class.Demand[d]), d)
+		extent := "free"
+		if t.largest[d] < s.job.Class.Demand[d] {
+			extent = "in all"
+		}
+		return d.String(), fmt.Sprintf("%s less than %s %s %s", verb("has", "have"), d.Format(s.job.Class.Demand[d]), d, extent)
 	case state.PortTaken:
 		return "ports", fmt.Sprintf("%s given port %d to another task", verb("has", "have"), refusal.Port)
 	case state.NoPorts:

@@ -28,6 +28,7 @@ type Account struct {
 	Charged cell.Amount
 	// Placed is what placements take that are not stopping, and Held what holds keep.
 	Placed, Held cell.Amount
+	placements   int
 }
 
 func accountKeyOf(spec *cell.JobSpec) AccountKey {
@@ -62,10 +63,16 @@ func (c *Cell) Accounts() []AccountKey {
 	return keys
 }
 
-// Share returns an owner's weighted dominant share of the cell in a band. Room that is held for it counts.
+// Share returns an owner's weighted dominant share of the cell in a band.
 func (c *Cell) Share(key AccountKey) float64 {
 	account := c.Account(key)
-	return quota.Share(account.Placed.Plus(account.Held), c.capacity, c.owners[key.Owner].Weight)
+	return quota.Share(account.Placed, account.placements, c.capacity, c.owners[key.Owner].Weight)
+}
+
+// ShareWithHeld is what Share will be once the owner's holds have been filled.
+func (c *Cell) ShareWithHeld(key AccountKey) float64 {
+	account := c.Account(key)
+	return quota.Share(account.Placed.Plus(account.Held), account.placements, c.capacity, c.owners[key.Owner].Weight)
 }
 
 // charge is what a job is charged for the tasks that it wants. A placement is charged

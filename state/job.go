@@ -106,6 +106,9 @@ func (j *Job) Placeable() bool {
 	return pending > 0 && (!j.Spec.Gang || pending == j.Replicas && len(j.placements) == 0)
 }
 
+// Displaced returns how many tasks have had a placement and now wait for another.
+func (j *Job) Displaced() int { return len(j.tasks) }
+
 // Deferred returns how many tasks must wait a while before they are pending again.
 func (j *Job) Deferred() uint32 { return j.deferred }
 
@@ -251,6 +254,7 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	demand := version.demand.Times(int64(sign))
 	if job.Used = job.Used.Plus(demand); p.AllocId == 0 && !p.Stopping() {
 		version.account.Placed = version.account.Placed.Plus(demand)
+		version.account.placements += sign
 	}
 	job.chargeExcess(p, version, sign)
 	count := uint32(int(job.perMachine[machine]) + sign)

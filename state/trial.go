@@ -21,6 +21,9 @@ func (o Occupant) Priority() uint32 { return o.Spec.GetPriority() }
 // EndsByItself reports whether its room will come free with nobody's help.
 func (o Occupant) EndsByItself() bool { return o.Spec.Kind == cell.JobSpec_BATCH }
 
+// MakesRoomFor reports whether its end alone frees all that a task of the class asks for.
+func (o Occupant) MakesRoomFor(class *Class) bool { return within(class.Demand, o.Demand) }
+
 // Age returns how long its current launch has run.
 func (o Occupant) Age(now time.Time) time.Duration {
 	if o.Progress.GetPhase() != cell.Progress_RUNNING {

@@ -10,8 +10,12 @@ import (
 	"borgcell/state"
 )
 
-// steadyAfter is how long a new task must stay up before an old one is given up for it.
-const steadyAfter = time.Second
+// A new task must stay up this long before an old one is given up for it. The first ones must
+// last as long as a borglet takes for steady, since nothing is known yet of the new version.
+const (
+	steadyAfter = time.Second
+	provenAfter = 10 * time.Second
+)
 
 // Step does all that is due.
 func Step(tx *state.Tx) {
@@ -25,19 +29,32 @@ func Step(tx *state.Tx) {
 // replaceOutdated stops a service's outdated tasks, a quarter of the job at a
 // time. If the new version does not stay up, the rest go on serving the old one.
 func replaceOutdated(tx *state.Tx, job *state.Job) {
-	spare := max(1, int(job.Replicas)/4) - int(job.Replicas)
+	// Only tasks that the update has disturbed count against it. Those that never had a place
+	// or are out of reach would otherwise block it for good, and it has cost them nothing.
+	spare, proven, unproven := max(1, int(job.Replicas)/4)-job.Displaced(), false, false
 	var serving, broken []*cell.Placement
 	for _, p := range job.PlacementsByIndex() {
-		running := p.Progress.GetPhase() == cell.Progress_RUNNING && !tx.Machine(p.Machine).Unreachable
+		reachable := !tx.Machine(p.Machine).Unreachable
+		running := reachable && p.Progress.GetPhase() == cell.Progress_RUNNING
+		age := tx.Now().Sub(time.UnixMilli(p.ReportedMs))
 		switch {
-		case p.Stopping():
-		case job.Outdated(p) && running:
-			spare, serving = spare+1, append(serving, p)
-		case job.Outdated(p):
-			broken = append(broken, p)
-		case running && tx.Now().Sub(time.UnixMilli(p.ReportedMs)) >= steadyAfter:
-			spare++
+		case job.Outdated(p) && !p.Stopping() && running:
+			serving = append(serving, p)
+		case job.Outdated(p) && !p.Stopping():
+			if broken = append(broken, p); reachable {
+				spare--
+			}
+		case !reachable || p.Index >= job.Replicas:
+		case running && !p.Stopping() && age >= provenAfter:
+			proven = true
+		case running && !p.Stopping() && age >= steadyAfter && p.Progress.QuickExits == 0:
+			unproven = true
+		default:
+			spare--
 		}
+	}
+	if unproven && !proven && job.Spec.Kind == cell.JobSpec_SERVICE {
+		spare = 0
 	}
 	// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
 	for _, p := range append(broken, serving[:min(max(spare, 0), len(serving))]...) {

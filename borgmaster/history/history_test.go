@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,15 +40,15 @@ func TestEventsAndEndsAreFoundUntilPruned(t *testing.T) {
 		check(err)
 		ended, err := store.Ended(&cell.Job{Id: 1, FirstVersion: firstVersion}, 255, 256)
 		check(err)
-		var got string
+		var got strings.Builder
 		for _, event := range events {
-			got += event.Message
+			got.WriteString(event.Message)
 		}
 		for _, p := range ended {
-			got += fmt.Sprint(" p", p.Id)
+			fmt.Fprint(&got, " p", p.Id)
 		}
-		if got != want {
-			t.Errorf("got %q, want %q", got, want)
+		if got.String() != want {
+			t.Errorf("got %q, want %q", &got, want)
 		}
 	}
 	expect("13245 p7 p9 p8", "", 10, 1)

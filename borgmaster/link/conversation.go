@@ -23,12 +23,15 @@ type conversation struct {
 	told map[uint64]bool
 	// confirmed holds the ends that are committed, until the borglet is told.
 	confirmed []uint64
+	// strays holds stops for what the borglet runs and the cell has given up, until it is told.
+	strays []*cell.Placement
 }
 
 // nextRequest returns the orders that the borglet has not had, and whether there
 // are more than one request holds. With nothing to say it returns nil, unless a poll is due.
 func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more bool) {
-	request = &api.PollRequest{WaitMs: uint32(pollWait.Milliseconds())}
+	request = &api.PollRequest{WaitMs: uint32(pollWait.Milliseconds()), Placements: t.strays}
+	t.strays = nil
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
 	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 {
 		return nil, false
@@ -80,6 +83,8 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		for _, report := range reply.Reports {
 			if m.IsNews(report.PlacementId, report.Progress) {
 				differences.Reports = append(differences.Reports, report)
+			} else if id := report.PlacementId; isStray(c, m, report) && !t.told[id] {
+				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "its machine was forgotten"}), true
 			}
 		}
 		differs = m.Unreachable || differences.Info != nil || differences.Reports != nil
@@ -96,4 +101,10 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		}
 	}
 	return nil
+}
+
+// isStray reports whether a placement goes on although the cell has committed its end,
+// as it does for those of a machine that is forgotten and then enrols again.
+func isStray(c *state.Cell, m *state.Machine, report *api.Report) bool {
+	return m.Placements[report.PlacementId] == nil && report.PlacementId <= c.Meta().LastId && report.Progress.GetPhase() != cell.Progress_ENDED
 }

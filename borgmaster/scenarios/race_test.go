@@ -1,10 +1,10 @@
 package scenarios
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"pgregory.net/rapid"
 
 	"borgcell/cell"
@@ -22,23 +22,48 @@ var (
 	})
 )
 
+var anyOwner = rapid.SampledFrom([]string{admin, "ann", "bob"})
+
+func anyFullName(t *rapid.T) string {
+	return anyOwner.Draw(t, "owner") + "/" + anyJobName.Draw(t, "job")
+}
+
 func anySpec(t *rapid.T) *cell.JobSpec {
-	return &cell.JobSpec{
-		Kind: rapid.SampledFrom([]cell.JobSpec_Kind{cell.JobSpec_SERVICE, cell.JobSpec_BATCH}).Draw(t, "kind"),
-		Name: anyJobName.Draw(t, "name"), Shell: "true",
-		Replicas:      new(rapid.Uint32Range(1, 8).Draw(t, "replicas")),
-		Resources:     &cell.Resources{CpuMillis: 500 * rapid.Int64Range(1, 4).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(1, 3).Draw(t, "ram")},
-		Ports:         rapid.SampledFrom([][]*cell.Port{nil, {{Name: "a"}}, {{Name: "a"}, {Name: "b", Number: 20001}}, {{Name: "a", Number: 8080}}}).Draw(t, "ports"),
-		Constraints:   rapid.SampledFrom([][]string{nil, nil, {`attrs.zone == "a"`}, {`machine.cpu > 3`}}).Draw(t, "constraints"),
-		Prefer:        rapid.SampledFrom([]map[string]int32{nil, {`attrs.zone == "b"`: 5}}).Draw(t, "prefer"),
-		Spread:        rapid.SampledFrom([][]string{nil, {"zone"}}).Draw(t, "spread"),
-		MaxPerMachine: rapid.Uint32Range(0, 2).Draw(t, "max_per_machine"),
+	spec := &cell.JobSpec{
+		Kind:  rapid.SampledFrom([]cell.JobSpec_Kind{cell.JobSpec_SERVICE, cell.JobSpec_BATCH, cell.JobSpec_BATCH}).Draw(t, "kind"),
+		Owner: anyOwner.Draw(t, "owner"), Name: anyJobName.Draw(t, "name"), Shell: "true",
+		Replicas: new(rapid.Uint32Range(1, 8).Draw(t, "replicas")),
+		Priority: new(rapid.SampledFrom([]uint32{100, 100, 0, 110, 120, 130, 360}).Draw(t, "priority")),
+		Resources: &cell.Resources{
+			CpuMillis: 500 * rapid.Int64Range(1, 4).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(1, 3).Draw(t, "ram"),
+			GpuMillis: rapid.SampledFrom([]int64{0, 0, 0, 300, 1000, 2000}).Draw(t, "gpu"),
+		},
+		Ports: rapid.SampledFrom([][]*cell.Port{nil, nil, {{Name: "a"}}, {{Name: "a"}, {Name: "b", Number: 20001}}, {{Name: "a", Number: 8080}}}).Draw(t, "ports"),
 	}
+	if spec.Kind == cell.JobSpec_BATCH {
+		spec.Retries = rapid.Uint32Range(0, 1).Draw(t, "retries")
+		spec.TimeLimit = rapid.SampledFrom([]*durationpb.Duration{nil, {Seconds: 5}, {Seconds: 600}}).Draw(t, "time_limit")
+	}
+	switch {
+	case spec.Name == "e":
+		spec.Kind, spec.Shell, spec.Ports, spec.Retries, spec.TimeLimit = cell.JobSpec_ALLOC_SET, "", nil, 0, nil
+		spec.Resources.CpuMillis, spec.Resources.RamBytes = spec.Resources.CpuMillis+1000, 3*cell.GiB
+	case rapid.IntRange(0, 3).Draw(t, "inside") == 0:
+		spec.Alloc, spec.Resources.RamBytes = "e", cell.GiB
+		return spec
+	case spec.Kind == cell.JobSpec_BATCH:
+		spec.Gang = rapid.IntRange(0, 2).Draw(t, "gang") == 0
+	}
+	spec.Constraints = rapid.SampledFrom([][]string{nil, nil, nil, {`attrs.zone == "a"`}, {`machine.cpu > 3`}}).Draw(t, "constraints")
+	spec.Prefer = rapid.SampledFrom([]map[string]int32{nil, {`attrs.zone == "b"`: 5}}).Draw(t, "prefer")
+	spec.Spread = rapid.SampledFrom([][]string{nil, {"zone"}}).Draw(t, "spread")
+	spec.MaxPerMachine = rapid.SampledFrom([]uint32{0, 0, 1, 2}).Draw(t, "max_per_machine")
+	return spec
 }
 
 func anyInfo(t *rapid.T) *cell.MachineInfo {
 	return &cell.MachineInfo{
-		Capacity: &cell.Resources{CpuMillis: 1000 * rapid.Int64Range(2, 6).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(4, 12).Draw(t, "ram")},
+		Capacity: &cell.Resources{CpuMillis: 1000 * rapid.Int64Range(2, 6).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(4, 12).Draw(t, "ram"), GpuMillis: 1000 * rapid.Int64Range(0, 3).Draw(t, "gpu")},
 		Attrs:    rapid.SampledFrom([]map[string]string{nil, {"zone": "a"}, {"zone": "b"}}).Draw(t, "attrs"),
 		PortLow:  20000, PortHigh: rapid.Uint32Range(20001, 20004).Draw(t, "ports"),
 	}
@@ -74,16 +99,16 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 		"up": func(t *rapid.T) {
 			consent := rapid.IntRange(0, 5).Draw(t, "consent")
 			_, _ = w.submit(admin, &api.SubmitRequest{
-				File:   &api.JobFile{Jobs: rapid.SliceOfNDistinct(rapid.Custom(anySpec), 1, 3, (*cell.JobSpec).GetName).Draw(t, "jobs")},
+				File:   &api.JobFile{Jobs: rapid.SliceOfNDistinct(rapid.Custom(anySpec), 1, 3, (*cell.JobSpec).JobName).Draw(t, "jobs")},
 				Source: "file", DryRun: consent == 0, AllowDisruption: consent > 1, Replace: consent > 1, Prune: consent == 5,
 			})
 		},
 		"down": func(t *rapid.T) {
-			_ = w.do(admin, func(tx *state.Tx) error { return tx.Stop("admin/" + anyJobName.Draw(t, "job")) })
+			_ = w.do(admin, func(tx *state.Tx) error { return tx.Stop(anyFullName(t)) })
 		},
 		"scale": func(t *rapid.T) {
 			_ = w.do(admin, func(tx *state.Tx) error {
-				_, err := tx.Scale("admin/"+anyJobName.Draw(t, "job"), rapid.Uint32Range(0, 10).Draw(t, "to"))
+				_, err := tx.Scale(anyFullName(t), rapid.Uint32Range(0, 10).Draw(t, "to"))
 				return err
 			})
 		},
@@ -97,9 +122,27 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 				w.offer(worker)
 			}
 		},
-		"obey":  func(*rapid.T) { w.obey() },
-		"exit":  onPlacement(func(t *rapid.T, p *cell.Placement) { w.end(p, anyExit.Draw(t, "exit")) }),
-		"crash": onPlacement(func(_ *rapid.T, p *cell.Placement) { w.crash(p, &cell.Exit{Code: new(int32(127))}) }),
+		"obey": func(*rapid.T) { w.obey() },
+		"exit": onPlacement(func(t *rapid.T, p *cell.Placement) { w.end(p, anyExit.Draw(t, "exit")) }),
+		"crash": onPlacement(func(_ *rapid.T, p *cell.Placement) {
+			if w.cell.VersionOf(p).Spec.Kind == cell.JobSpec_SERVICE {
+				w.crash(p, &cell.Exit{Code: new(int32(127))})
+			}
+		}),
+		"quota": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error {
+				_, err := tx.SetQuota(&api.SetQuotaRequest{
+					Owner: anyOwner.Draw(t, "owner"), Band: rapid.SampledFrom([]string{"batch", "production", "monitoring"}).Draw(t, "band"),
+					Limits: &cell.Limits{CpuMillis: new(1000 * rapid.Int64Range(4, 30).Draw(t, "cpu"))},
+				})
+				return err
+			})
+		},
+		"minimum": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error {
+				return tx.SetTeam(&api.SetTeamRequest{Name: anyOwner.Draw(t, "owner"), Minimum: &cell.Limits{CpuMillis: new(1000 * rapid.Int64Range(0, 5).Draw(t, "cpu"))}})
+			})
+		},
 		"time": func(t *rapid.T) {
 			w.advance(rapid.SampledFrom([]time.Duration{time.Second, time.Minute, 31 * cell.Day}).Draw(t, "by"))
 		},
@@ -107,7 +150,7 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 }
 
 // Six schedulers plan on copies of any age while the cell changes under them.
-// world.offer and Cell.Verify check room, ports and double placement after every command.
+// world.offer and Cell.Verify check room, ports, GPUs, allocs, gangs and double placement after every command.
 func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, schedulers.Service, schedulers.Service, schedulers.Service, schedulers.Batch, schedulers.Batch, schedulers.Batch)
@@ -115,41 +158,16 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 		for _, name := range []string{"machine", "machine", "machine", "up", "race"} {
 			actions[name](t)
 		}
-		for range 3 {
+		actions[""] = quotaCheck(w)
+		for range 4 {
 			t.Repeat(actions)
 		}
 		if !w.reload().Equal(w.cell) {
 			t.Fatal("the reloaded cell differs from the live one")
 		}
+		checkEvictionsComeToAnEnd(w)
 		checkNothingSleepsThatFits(w)
 		checkNoFinishedTaskRanAgain(w)
+		checkQuotaIsAllGivenBack(w)
 	})
-}
-
-func checkNothingSleepsThatFits(w *world) {
-	w.schedule()
-	for _, job := range w.jobs() {
-		for m := range w.cell.Machines() {
-			if job.Pending() > 0 && state.Check(job, m, w.now).Cause == state.Fits {
-				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
-			}
-		}
-	}
-}
-
-func checkNoFinishedTaskRanAgain(w *world) {
-	replay, succeeded := state.New(), map[string]bool{}
-	for _, changes := range w.feed {
-		for _, record := range changes.Records {
-			replay.Apply(record)
-			if p := record.GetPlacement(); p != nil && !record.Deleted && succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] {
-				w.t.Fatalf("task %d of job %d was placed after it had succeeded", p.Index, p.JobId)
-			}
-		}
-		for _, event := range changes.Events {
-			if p := event.Ended; p.GetProgress().GetExit().Succeeded() && replay.Job(p.JobId).IsBatch() {
-				succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] = true
-			}
-		}
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
@@ -94,6 +95,20 @@ func (s *step) run() error {
 				return err
 			})
 		})
+	case "quota", "team", "pool", "user":
+		return s.do(admin, s.administer)
+	case "quotas":
+		for _, key := range s.cell.Accounts() {
+			if quota := views.Quota(s.cell, key, s.now); quota.Used.Amount() != (cell.Amount{}) {
+				s.say("%s %s %s: %s", quota.Owner, quota.Band, quota.State, quota.Used.Amount())
+			}
+		}
+	case "holds":
+		for _, job := range s.jobs() {
+			for _, hold := range job.Holds() {
+				s.say("%s holds room for %d on %s", job.Name, hold.Tasks, hold.Machine)
+			}
+		}
 	case "exit", "crash":
 		s.exit()
 	case "advance":
@@ -112,9 +127,11 @@ func (s *step) run() error {
 		s.listJobs()
 	case "where":
 		s.where()
-	case "why":
+	case "why", "outlook":
 		why := schedulers.Explain(s.cell, s.cell.JobNamed(s.name(s.words[0]).JobName()), s.now)
-		s.say("%s", why.Summary)
+		if s.say("%s", why.Summary); s.data.Cmd == "outlook" {
+			break
+		}
 		for _, cause := range why.Causes {
 			s.say("  %s: %s", cause.Cause, cause.Sentence)
 		}
@@ -132,12 +149,13 @@ func (s *step) run() error {
 // machines enrols each named machine, or changes it. Options that it does not know are attributes.
 func (s *step) machines() error {
 	info := &cell.MachineInfo{
-		Capacity:  &cell.Resources{CpuMillis: option(s, "cpu", "4", cell.ParseCPU), RamBytes: option(s, "ram", "8G", cell.ParseSize)},
+		Capacity: &cell.Resources{CpuMillis: option(s, "cpu", "4", cell.ParseCPU), RamBytes: option(s, "ram", "8G", cell.ParseSize), GpuMillis: option(s, "gpu", "0", cell.ParseCPU)},
+		Pool:     s.options["pool"], GpuModel: s.options["model"],
 		Condition: strings.ReplaceAll(s.options["condition"], "_", " "), SoleOwner: s.options["owner"],
 		Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
 	}
 	maps.DeleteFunc(info.Attrs, func(key, _ string) bool {
-		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key"}, key)
+		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model"}, key)
 	})
 	names := s.words
 	if count := option(s, "count", "0", strconv.Atoi); count > 0 {
@@ -154,6 +172,26 @@ func (s *step) machines() error {
 		}
 		return nil
 	})
+}
+
+func (s *step) administer(tx *state.Tx) (err error) {
+	limits, list := &cell.Limits{}, func(name string) []string {
+		return strings.FieldsFunc(s.options[name], func(r rune) bool { return r == ',' })
+	}
+	if s.options["cpu"] != "" {
+		limits.CpuMillis = new(option(s, "cpu", "", cell.ParseCPU))
+	}
+	switch s.data.Cmd {
+	case "quota":
+		_, err = tx.SetQuota(&api.SetQuotaRequest{Owner: s.words[0], Band: s.words[1], Limits: limits, ExpiresIn: durationpb.New(option(s, "for", "0", cell.ParseDuration))})
+	case "team":
+		err = tx.SetTeam(&api.SetTeamRequest{Name: s.words[0], Minimum: limits, AddMembers: list("members"), Weight: new(float64(option(s, "weight", "1", strconv.Atoi)))})
+	case "pool":
+		err = tx.SetPool(s.words[0], list("owners"))
+	case "user":
+		err = tx.AddUser(s.words[0], s.options["role"])
+	}
+	return err
 }
 
 func (s *step) up() error {
@@ -199,20 +237,21 @@ func (s *step) listTasks() {
 		job := s.cell.JobNamed(s.name(word).JobName())
 		for index := uint32(0); views.TaskState(job, index) != ""; index++ {
 			task := views.Task(s.cell, job, index)
-			line := fmt.Sprintf("%s/%d %s", word, index, task.State)
-			if !views.Finished(task.State) {
-				line += fmt.Sprintf(" v%d attempt %d", task.Version, task.Attempt)
+			parts := []string{fmt.Sprintf("%s/%d %s", word, index, task.State)}
+			add := func(shown bool, format string, args ...any) {
+				if shown {
+					parts = append(parts, fmt.Sprintf(format, args...))
+				}
 			}
-			if task.Machine != "" {
-				line += " on " + task.Machine
-			}
+			add(!views.Finished(task.State), "v%d attempt %d", task.Version, task.Attempt)
+			add(task.Machine != "", "on %s", task.Machine)
+			add(task.Alloc != "", "in %s", task.Alloc)
+			add(task.Gpus != nil, "gpus=%v", task.Gpus)
 			for _, port := range slices.Sorted(maps.Keys(task.Ports)) {
-				line += fmt.Sprintf(" %s=%d", port, task.Ports[port])
+				add(true, "%s=%d", port, task.Ports[port])
 			}
-			if task.Reason != "" {
-				line += " (" + task.Reason + ")"
-			}
-			s.say("%s", line)
+			add(task.Reason != "", "(%s)", task.Reason)
+			s.say("%s", strings.Join(parts, " "))
 		}
 	}
 }

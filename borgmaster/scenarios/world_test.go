@@ -31,6 +31,8 @@ type world struct {
 	// disk holds what etcd would.
 	disk    map[string][]byte
 	workers []*worker
+	// unverified spares a long run with large jobs the check after each command.
+	unverified bool
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -71,6 +73,9 @@ func (w *world) do(actor string, command func(*state.Tx) error) error {
 		}
 	}
 	w.feed = append(w.feed, changes)
+	if w.unverified {
+		return err
+	}
 	if err := w.cell.Verify(); err != nil {
 		w.t.Fatalf("%v", err)
 	}

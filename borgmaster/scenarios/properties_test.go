@@ -1,0 +1,129 @@
+package scenarios
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"borgcell/borgmaster/views"
+	"borgcell/cell"
+	"borgcell/schedulers"
+	"borgcell/state"
+)
+
+func checkNothingSleepsThatFits(w *world) {
+	w.schedule()
+	for _, job := range w.jobs() {
+		for index, ok := job.NextPending(0); ok && job.Spec.Alloc != ""; index, ok = job.NextPending(index + 1) {
+			if _, refusal := w.cell.CheckAlloc(job, index); refusal.Cause == state.Fits {
+				w.t.Fatalf("the schedulers rest while %s fits in its alloc", job.Name)
+			}
+		}
+		for m := range w.cell.Machines() {
+			if !job.Placeable() || job.Spec.Gang || job.Spec.Alloc != "" {
+				break
+			}
+			higher := slices.DeleteFunc(w.cell.Occupants(m), func(o state.Occupant) bool { return cell.Evicts(job.Class.Priority, o.Priority()) })
+			evicts := len(higher) < len(w.cell.Occupants(m)) && m.Suits(job.Class) && !job.AtLimitOn(m) && state.NewTrial(job.Class, m, higher).Fits(w.now)
+			if evicts || state.Check(job, m, w.now).Cause == state.Fits {
+				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
+			}
+		}
+		schedulers.Explain(w.cell, job, w.now) // It must have an answer in any state.
+	}
+}
+
+// With nothing submitted and nothing exiting, a preemption loop would show as evictions that never stop.
+func checkEvictionsComeToAnEnd(w *world) {
+	for rounds, quiet := 0, 0; quiet < 3; rounds++ {
+		from := len(w.feed)
+		w.advance(time.Minute)
+		w.settle()
+		quiet++
+		for _, changes := range w.feed[from:] {
+			if slices.ContainsFunc(changes.Events, func(event *cell.Event) bool { return event.Kind == "evicted" }) {
+				quiet = 0
+			}
+		}
+		if rounds > 60 {
+			w.t.Fatalf("evictions go on without end")
+		}
+	}
+}
+
+// quotaCheck recomputes each charge from the definition: every unfinished task counts for the
+// larger of what its job now asks and what its placement has. No charge may grow past its quota.
+func quotaCheck(w *world) func(*rapid.T) {
+	last := map[state.AccountKey]cell.Amount{}
+	return func(t *rapid.T) {
+		charged := map[state.AccountKey]cell.Amount{}
+		for _, job := range w.jobs() {
+			for index := range uint32(11) {
+				asks := map[state.AccountKey]cell.Amount{}
+				ask := func(spec *cell.JobSpec) {
+					key := state.AccountKey{Owner: spec.Owner, Band: cell.BandOf(spec.GetPriority())}
+					amount := asks[key]
+					for d, need := range spec.Resources.Amount() {
+						amount[d] = max(amount[d], need)
+					}
+					if spec.Alloc == "" {
+						asks[key] = amount
+					}
+				}
+				if job.Active() && index < job.Replicas && (job.Spec.Gang || !views.Finished(views.TaskState(job, index))) {
+					ask(job.Spec)
+				}
+				if p := job.Placement(index); p != nil {
+					ask(w.cell.VersionOf(p).Spec)
+				}
+				for key, amount := range asks {
+					charged[key] = charged[key].Plus(amount)
+				}
+			}
+		}
+		for _, key := range slices.AppendSeq(w.cell.Accounts(), maps.Keys(charged)) {
+			if got := w.cell.Account(key).Charged; got != charged[key] {
+				t.Fatalf("%v is charged %v, and owes %v", key, got, charged[key])
+			}
+			limit, limited := w.cell.Quota(key).GetLimits().Of(cell.CPU)
+			if cpu := charged[key][cell.CPU]; cpu > last[key][cell.CPU] && !w.cell.Unlimited(key) && (w.cell.Quota(key) == nil || limited && cpu > limit) {
+				t.Fatalf("%v grew to %v under the quota %v", key, charged[key], w.cell.Quota(key))
+			}
+		}
+		last = charged
+	}
+}
+
+func checkQuotaIsAllGivenBack(w *world) {
+	for _, job := range w.jobs() {
+		_ = w.do(admin, func(tx *state.Tx) error { return tx.Stop(job.Name) })
+	}
+	for _, p := range slices.Backward(w.placements()) {
+		w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
+	}
+	for _, key := range w.reload().Accounts() {
+		if account := w.cell.Account(key); account != (state.Account{}) {
+			w.t.Fatalf("with all jobs down, %v has %v", key, account)
+		}
+	}
+}
+
+func checkNoFinishedTaskRanAgain(w *world) {
+	replay, succeeded := state.New(), map[string]bool{}
+	for _, changes := range w.feed {
+		for _, record := range changes.Records {
+			replay.Apply(record)
+			if p := record.GetPlacement(); p != nil && !record.Deleted && succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] {
+				w.t.Fatalf("task %d of job %d was placed after it had succeeded", p.Index, p.JobId)
+			}
+		}
+		for _, event := range changes.Events {
+			if p := event.Ended; p.GetProgress().GetExit().Succeeded() && replay.Job(p.JobId).IsBatch() && !replay.Job(p.JobId).Spec.Gang {
+				succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] = true
+			}
+		}
+	}
+}
