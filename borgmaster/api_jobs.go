@@ -18,7 +18,7 @@ import (
 )
 
 // userAPI serves api.Master.
-type userAPI struct{ api.UnimplementedMasterServer }
+type userAPI struct{ api.UnsafeMasterServer }
 
 const (
 	maxProblems     = 50

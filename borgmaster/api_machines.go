@@ -98,24 +98,11 @@ func (userAPI) Forget(ctx context.Context, request *api.ForgetRequest) (*api.For
 }
 
 func (userAPI) ListMachines(request *api.ListRequest, stream api.Master_ListMachinesServer) error {
-	ctx := stream.Context()
-	var machines []*api.MachineStatus
-	_, err := callOf(ctx).read(ctx, func(view *state.Cell) error {
-		if request.Name == "" {
-			for m := range view.Machines() {
-				machines = append(machines, views.Machine(m))
-			}
-			return nil
-		}
-		m, err := view.FindMachine(request.Name)
-		if err == nil {
-			machines = append(machines, views.Machine(m))
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(machines, func(a, b *api.MachineStatus) int { return cmp.Compare(a.Name, b.Name) })
-	return sendPages(machines, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
+	c := callOf(stream.Context())
+	return list(stream.Context(), func(view *state.Cell) ([]*api.MachineStatus, error) {
+		machines := slices.SortedFunc(view.Machines(), func(a, b *state.Machine) int { return cmp.Compare(a.Name, b.Name) })
+		return named("machine", request.Name, machines, (*state.Machine).GetName, func(m *state.Machine) *api.MachineStatus {
+			return views.Machine(m, c.shard.Usage(m.Name))
+		})
+	}, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
 }

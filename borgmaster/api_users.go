@@ -42,7 +42,7 @@ func (userAPI) Login(ctx context.Context, request *api.LoginRequest) (*api.Login
 	return reply, c.do(ctx, token.User, func(tx *state.Tx) error {
 		user, err := tx.Login(request.Token, identity.KeyID(request.PublicKey))
 		if err == nil {
-			reply.User = views.User(user, tx.Teams())
+			reply.User = views.User(tx.Cell, user, tx.Teams())
 		}
 		return err
 	})
@@ -55,7 +55,9 @@ func changeUser(ctx context.Context, requestID, name string, change func(*state.
 			return err
 		}
 		user, err := tx.FindUser(name)
-		proto.Merge(reply, views.User(user, tx.Teams()))
+		if err == nil {
+			proto.Merge(reply, views.User(tx.Cell, user, tx.Teams()))
+		}
 		return err
 	})
 }
@@ -79,10 +81,15 @@ func (userAPI) SetTeam(ctx context.Context, request *api.SetTeamRequest) (*api.T
 	})
 }
 
+func (userAPI) MapOwner(ctx context.Context, request *api.MapOwnerRequest) (*api.MapOwnerReply, error) {
+	reply := &api.MapOwnerReply{}
+	return reply, callOf(ctx).write(ctx, request.RequestId, reply, func(tx *state.Tx) error { return tx.MapOwner(request.Owner, request.Unix) })
+}
+
 func (userAPI) ListUsers(request *api.ListRequest, stream api.Master_ListUsersServer) error {
 	return list(stream.Context(), func(view *state.Cell) ([]*api.UserStatus, error) {
 		teams := view.Teams()
-		return named("user", request.Name, view.Users(), (*state.User).GetName, func(user *state.User) *api.UserStatus { return views.User(user, teams) })
+		return named("user", request.Name, view.Users(), (*state.User).GetName, func(user *state.User) *api.UserStatus { return views.User(view, user, teams) })
 	}, func(page []*api.UserStatus) error { return stream.Send(&api.UserPage{Users: page}) })
 }
 

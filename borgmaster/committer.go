@@ -124,19 +124,21 @@ func (c *committer) gather(tx *state.Tx, next *command) []*command {
 }
 
 func (c *committer) commit(ctx context.Context, changes *state.Changes, awaited bool) error {
-	if changes.Empty() {
-		if awaited { // An answer that writes nothing must still not come from a deposed master.
-			return c.writer.Confirm(ctx)
+	if !changes.Soft() {
+		start := time.Now()
+		if err := c.writer.Commit(ctx, changes); err != nil {
+			return err
 		}
-		return nil
+		c.metrics.commitSeconds.Observe(time.Since(start).Seconds())
+		c.metrics.commitRecords.Observe(float64(len(changes.Records)))
+	} else if awaited { // An answer that writes nothing must still not come from a deposed master.
+		if err := c.writer.Confirm(ctx); err != nil {
+			return err
+		}
 	}
-	start := time.Now()
-	if err := c.writer.Commit(ctx, changes); err != nil {
-		return err
+	if !changes.Empty() {
+		c.view.Publish(changes, position(c.cell, c.writer))
 	}
-	c.metrics.commitSeconds.Observe(time.Since(start).Seconds())
-	c.metrics.commitRecords.Observe(float64(len(changes.Records)))
-	c.view.Publish(changes, position(c.cell, c.writer))
 	return nil
 }
 

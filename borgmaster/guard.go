@@ -55,6 +55,8 @@ var methodAccess = map[string]access{
 	api.Master_ListQuotas_FullMethodName:   allUsers,
 	api.Master_ListPools_FullMethodName:    allUsers,
 	api.Master_ListAllocs_FullMethodName:   allUsers,
+	api.Master_ListUsage_FullMethodName:    allUsers,
+	api.Master_Size_FullMethodName:         allUsers,
 	api.Master_WatchJobs_FullMethodName:    allUsers,
 	api.Master_Why_FullMethodName:          allUsers,
 

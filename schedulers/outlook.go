@@ -31,6 +31,7 @@ func (s *survey) outlook() (outlook, sentence string) {
 		needed = job.Replicas
 	}
 	var ever, inTime uint32
+	mayBorrow := false
 	for m := range s.cell.Machines() {
 		if inTime >= needed {
 			break
@@ -41,12 +42,15 @@ func (s *survey) outlook() (outlook, sentence string) {
 			inTime++ // One of its own tasks will end.
 		}
 		if !slices.ContainsFunc(state.Refusals(job, m, s.now), lastsForEver) {
-			ever += state.NewTrial(job.Class, m, nil).Room(min(needed, cmp.Or(job.Spec.MaxPerMachine, needed)))
+			room := state.NewTrial(job.Class, m, nil).Room(min(needed, cmp.Or(job.Spec.MaxPerMachine, needed)))
+			ever, mayBorrow = ever+room, mayBorrow || room > 0 && m.MayLendTo(job.Class)
 		}
 	}
 	switch {
 	case inTime >= needed:
 		return notYet, "Not yet: room will come as other tasks end."
+	case ever >= needed && mayBorrow:
+		return blocked, "Blocked: what is in the way does not end by itself. It can start only in room that production turns out not to use."
 	case ever >= needed:
 		return blocked, "Blocked: waiting will not help, because what is in the way does not end by itself."
 	case job.Spec.Gang && ever > 0:

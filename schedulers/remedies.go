@@ -80,7 +80,7 @@ func (s *survey) smallerRequest() string {
 	var fields []string
 	for _, refusal := range state.Refusals(s.job, s.roomiest, s.now) {
 		d := refusal.Dimension
-		free := largestRequest(s.roomiest, d)
+		free := largestRequest(s.roomiest, s.job.Class, d)
 		written := d.Format(free)
 		if d == cell.RAM || d == cell.Disk {
 			free /= cell.MiB // Rounded down, so that the advice holds.
@@ -95,9 +95,9 @@ func (s *survey) smallerRequest() string {
 }
 
 // largestRequest returns the most of one resource that a task could ask for and have on m.
-func largestRequest(m *state.Machine, d cell.Dimension) int64 {
+func largestRequest(m *state.Machine, class *state.Class, d cell.Dimension) int64 {
 	if d != cell.GPU {
-		return max(m.Free()[d], 0)
+		return max(m.FreeFor(class)[d], 0)
 	}
 	var whole, share int64
 	for _, device := range m.GPUs {

@@ -79,6 +79,9 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 		case *state.Record_Machine:
 			s.queues.noteImproved(kind.Machine.Name, true)
 			s.doubt(kind.Machine.Name)
+		case *state.Record_Reclaimed:
+			s.queues.noteImproved(kind.Reclaimed.Machine, true)
+			s.doubt(kind.Reclaimed.Machine)
 		case *state.Record_Hold:
 			if record.Deleted {
 				s.queues.noteReleased(kind.Hold.Machine)

@@ -28,7 +28,7 @@ func scoreOf(class *state.Class, m *state.Machine, now time.Time) score {
 	}
 	result.preference = preferenceOf(class, m)
 	// Fill machines up, but evenly: CPU that is left with no memory to go with it is stranded, and so is the reverse.
-	left := m.Free().Minus(class.Demand)
+	left := m.FreeFor(class).Minus(class.Demand)
 	cpu := float64(left[cell.CPU]) / float64(max(m.Capacity[cell.CPU], 1))
 	ram := float64(left[cell.RAM]) / float64(max(m.Capacity[cell.RAM], 1))
 	waste := (cpu+ram)/2 + math.Abs(cpu-ram)/2

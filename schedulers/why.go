@@ -178,7 +178,7 @@ func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 
 	for _, refusal := range refusals {
 		switch d := refusal.Dimension; refusal.Cause {
 		case state.NoRoom:
-			distance += 1 - float64(largestRequest(m, d))/float64(s.job.Class.Demand[d])
+			distance += 1 - float64(largestRequest(m, s.job.Class, d))/float64(s.job.Class.Demand[d])
 		case state.Held:
 			distance++
 		case state.PortTaken, state.NoPorts, state.MachineLimit:
@@ -264,7 +264,7 @@ func (s *survey) describeNearest() string {
 	for _, refusal := range state.Refusals(s.job, m, s.now) {
 		_, part := s.describeCause(refusal, &tally{machines: 1, example: m})
 		if d := refusal.Dimension; refusal.Cause == state.NoRoom && d != cell.GPU {
-			part = fmt.Sprintf("has %s of its %s %s free", d.Format(max(m.Free()[d], 0)), d.Format(m.Capacity[d]), d)
+			part = fmt.Sprintf("has %s of its %s %s free", d.Format(largestRequest(m, s.job.Class, d)), d.Format(m.Capacity[d]), d)
 		} else if refusal.Cause == state.Unmatched && refusal.Constraint.Seen(m.Machine) != "" {
 			part += " (" + refusal.Constraint.Seen(m.Machine) + ")"
 		}

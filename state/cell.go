@@ -104,6 +104,8 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, swap(&c.quotas, AccountKey{kind.Quota.Owner, cell.Band(kind.Quota.Band)}, kind.Quota, keep), quotaRecord)
 	case *Record_Pool:
 		return undo(record, c.setPool(kind.Pool, keep), (*Pool).record)
+	case *Record_Reclaimed:
+		return undo(record, c.setReclaimed(kind.Reclaimed, keep), (*Reclaimed).record)
 	case *Record_Hold:
 		return undo(record, c.setHold(kind.Hold, keep), holdRecord)
 	case *Record_Machine:
@@ -155,6 +157,9 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.pools, (*Pool).record)
 	for machine := range c.Machines() {
 		records = append(records, machineRecord(machine.Machine))
+		if machine.reclaimed != nil {
+			records = append(records, machine.reclaimed.record())
+		}
 	}
 	records = appendRecords(records, c.versions, func(v *version) *Record { return versionRecord(v.Version) })
 	for _, job := range c.jobs {

@@ -114,15 +114,15 @@ func (m *Machine) objections(class *Class, more more) bool {
 }
 
 func (m *Machine) shortages(class *Class, now time.Time, more more) bool {
-	roomy := true
+	roomy, free := true, m.FreeFor(class)
 	for d := range cell.Dimensions {
-		if m.Lacks(&m.Used, class.Demand, d) {
+		if need := class.Demand[d]; need > 0 && (need > free[d] || d == cell.GPU && m.Lacks(&m.Used, class.Demand, d)) {
 			if roomy = false; !more(Refusal{Cause: NoRoom, Dimension: d}) {
 				return false
 			}
 		}
 	}
-	return m.portShortages(class, more) && (!roomy || !m.heldAgainst(class, &m.Used, now) || more(Refusal{Cause: Held}))
+	return m.portShortages(class, more) && (!roomy || !m.heldAgainst(class, m.Used.Amount, m.prod, now) || more(Refusal{Cause: Held}))
 }
 
 func (m *Machine) portShortages(class *Class, more more) bool {
@@ -134,8 +134,8 @@ func (m *Machine) portShortages(class *Class, more more) bool {
 	return class.AnyPorts == 0 || m.hasPorts(class.AnyPorts, class.FixedPorts) || more(Refusal{Cause: NoPorts})
 }
 
-// heldAgainst reports whether a task of the class, beside load, would delay the machine's hold.
-func (m *Machine) heldAgainst(class *Class, load *cell.Load, now time.Time) bool {
+// heldAgainst reports whether a task of the class, beside what is used and the part of it that is prod, would delay the machine's hold.
+func (m *Machine) heldAgainst(class *Class, used, prod cell.Amount, now time.Time) bool {
 	if m.Hold == nil {
 		return false
 	}
@@ -148,7 +148,7 @@ func (m *Machine) heldAgainst(class *Class, load *cell.Load, now time.Time) bool
 	case class.Demand[cell.GPU] > 0 && holder.Demand[cell.GPU] > 0: // Sums cannot tell whether a whole device would be left.
 		return true
 	}
-	short := !within(class.Demand, m.Capacity.Minus(load.Amount).Minus(holder.Demand.Times(int64(m.Hold.Tasks))))
+	short := !within(class.Demand, m.free(holder, used, prod).Minus(holder.Demand.Times(int64(m.Hold.Tasks))))
 	return short || slices.ContainsFunc(class.FixedPorts, holder.fixesPort)
 }
 

@@ -43,6 +43,7 @@ func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) erro
 			return err
 		}
 		tx.put(machineRecord(&cell.Machine{Name: name, KeyId: keyID, Address: address, Info: info}))
+		tx.Reclaim(tx.machines[name], &cell.Resources{})
 		tx.logMachine("enrolled", tx.machines[name], "at %s, with %s", address, info.Capacity.Amount())
 		return nil
 	}
@@ -128,6 +129,7 @@ func (tx *Tx) Forget(name string) (int, error) {
 		})
 	}
 	tx.Release(m.Hold)
+	tx.Reclaim(m, nil)
 	tx.logMachine("forgotten", m, "it had %s", cell.Count(len(ids), "task"))
 	tx.remove(machineRecord(m.Machine))
 	return len(ids), nil

@@ -57,7 +57,7 @@ func (m *Machine) awaitsRoom() bool {
 		staying = staying.Plus(t.staying)
 	}
 	for d, used := range m.Used.Amount {
-		if used > m.Capacity[d] && used > staying[d] {
+		if used > m.Capacity[d]+m.Reclaimed()[d] && used > staying[d] {
 			return true
 		}
 	}

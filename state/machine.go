@@ -16,7 +16,7 @@ type Machine struct {
 	// Stamp differs whenever anything that Check reads of the machine does. It is never zero.
 	Stamp uint32
 	cell.Space
-	// Used counts stopping placements and those that wait for them, so it can exceed the capacity for a while.
+	// Used counts stopping placements and those that wait for them, and work in reclaimed room, so it can exceed the capacity.
 	Used cell.Load
 	// Placements is by id, and must not be changed.
 	Placements map[uint64]*cell.Placement
@@ -24,6 +24,9 @@ type Machine struct {
 	Hold   *cell.Hold
 	Holder *Job
 
+	// prod is the part of Used that prod takes, of which reclaimed is lent to other work.
+	prod      cell.Amount
+	reclaimed *Reclaimed
 	// tiers sums up the placements that are not inside an alloc, lowest priority first.
 	tiers []tier
 	// ports counts the placements that have each port: two while one waits for the other to stop.
@@ -38,9 +41,6 @@ type tier struct {
 	// staying leaves out those that are stopping, and lasting also those that will end by themselves.
 	staying, lasting cell.Amount
 }
-
-// Free returns the room that is left. It is negative where the machine has shrunk, or victims have yet to go.
-func (m *Machine) Free() cell.Amount { return m.Capacity.Minus(m.Used.Amount) }
 
 // Inside returns what the tasks in one of the machine's allocs take.
 func (m *Machine) Inside(allocID uint64) *cell.Load {
@@ -62,7 +62,9 @@ func (m *Machine) count(p *cell.Placement, v *version, sign int) {
 		swap(&m.allocs, p.AllocId, contents, contents.Tasks > 0)
 		return
 	}
-	m.Used.Add(v.demand, p.Gpus, sign)
+	if m.Used.Add(v.demand, p.Gpus, sign); cell.IsProd(v.Spec.GetPriority()) {
+		m.prod = m.prod.Plus(v.demand.Times(int64(sign)))
+	}
 	at, found := slices.BinarySearchFunc(m.tiers, v.Spec.GetPriority(), func(t tier, priority uint32) int { return cmp.Compare(t.priority, priority) })
 	if !found {
 		m.tiers = slices.Insert(m.tiers, at, tier{priority: v.Spec.GetPriority()})

@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"borgcell/cell"
 )
@@ -23,6 +24,8 @@ func (r *Record) Key() string {
 		return numberedKey('f', 0, uint32(kind.Quota.Band)) + kind.Quota.Owner
 	case *Record_Pool:
 		return "g" + kind.Pool.Name
+	case *Record_Reclaimed:
+		return "n" + kind.Reclaimed.Machine
 	case *Record_Hold:
 		return "x" + kind.Hold.Machine
 	case *Record_Machine:
@@ -46,12 +49,13 @@ func numberedKey(prefix byte, id uint64, number uint32) string {
 	return string(key[:])
 }
 
-func (m *Meta) record() *Record    { return &Record{Kind: &Record_Meta{m}} }
-func (o *Owner) record() *Record   { return &Record{Kind: &Record_Owner{o}} }
-func (p *Pool) record() *Record    { return &Record{Kind: &Record_Pool{p}} }
-func (u *User) record() *Record    { return &Record{Kind: &Record_User{u}} }
-func (t *Token) record() *Record   { return &Record{Kind: &Record_Token{t}} }
-func (r *Receipt) record() *Record { return &Record{Kind: &Record_Receipt{r}} }
+func (m *Meta) record() *Record      { return &Record{Kind: &Record_Meta{m}} }
+func (o *Owner) record() *Record     { return &Record{Kind: &Record_Owner{o}} }
+func (p *Pool) record() *Record      { return &Record{Kind: &Record_Pool{p}} }
+func (r *Reclaimed) record() *Record { return &Record{Kind: &Record_Reclaimed{r}} }
+func (u *User) record() *Record      { return &Record{Kind: &Record_User{u}} }
+func (t *Token) record() *Record     { return &Record{Kind: &Record_Token{t}} }
+func (r *Receipt) record() *Record   { return &Record{Kind: &Record_Receipt{r}} }
 
 func quotaRecord(q *cell.Quota) *Record         { return &Record{Kind: &Record_Quota{q}} }
 func holdRecord(h *cell.Hold) *Record           { return &Record{Kind: &Record_Hold{h}} }
@@ -63,3 +67,11 @@ func placementRecord(p *cell.Placement) *Record { return &Record{Kind: &Record_P
 
 // Empty reports whether nothing happened.
 func (c *Changes) Empty() bool { return len(c.Records) == 0 && len(c.Events) == 0 }
+
+// Soft reports whether the record is left out of the store, since machines tell it anew to each master.
+func (r *Record) Soft() bool { return r.GetReclaimed() != nil }
+
+// Soft reports whether there is nothing to store.
+func (c *Changes) Soft() bool {
+	return len(c.Events) == 0 && !slices.ContainsFunc(c.Records, func(r *Record) bool { return !r.Soft() })
+}

@@ -40,6 +40,7 @@ type Record struct {
 	//	*Record_Quota
 	//	*Record_Pool
 	//	*Record_Hold
+	//	*Record_Reclaimed
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// The record goes. Its last value stays in kind, to say which it was.
 	Deleted       bool `protobuf:"varint,15,opt,name=deleted,proto3" json:"deleted,omitempty"`
@@ -201,6 +202,15 @@ func (x *Record) GetHold() *cell.Hold {
 	return nil
 }
 
+func (x *Record) GetReclaimed() *Reclaimed {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Reclaimed); ok {
+			return x.Reclaimed
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetDeleted() bool {
 	if x != nil {
 		return x.Deleted
@@ -264,6 +274,11 @@ type Record_Hold struct {
 	Hold *cell.Hold `protobuf:"bytes,13,opt,name=hold,proto3,oneof"`
 }
 
+type Record_Reclaimed struct {
+	// Soft: it is in the feed, and never stored.
+	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Owner) isRecord_Kind() {}
@@ -289,6 +304,8 @@ func (*Record_Quota) isRecord_Kind() {}
 func (*Record_Pool) isRecord_Kind() {}
 
 func (*Record_Hold) isRecord_Kind() {}
+
+func (*Record_Reclaimed) isRecord_Kind() {}
 
 // Meta is what the cell knows of itself.
 type Meta struct {
@@ -363,7 +380,9 @@ type Owner struct {
 	Weight  float64      `protobuf:"fixed64,5,opt,name=weight,proto3" json:"weight,omitempty"`
 	Minimum *cell.Limits `protobuf:"bytes,6,opt,name=minimum,proto3" json:"minimum,omitempty"`
 	// It needs no quota in a band where it has been given none.
-	Unlimited     bool `protobuf:"varint,7,opt,name=unlimited,proto3" json:"unlimited,omitempty"`
+	Unlimited bool `protobuf:"varint,7,opt,name=unlimited,proto3" json:"unlimited,omitempty"`
+	// Replaces uid.
+	Unix          *cell.UnixUser `protobuf:"bytes,8,opt,name=unix,proto3" json:"unix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -445,6 +464,13 @@ func (x *Owner) GetUnlimited() bool {
 		return x.Unlimited
 	}
 	return false
+}
+
+func (x *Owner) GetUnix() *cell.UnixUser {
+	if x != nil {
+		return x.Unix
+	}
+	return nil
 }
 
 // Pool says who may use the machines of a pool. One that has no record is open to all.
@@ -570,6 +596,59 @@ func (x *User) GetRevoked() bool {
 	return false
 }
 
+// Reclaimed is what a machine's prod has asked for and does not reserve. Without the record that is unknown, and counts as nothing.
+type Reclaimed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Machine       string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	Amount        *cell.Resources        `protobuf:"bytes,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reclaimed) Reset() {
+	*x = Reclaimed{}
+	mi := &file_state_records_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reclaimed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reclaimed) ProtoMessage() {}
+
+func (x *Reclaimed) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
+func (*Reclaimed) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Reclaimed) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Reclaimed) GetAmount() *cell.Resources {
+	if x != nil {
+		return x.Amount
+	}
+	return nil
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -587,7 +666,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +678,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +691,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{5}
+	return file_state_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Token) GetId() string {
@@ -677,7 +756,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +768,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +781,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{6}
+	return file_state_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetId() string {
@@ -737,7 +816,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +828,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +841,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{7}
+	return file_state_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -783,7 +862,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x12cell/tenancy.proto\"\xec\x04\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xa7\x05\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -798,13 +877,14 @@ const file_state_records_proto_rawDesc = "" +
 	" \x01(\v2\x13.borgcell.PlacementH\x00R\tplacement\x12'\n" +
 	"\x05quota\x18\v \x01(\v2\x0f.borgcell.QuotaH\x00R\x05quota\x12*\n" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
-	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x12\x18\n" +
+	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
+	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
 	"\x04kind\"U\n" +
 	"\x04Meta\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x17\n" +
-	"\alast_id\x18\x03 \x01(\x04R\x06lastId\"\xbd\x01\n" +
+	"\alast_id\x18\x03 \x01(\x04R\x06lastId\"\xe5\x01\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
@@ -812,7 +892,8 @@ const file_state_records_proto_rawDesc = "" +
 	"\amembers\x18\x04 \x03(\tR\amembers\x12\x16\n" +
 	"\x06weight\x18\x05 \x01(\x01R\x06weight\x12*\n" +
 	"\aminimum\x18\x06 \x01(\v2\x10.borgcell.LimitsR\aminimum\x12\x1c\n" +
-	"\tunlimited\x18\a \x01(\bR\tunlimited\"2\n" +
+	"\tunlimited\x18\a \x01(\bR\tunlimited\x12&\n" +
+	"\x04unix\x18\b \x01(\v2\x12.borgcell.UnixUserR\x04unix\"2\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06owners\x18\x02 \x03(\tR\x06owners\"a\n" +
@@ -820,7 +901,10 @@ const file_state_records_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\akey_ids\x18\x02 \x03(\tR\x06keyIds\x12\x12\n" +
 	"\x04role\x18\x03 \x01(\tR\x04role\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\bR\arevoked\"\xab\x01\n" +
+	"\arevoked\x18\x04 \x01(\bR\arevoked\"R\n" +
+	"\tReclaimed\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12+\n" +
+	"\x06amount\x18\x02 \x01(\v2\x13.borgcell.ResourcesR\x06amount\"\xab\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -851,48 +935,54 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
 	(*Owner)(nil),          // 2: borgcell.state.Owner
 	(*Pool)(nil),           // 3: borgcell.state.Pool
 	(*User)(nil),           // 4: borgcell.state.User
-	(*Token)(nil),          // 5: borgcell.state.Token
-	(*Receipt)(nil),        // 6: borgcell.state.Receipt
-	(*Changes)(nil),        // 7: borgcell.state.Changes
-	(*cell.Machine)(nil),   // 8: borgcell.Machine
-	(*cell.Version)(nil),   // 9: borgcell.Version
-	(*cell.Job)(nil),       // 10: borgcell.Job
-	(*cell.Task)(nil),      // 11: borgcell.Task
-	(*cell.Placement)(nil), // 12: borgcell.Placement
-	(*cell.Quota)(nil),     // 13: borgcell.Quota
-	(*cell.Hold)(nil),      // 14: borgcell.Hold
-	(*cell.Limits)(nil),    // 15: borgcell.Limits
-	(*cell.Event)(nil),     // 16: borgcell.Event
+	(*Reclaimed)(nil),      // 5: borgcell.state.Reclaimed
+	(*Token)(nil),          // 6: borgcell.state.Token
+	(*Receipt)(nil),        // 7: borgcell.state.Receipt
+	(*Changes)(nil),        // 8: borgcell.state.Changes
+	(*cell.Machine)(nil),   // 9: borgcell.Machine
+	(*cell.Version)(nil),   // 10: borgcell.Version
+	(*cell.Job)(nil),       // 11: borgcell.Job
+	(*cell.Task)(nil),      // 12: borgcell.Task
+	(*cell.Placement)(nil), // 13: borgcell.Placement
+	(*cell.Quota)(nil),     // 14: borgcell.Quota
+	(*cell.Hold)(nil),      // 15: borgcell.Hold
+	(*cell.Limits)(nil),    // 16: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 17: borgcell.UnixUser
+	(*cell.Resources)(nil), // 18: borgcell.Resources
+	(*cell.Event)(nil),     // 19: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
 	2,  // 1: borgcell.state.Record.owner:type_name -> borgcell.state.Owner
 	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
-	5,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
-	6,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	8,  // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	9,  // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	10, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	11, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	12, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	13, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	6,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
+	7,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
+	9,  // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	10, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	11, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	12, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	13, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	14, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
-	14, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
-	15, // 13: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	0,  // 14: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	16, // 15: borgcell.state.Changes.events:type_name -> borgcell.Event
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	15, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	5,  // 13: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	16, // 14: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	17, // 15: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	18, // 16: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 17: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	19, // 18: borgcell.state.Changes.events:type_name -> borgcell.Event
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -914,6 +1004,7 @@ func file_state_records_proto_init() {
 		(*Record_Quota)(nil),
 		(*Record_Pool)(nil),
 		(*Record_Hold)(nil),
+		(*Record_Reclaimed)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -921,7 +1012,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -122,6 +122,8 @@ func endKind(exit *cell.Exit) string {
 	switch exit.GetCause() {
 	case cell.Exit_STOPPED:
 		return "killed"
+	case cell.Exit_EVICTED:
+		return "evicted"
 	case cell.Exit_LOST:
 		return "lost"
 	case cell.Exit_REFUSED, cell.Exit_MACHINE_FAULT:

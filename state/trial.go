@@ -61,6 +61,7 @@ type Trial struct {
 	machine *Machine
 	class   *Class
 	load    cell.Load
+	prod    cell.Amount
 	// clashes counts the class's fixed ports that others have, and ports all that they have of the machine's range.
 	clashes, ports int
 }
@@ -82,15 +83,16 @@ func NewTrial(class *Class, m *Machine, occupants []Occupant) *Trial {
 }
 
 // Add puts an occupant there.
-func (t *Trial) Add(o Occupant) {
-	t.load.Add(o.Demand, o.Gpus, 1)
-	t.countPorts(o.Placement, 1)
-}
+func (t *Trial) Add(o Occupant) { t.count(o, 1) }
 
 // Remove takes away an occupant that is there.
-func (t *Trial) Remove(o Occupant) {
-	t.load.Add(o.Demand, o.Gpus, -1)
-	t.countPorts(o.Placement, -1)
+func (t *Trial) Remove(o Occupant) { t.count(o, -1) }
+
+func (t *Trial) count(o Occupant, sign int) {
+	if t.load.Add(o.Demand, o.Gpus, sign); cell.IsProd(o.Priority()) {
+		t.prod = t.prod.Plus(o.Demand.Times(int64(sign)))
+	}
+	t.countPorts(o.Placement, sign)
 }
 
 func (t *Trial) countPorts(p *cell.Placement, sign int) {
@@ -107,7 +109,7 @@ func (t *Trial) countPorts(p *cell.Placement, sign int) {
 // Fits reports whether one task could be placed now, beside the trial's occupants and the machine's hold.
 func (t *Trial) Fits(now time.Time) bool {
 	m := t.machine
-	return t.Room(1) == 1 && (t.class.AnyPorts == 0 || m.hasPorts(t.class.AnyPorts, t.class.FixedPorts)) && !m.heldAgainst(t.class, &t.load, now)
+	return t.Room(1) == 1 && (t.class.AnyPorts == 0 || m.hasPorts(t.class.AnyPorts, t.class.FixedPorts)) && !m.heldAgainst(t.class, t.load.Amount, t.prod, now)
 }
 
 // Room returns how many tasks, up to a limit, there would be room for.
@@ -123,9 +125,10 @@ func (t *Trial) Room(limit uint32) uint32 {
 	if t.class.AnyPorts > 0 {
 		count = min(count, int64((m.portRangeSize()-t.ports)/t.class.AnyPorts))
 	}
+	free := m.free(t.class, t.load.Amount, t.prod)
 	for d, need := range demand {
 		if need > 0 && cell.Dimension(d) != cell.GPU {
-			count = min(count, (m.Capacity[d]-t.load.Amount[d])/need)
+			count = min(count, free[d]/need)
 		}
 	}
 	if devices, each := cell.PerGPU(demand[cell.GPU]); devices > 0 {
@@ -148,30 +151,39 @@ func (m *Machine) EvictionLevel(class *Class, equals bool) (level int, ok bool) 
 	evicts := func(t *tier) bool {
 		return cell.Evicts(class.Priority, t.priority) || equals && t.priority == class.Priority
 	}
-	if len(m.tiers) == 0 || !evicts(&m.tiers[0]) {
+	if len(m.tiers) == 0 || !evicts(&m.tiers[0]) || !m.knowsItsRoom() {
 		return 0, false
 	}
-	room := m.Capacity
+	var staying sums
 	for i := range m.tiers {
-		room = room.Minus(m.tiers[i].staying)
+		staying.add(m.tiers[i].priority, m.tiers[i].staying)
 	}
 	level = Unevicted
-	for i := 0; !within(class.Demand, room); i++ {
+	for i := 0; !within(class.Demand, m.free(class, staying.all, staying.prod)); i++ {
 		if i == len(m.tiers) || !evicts(&m.tiers[i]) {
 			return 0, false
 		}
-		room, level = room.Plus(m.tiers[i].staying), int(m.tiers[i].priority)
+		staying.add(m.tiers[i].priority, m.tiers[i].staying.Times(-1))
+		level = int(m.tiers[i].priority)
 	}
 	return level, true
 }
 
 // MayComeFree reports, from sums alone, whether tasks of the class would fit once all had gone that ends by itself or that it may evict.
 func (m *Machine) MayComeFree(class *Class, tasks uint32) bool {
-	room := m.Capacity
+	var lasting sums
 	for i := range m.tiers {
 		if !cell.Evicts(class.Priority, m.tiers[i].priority) {
-			room = room.Minus(m.tiers[i].lasting)
+			lasting.add(m.tiers[i].priority, m.tiers[i].lasting)
 		}
 	}
-	return within(class.Demand.Times(int64(tasks)), room)
+	return within(class.Demand.Times(int64(tasks)), m.free(class, lasting.all, lasting.prod))
+}
+
+type sums struct{ all, prod cell.Amount }
+
+func (s *sums) add(priority uint32, amount cell.Amount) {
+	if s.all = s.all.Plus(amount); cell.IsProd(priority) {
+		s.prod = s.prod.Plus(amount)
+	}
 }

@@ -168,3 +168,29 @@ func (tx *Tx) SetTeam(request *api.SetTeamRequest) (err error) {
 	}
 	return nil
 }
+
+const maxGroups = 64
+
+// MapOwner sets the Unix user that an owner's tasks run as, or with nil goes back to the owner's own.
+func (tx *Tx) MapOwner(name string, unix *cell.UnixUser) error {
+	owner, err := tx.FindOwner(name)
+	ids := append([]uint32{unix.GetUid()}, unix.GetGids()...)
+	switch {
+	case err != nil || proto.Equal(owner.Unix, unix):
+		return err
+	case unix == nil:
+	case len(unix.Gids) == 0 || len(unix.Gids) > maxGroups:
+		return status.Errorf(codes.InvalidArgument, "a Unix user has from 1 to %d groups", maxGroups)
+	case slices.Min(ids) == 0:
+		return status.Error(codes.InvalidArgument, "tasks never run as root, nor in its group")
+	case slices.Max(ids) >= firstUID:
+		return status.Errorf(codes.InvalidArgument, "ids from %d on are kept for owners that have no account", firstUID)
+	}
+	mapped, account := proto.CloneOf(owner), "a user of its own"
+	if mapped.Unix = unix; unix != nil {
+		account = fmt.Sprintf("uid %d, in the groups %v", unix.Uid, unix.Gids)
+	}
+	tx.put(mapped.record())
+	tx.logUser("the tasks of %s run as %s", name, account)
+	return nil
+}

@@ -42,7 +42,7 @@ func (c *Cell) Verify() error {
 }
 
 func (c *Cell) verifyMachine(m, rebuilt *Machine) error {
-	if m.Used.Amount != rebuilt.Used.Amount || !slices.Equal(m.tiers, rebuilt.tiers) || !maps.Equal(m.ports, rebuilt.ports) || len(m.allocs) != len(rebuilt.allocs) {
+	if m.Used.Amount != rebuilt.Used.Amount || m.prod != rebuilt.prod || !slices.Equal(m.tiers, rebuilt.tiers) || !maps.Equal(m.ports, rebuilt.ports) || len(m.allocs) != len(rebuilt.allocs) {
 		return fmt.Errorf("the counts of %s have drifted", m.Name)
 	}
 	// What is stopping may overlap with what waits for it, but nothing else may.
@@ -119,12 +119,12 @@ func count(conditions ...bool) int {
 	return len(slices.DeleteFunc(conditions, func(holds bool) bool { return !holds }))
 }
 
-// Equal reports whether two cells have the same records.
+// Equal reports whether two cells have the same stored records.
 func (c *Cell) Equal(other *Cell) bool {
 	byKey := func(c *Cell) map[string]*Record {
 		records := map[string]*Record{}
 		for _, record := range c.Records() {
-			records[record.Key()] = record
+			swap(&records, record.Key(), record, !record.Soft())
 		}
 		return records
 	}

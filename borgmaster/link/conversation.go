@@ -62,7 +62,10 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 		request.Placements, t.told[p.Id] = append(request.Placements, p), p.Stopping()
 		size += proto.Size(p)
 		if version := c.VersionOf(p); !included[version] {
-			request.Launches = append(request.Launches, &api.Launch{Version: version, Replicas: c.Job(p.JobId).Replicas, Uid: c.Owner(version.Spec.Owner).Uid})
+			owner := c.Owner(version.Spec.Owner)
+			request.Launches = append(request.Launches, &api.Launch{
+				Version: version, Replicas: c.Job(p.JobId).Replicas, Uid: cmp.Or(owner.Unix.GetUid(), owner.Uid), Gids: owner.Unix.GetGids(),
+			})
 			size, included[version] = size+proto.Size(version), true
 		}
 	}
@@ -87,8 +90,14 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "its machine was forgotten"}), true
 			}
 		}
-		differs = m.Unreachable || differences.Info != nil || differences.Reports != nil
+		if reply.Usage != nil && m.IsNewReclaimed(reply.Usage.Reclaimed) {
+			differences.Reclaimed = cmp.Or(reply.Usage.Reclaimed, &cell.Resources{})
+		}
+		differs = m.Unreachable || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil
 	})
+	if reply.Usage != nil {
+		t.usage.Store(reply.Usage)
+	}
 	if differs {
 		if err := t.shard.Commit(ctx, differences); err != nil {
 			return err

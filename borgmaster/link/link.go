@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
@@ -35,6 +36,7 @@ type link struct {
 	name, address, keyID string
 	stop                 context.CancelFunc
 	woken                chan struct{}
+	usage                atomic.Pointer[cell.Usage]
 	connection           atomic.Pointer[grpc.ClientConn]
 }
 
@@ -60,9 +62,12 @@ func (l *link) run(ctx context.Context) {
 		}
 		misses++
 		silence := time.Since(firstMiss)
+		lapse := Differences{Machine: l.name, KeyID: l.keyID, Stale: true}
 		if misses >= missesToUnreachable && silence >= timeToUnreachable && !l.knownUnreachable() {
-			// If this commit fails the master's term ends, and ctx with it.
-			_ = l.shard.Commit(ctx, Differences{Machine: l.name, KeyID: l.keyID, Missed: Cause(err)})
+			lapse.Missed = Cause(err)
+		}
+		if l.usage.Swap(nil) != nil || lapse.Missed != "" {
+			_ = l.shard.Commit(ctx, lapse) // If this commit fails the master's term ends, and ctx with it.
 		}
 		// Waiting in proportion to the silence finds a restarted borglet at once, and spends little on a dead one.
 		pause := min(max(silence/4, minRedial), maxRedial)

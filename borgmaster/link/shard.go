@@ -19,10 +19,13 @@ const handshakes = 128
 // Differences is where a machine differs from the committed cell.
 type Differences struct {
 	Machine, KeyID string
-	// Missed says why it does not answer. If that is empty, it does.
+	// Missed says why it counts as unreachable.
 	Missed  string
 	Info    *cell.MachineInfo
 	Reports []*api.Report
+	// Reclaimed is nil if it has not changed. Stale means that the machine did not answer, and so it is no longer known.
+	Reclaimed *cell.Resources
+	Stale     bool
 }
 
 // Apply is the command that records the differences.
@@ -31,8 +34,13 @@ func (d Differences) Apply(tx *state.Tx) error {
 	if m == nil || m.KeyId != d.KeyID {
 		return nil
 	}
+	if d.Stale || d.Reclaimed != nil {
+		tx.Reclaim(m, d.Reclaimed)
+	}
 	if d.Missed != "" {
 		tx.Missed(m, d.Missed)
+	}
+	if d.Stale {
 		return nil
 	}
 	for _, report := range d.Reports {
@@ -124,6 +132,14 @@ func (s *Shard) Borglet(machine string) api.BorgletClient {
 		if connection := l.connection.Load(); connection != nil {
 			return api.NewBorgletClient(connection)
 		}
+	}
+	return nil
+}
+
+// Usage returns what a machine last said that its tasks use, or nil while it does not answer.
+func (s *Shard) Usage(machine string) *cell.Usage {
+	if l := s.link(machine); l != nil {
+		return l.usage.Load()
 	}
 	return nil
 }

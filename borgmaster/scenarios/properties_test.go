@@ -27,7 +27,8 @@ func checkNothingSleepsThatFits(w *world) {
 				break
 			}
 			higher := slices.DeleteFunc(w.cell.Occupants(m), func(o state.Occupant) bool { return cell.Evicts(job.Class.Priority, o.Priority()) })
-			evicts := len(higher) < len(w.cell.Occupants(m)) && m.Suits(job.Class) && !job.AtLimitOn(m) && state.NewTrial(job.Class, m, higher).Fits(w.now)
+			_, possible := m.EvictionLevel(&state.Class{Priority: job.Class.Priority}, false)
+			evicts := possible && len(higher) < len(w.cell.Occupants(m)) && m.Suits(job.Class) && !job.AtLimitOn(m) && state.NewTrial(job.Class, m, higher).Fits(w.now)
 			if evicts || state.Check(job, m, w.now).Cause == state.Fits {
 				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
 			}

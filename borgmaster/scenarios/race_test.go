@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"flag"
 	"testing"
 	"time"
 
@@ -13,12 +14,15 @@ import (
 	"borgcell/state"
 )
 
+// The same cases run every time, unless -rapid.seed says otherwise.
+func init() { _ = flag.Set("rapid.seed", "1") }
+
 var (
 	anyMachineName = rapid.SampledFrom([]string{"m0", "m1", "m2", "m3"})
 	anyJobName     = rapid.SampledFrom([]string{"a", "b", "c", "d", "e"})
 	anyExit        = rapid.SampledFrom([]*cell.Exit{
 		{Code: new(int32(0))}, {Code: new(int32(0))}, {Code: new(int32(127))}, {Cause: cell.Exit_UNKNOWN},
-		{Cause: cell.Exit_LOST}, {Cause: cell.Exit_REFUSED}, {Cause: cell.Exit_MACHINE_FAULT},
+		{Cause: cell.Exit_LOST}, {Cause: cell.Exit_EVICTED}, {Cause: cell.Exit_REFUSED}, {Cause: cell.Exit_MACHINE_FAULT},
 	})
 )
 
@@ -136,6 +140,13 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 					Limits: &cell.Limits{CpuMillis: new(1000 * rapid.Int64Range(4, 30).Draw(t, "cpu"))},
 				})
 				return err
+			})
+		},
+		"reclaim": func(t *rapid.T) {
+			w.must(func(tx *state.Tx) {
+				if m := tx.Machine(anyMachineName.Draw(t, "name")); m != nil {
+					tx.Reclaim(m, rapid.SampledFrom([]*cell.Resources{nil, {}, {CpuMillis: 1000}, {CpuMillis: 3000, RamBytes: 4 * cell.GiB}}).Draw(t, "amount"))
+				}
 			})
 		},
 		"minimum": func(t *rapid.T) {

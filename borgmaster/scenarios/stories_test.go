@@ -23,7 +23,7 @@ import (
 )
 
 func TestStories(t *testing.T) {
-	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+	datadriven.Walk(t, "stories", func(t *testing.T, path string) {
 		w := newWorld(t, schedulers.Service, schedulers.Batch)
 		datadriven.RunTest(t, path, func(t *testing.T, data *datadriven.TestData) string {
 			s := &step{world: w, t: t, data: data, options: map[string]string{}}
@@ -97,6 +97,12 @@ func (s *step) run() error {
 		})
 	case "quota", "team", "pool", "user":
 		return s.do(admin, s.administer)
+	case "reclaim", "stale":
+		amount := &cell.Resources{CpuMillis: option(s, "cpu", "0", cell.ParseCPU), RamBytes: option(s, "ram", "0", cell.ParseSize)}
+		if s.data.Cmd == "stale" {
+			amount = nil
+		}
+		s.must(func(tx *state.Tx) { tx.Reclaim(tx.Machine(s.words[0]), amount) })
 	case "quotas":
 		for _, key := range s.cell.Accounts() {
 			if quota := views.Quota(s.cell, key, s.now); quota.Used.Amount() != (cell.Amount{}) {

@@ -33,6 +33,8 @@ type world struct {
 	workers []*worker
 	// unverified spares a long run with large jobs the check after each command.
 	unverified bool
+	// checkedID is the last id given out before the proposal that is being checked.
+	checkedID uint64
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -68,7 +70,7 @@ func (w *world) do(actor string, command func(*state.Tx) error) error {
 		w.t.Fatalf("a command failed with %v, and left %v", err, changes)
 	}
 	for _, record := range changes.Records {
-		if delete(w.disk, record.Key()); !record.Deleted {
+		if delete(w.disk, record.Key()); !record.Deleted && !record.Soft() {
 			w.disk[record.Key()], _ = proto.Marshal(record)
 		}
 	}
@@ -126,6 +128,7 @@ func (w *world) plan(worker *worker) {
 
 func (w *world) offer(worker *worker) {
 	var outcome state.Outcome
+	w.checkedID = w.cell.Meta().LastId
 	w.must(func(tx *state.Tx) { outcome = tx.Accept(worker.proposal) })
 	for _, event := range w.feed[len(w.feed)-1].Events {
 		if event.Kind == "placed" {
@@ -140,14 +143,24 @@ func (w *world) offer(worker *worker) {
 
 // checkFits adds up, without the cell's help, what is on a machine that has just taken a task.
 func (w *world) checkFits(job *state.Job, m *state.Machine) {
-	var staying cell.Amount
+	var staying, prod cell.Amount
 	for _, p := range m.Placements {
 		if !p.Stopping() && p.AllocId == 0 {
-			staying = staying.Plus(w.cell.VersionOf(p).Spec.Resources.Amount())
+			spec := w.cell.VersionOf(p).Spec
+			if staying = staying.Plus(spec.Resources.Amount()); cell.IsProd(spec.GetPriority()) {
+				prod = prod.Plus(spec.Resources.Amount())
+			}
 		}
 	}
-	for d, used := range staying {
-		if job.Spec.Alloc == "" && job.Spec.Resources.Amount()[d] > 0 && used > m.Info.Capacity.Amount()[d] {
+	for p := range job.Placements() {
+		if p.Id > w.checkedID && p.Machine == m.Name && p.AllocId == 0 && slices.ContainsFunc(p.Gpus, func(device uint32) bool { return int(device) >= len(m.GPUs) }) {
+			w.t.Fatalf("%s has a GPU that %s lacks", job.Name, m.Name)
+		}
+	}
+	for d, used := range staying[:cell.GPU] { // Verify checks GPUs, by device.
+		capacity := m.Info.Capacity.Amount()[d]
+		over := used > capacity+m.Reclaimed()[d] || cell.IsProd(job.Spec.GetPriority()) && prod[d] > capacity
+		if over && job.Spec.Alloc == "" && job.Spec.Resources.Amount()[d] > 0 {
 			w.t.Fatalf("%s overcommits %s: %v of %v", job.Name, m.Name, staying, m.Capacity)
 		}
 	}

@@ -1,19 +1,22 @@
 package views
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
 
-// Machine describes a machine.
-func Machine(m *state.Machine) *api.MachineStatus {
+// Machine describes a machine, whose usage may be nil.
+func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	status := &api.MachineStatus{
 		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements)),
+		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.Reclaimed().Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond),
 	}
 	if m.Unreachable {
@@ -28,6 +31,7 @@ func Machine(m *state.Machine) *api.MachineStatus {
 	if m.Info.SoleOwner != "" {
 		status.Notes = append(status.Notes, "not root, so it serves only "+m.Info.SoleOwner)
 	}
+	status.Notes = append(status.Notes, m.Info.Unenforced...)
 	if m.Hold != nil {
 		status.Notes = append(status.Notes, "holds room for "+m.Holder.Name)
 	}

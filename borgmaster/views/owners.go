@@ -11,8 +11,8 @@ import (
 )
 
 // User describes a user. teams is all of the cell's.
-func User(user *state.User, teams []*state.Owner) *api.UserStatus {
-	status := &api.UserStatus{Name: user.Name, Role: user.Role, State: "active"}
+func User(c *state.Cell, user *state.User, teams []*state.Owner) *api.UserStatus {
+	status := &api.UserStatus{Name: user.Name, Role: user.Role, State: "active", Unix: c.Owner(user.Name).Unix}
 	if user.Revoked {
 		status.State = "revoked"
 	} else if len(user.KeyIds) == 0 {
@@ -30,7 +30,7 @@ func User(user *state.User, teams []*state.Owner) *api.UserStatus {
 func Team(c *state.Cell, team *state.Owner) *api.TeamStatus {
 	placed := c.Account(state.AccountKey{Owner: team.Name, Band: cell.Batch}).Placed
 	return &api.TeamStatus{
-		Name: team.Name, Members: team.Members, Weight: team.Weight, Minimum: team.Minimum,
+		Name: team.Name, Members: team.Members, Weight: team.Weight, Minimum: team.Minimum, Unix: team.Unix,
 		BatchAllocated: placed.Resources(), BatchShare: placed.DominantShare(c.Capacity()),
 	}
 }

@@ -116,7 +116,7 @@ func (w *Writer) encode(changes *state.Changes, sequence uint64) ([]*Chunk, erro
 	written := make(map[string]struct{}, len(changes.Records))
 	for _, record := range slices.Backward(changes.Records) {
 		key := recordPrefix + record.Key()
-		if _, ok := written[key]; ok {
+		if _, ok := written[key]; ok || record.Soft() {
 			continue
 		}
 		written[key] = struct{}{}

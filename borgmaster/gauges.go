@@ -1,0 +1,88 @@
+package borgmaster
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"borgcell/borgmaster/views"
+	"borgcell/cell"
+	"borgcell/state"
+)
+
+// maxTaskSeries bounds the only labels that grow with the cell. Past it, usage is given only in total.
+const maxTaskSeries = 5000
+
+var (
+	machinesDesc  = prometheus.NewDesc("borg_machines", "Machines by state.", []string{"state"}, nil)
+	tasksDesc     = prometheus.NewDesc("borg_tasks", "Unfinished tasks by state.", []string{"state"}, nil)
+	capacityDesc  = prometheus.NewDesc("borg_capacity", "What the machines have, in cores, bytes or devices.", []string{"resource"}, nil)
+	allocatedDesc = prometheus.NewDesc("borg_allocated", "What placed tasks asked for, in cores, bytes or devices.", []string{"resource"}, nil)
+	reclaimedDesc = prometheus.NewDesc("borg_reclaimed", "What prod asked for and other work may use, in cores or bytes.", []string{"resource"}, nil)
+	usedDesc      = prometheus.NewDesc("borg_used", "What tasks use, in cores or bytes.", []string{"resource"}, nil)
+	taskCPUDesc   = prometheus.NewDesc("borg_task_cpu_cores", "CPU that a task uses.", []string{"task", "machine"}, nil)
+	taskRAMDesc   = prometheus.NewDesc("borg_task_memory_bytes", "A task's working set.", []string{"task", "machine"}, nil)
+)
+
+// cellCollector reads its gauges off the cell when it is scraped.
+type cellCollector struct{ master *Master }
+
+func (cellCollector) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, description := range []*prometheus.Desc{machinesDesc, tasksDesc, capacityDesc, allocatedDesc, reclaimedDesc, usedDesc, taskCPUDesc, taskRAMDesc} {
+		descriptions <- description
+	}
+}
+
+func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
+	t := collector.master.term.Load()
+	if t == nil {
+		return
+	}
+	var gauges []prometheus.Metric
+	gauge := func(description *prometheus.Desc, value float64, labels ...string) {
+		gauges = append(gauges, prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...))
+	}
+	t.view.Read(func(c *state.Cell) {
+		gauge(machinesDesc, float64(c.MachineCount()-c.UnreachableCount()), "up")
+		gauge(machinesDesc, float64(c.UnreachableCount()), "unreachable")
+		tasks := map[string]int{views.Pending: 0, views.Starting: 0, views.Running: 0, views.Stopping: 0}
+		for job := range c.Jobs() {
+			tasks[views.Pending] += int(job.Pending() + job.Deferred())
+			tasks[views.Starting] += job.Placed.Starting
+			tasks[views.Running] += job.Placed.Running
+			tasks[views.Stopping] += job.Placed.Stopping
+		}
+		for label, count := range tasks {
+			gauge(tasksDesc, float64(count), label)
+		}
+		var allocated, reclaimed, used cell.Amount
+		for m := range c.Machines() {
+			usage := t.shard.Usage(m.Name)
+			allocated, reclaimed, used = allocated.Plus(m.Used.Amount), reclaimed.Plus(m.Reclaimed()), used.Plus(views.MachineUsage(m, usage))
+			for sample := range views.Samples(m, usage) {
+				if tasks[views.Running] > maxTaskSeries {
+					break
+				}
+				name := cell.TaskName(c.Job(sample.JobId).Name, sample.Index)
+				gauge(taskCPUDesc, inUnits(sample.Used, cell.CPU), name, m.Name)
+				gauge(taskRAMDesc, inUnits(sample.Used, cell.RAM), name, m.Name)
+			}
+		}
+		for d := range cell.Dimensions {
+			gauge(capacityDesc, inUnits(c.Capacity(), d), d.String())
+			gauge(allocatedDesc, inUnits(allocated, d), d.String())
+			if d == cell.CPU || d == cell.RAM {
+				gauge(reclaimedDesc, inUnits(reclaimed, d), d.String())
+				gauge(usedDesc, inUnits(used, d), d.String())
+			}
+		}
+	})
+	for _, metric := range gauges {
+		out <- metric
+	}
+}
+
+func inUnits(amount cell.Amount, d cell.Dimension) float64 {
+	if d == cell.CPU || d == cell.GPU {
+		return float64(amount[d]) / 1000
+	}
+	return float64(amount[d])
+}

@@ -1,0 +1,77 @@
+package state
+
+import "borgcell/cell"
+
+// Reclaimed returns how much of what prod has asked for other work may use.
+func (m *Machine) Reclaimed() (amount cell.Amount) {
+	if m.reclaimed != nil {
+		amount[cell.CPU] = min(m.reclaimed.Amount.CpuMillis, m.prod[cell.CPU])
+		amount[cell.RAM] = min(m.reclaimed.Amount.RamBytes, m.prod[cell.RAM])
+	}
+	return amount
+}
+
+// FreeFor returns the room that a class could have without evicting. It is negative where the
+// machine has shrunk, prod has taken back what it lent, or victims have yet to go.
+func (m *Machine) FreeFor(class *Class) cell.Amount { return m.free(class, m.Used.Amount, m.prod) }
+
+// free returns the room that a class would have if only some of the machine's placements were
+// there. All work fits against reservations. Prod must also fit against prod's limits, so that
+// only other work ever pays for a wrong estimate.
+func (m *Machine) free(class *Class, used, prod cell.Amount) cell.Amount {
+	free := m.Capacity.Minus(used)
+	if m.reclaimed == nil || m.prod[cell.RAM] == 0 {
+		return free
+	}
+	for d, lent := range m.Reclaimed() {
+		// Prod that has gone may have been the very part that lent.
+		if free[d] += max(lent-(m.prod[d]-prod[d]), 0); cell.IsProd(class.Priority) {
+			free[d] = min(free[d], m.Capacity[d]-prod[d])
+		}
+	}
+	return free
+}
+
+// knowsItsRoom is false while prod may be lending an unknown amount. Nothing is evicted on such a guess.
+func (m *Machine) knowsItsRoom() bool { return m.reclaimed != nil || m.prod == cell.Amount{} }
+
+// MayLendTo reports whether prod on the machine could yet leave room to the class.
+func (m *Machine) MayLendTo(class *Class) bool {
+	return !cell.IsProd(class.Priority) && m.Info.Isolation != "" && m.prod != cell.Amount{} && m.Suits(class)
+}
+
+// rounded goes down to a round step of under 1% of the machine, so that noise in usage does not reach the commit loop.
+func (m *Machine) rounded(reclaimed *cell.Resources) (amount cell.Amount) {
+	for d, base := range [...]int64{cell.CPU: 10, cell.RAM: 2} {
+		step := int64(1)
+		for step*base*100 <= m.Capacity[d] {
+			step *= base
+		}
+		amount[d] = min(max(reclaimed.Amount()[d], 0), m.Capacity[d]) / step * step
+	}
+	return amount
+}
+
+// IsNewReclaimed reports whether Reclaim would change anything. A nil amount is none.
+func (m *Machine) IsNewReclaimed(reclaimed *cell.Resources) bool {
+	return m.reclaimed == nil || m.reclaimed.Amount.Amount() != m.rounded(reclaimed)
+}
+
+// Reclaim takes in what a borglet lends, or with nil that this is no longer known.
+func (tx *Tx) Reclaim(m *Machine, reclaimed *cell.Resources) {
+	if reclaimed == nil && m.reclaimed != nil {
+		tx.remove(m.reclaimed.record())
+	} else if reclaimed != nil && m.IsNewReclaimed(reclaimed) {
+		tx.put((&Reclaimed{Machine: m.Name, Amount: m.rounded(reclaimed).Resources()}).record())
+	}
+}
+
+func (c *Cell) setReclaimed(record *Reclaimed, keep bool) *Reclaimed {
+	m := c.machines[record.Machine]
+	old := m.reclaimed
+	if m.reclaimed = nil; keep {
+		m.reclaimed = record
+	}
+	c.touch(m)
+	return old
+}
