@@ -77,6 +77,16 @@ var fields = []field{
 		},
 	},
 	{
+		name: "reclaim", aliases: []string{"no_reclaim", "overcommit", "oversubscribe"}, json: []string{"no_reclaim"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.NoReclaim = !r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting {
+			if !s.NoReclaim {
+				return nil
+			}
+			return single("False")
+		},
+	},
+	{
 		name: "constraints",
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Constraints = listOf(r, v, r.text) },
 		show: func(s *cell.JobSpec) []Setting { return single(showList(s.Constraints)) },

@@ -78,9 +78,9 @@ batch(name = "crunch", retries = 2, ram = None, command = """
 	one \
 	two
 	three""")
-alloc_set(name = "room", replicas = 2, gpu = 2, pool = "ml")
+alloc_set(name = "room", replicas = 2, gpu = 2, pool = "ml", reclaim = False)
 batch(name = "inside", command = "x", alloc = "room", gpu = 0.25, time_limit = "1h")
-batch(name = "ranks", command = "x", gang = True)
+batch(name = "ranks", command = "x", gang = True, reclaim = True)
 `
 
 func TestEveryFieldReachesTheSpec(t *testing.T) {
@@ -94,7 +94,7 @@ func TestEveryFieldReachesTheSpec(t *testing.T) {
 			files {key: "a/b" value: "text"} grace {seconds: 90} backoff {seconds: 2}
 		}
 		jobs {kind: BATCH name: "crunch" owner: "ann" retries: 2 shell: "\n\tone \ttwo\n\tthree"}
-		jobs {kind: ALLOC_SET name: "room" owner: "ann" replicas: 2 resources {gpu_millis: 2000} pool: "ml"}
+		jobs {kind: ALLOC_SET name: "room" owner: "ann" replicas: 2 resources {gpu_millis: 2000} pool: "ml" no_reclaim: true}
 		jobs {kind: BATCH name: "inside" owner: "ann" shell: "x" alloc: "room" resources {gpu_millis: 250} time_limit {seconds: 3600}}
 		jobs {kind: BATCH name: "ranks" owner: "ann" shell: "x" gang: true}`)
 }

@@ -78,6 +78,10 @@ func (a *app) jobReport(ctx context.Context, name string) (*view.JobReport, erro
 		report.Events, err = a.events(ctx, job.Name, recentEvents)
 		return err
 	})
+	group.Go(func() (err error) {
+		report.Sizing, err = operate.Call(ctx, a.session, a.session.Master.Size, &api.SizeRequest{Job: job.Name})
+		return err
+	})
 	if job.GetTasks().GetPending() > 0 {
 		group.Go(func() (err error) {
 			report.Why, err = a.explain(ctx, job.Name)

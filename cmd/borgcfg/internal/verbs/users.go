@@ -18,7 +18,8 @@ var (
 )
 
 func (a *app) userVerbs() *cobra.Command {
-	return family("user {add|role|revoke}", "Invite users, change their roles and revoke them", "what to do", a.addUser(), a.setRole(), a.revokeUser())
+	return family("user {add|role|map|revoke}", "Invite users, change their roles, map them to Unix users and revoke them", "what to do",
+		a.addUser(), a.setRole(), a.mapOwner(), a.revokeUser())
 }
 
 func (a *app) addUser() *cobra.Command {

@@ -33,22 +33,32 @@ func (t tally) String() string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
+func (t tally) ofMachines() string {
+	var parts []string
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		parts = append(parts, fmt.Sprintf("%s (%s)", key, cell.Count(t[key], "machine")))
+	}
+	return strings.Join(parts, ", ")
+}
+
 type totals struct {
 	machines, jobs, tasks tally
-	// pools counts machines.
-	pools tally
-	// Both leave out the machines that are not up.
-	capacity, allocated cell.Amount
+	// These count machines.
+	pools, isolation tally
+	// These leave out the machines that are not up.
+	capacity, allocated, used, reclaimed cell.Amount
 }
 
 func (r *CellReport) totals() totals {
-	t := totals{machines: tally{}, jobs: tally{}, tasks: tally{}, pools: tally{}}
+	t := totals{machines: tally{}, jobs: tally{}, tasks: tally{}, pools: tally{}, isolation: tally{}}
 	for _, machine := range r.Machines {
 		if machine.Pool != "" {
 			t.pools[machine.Pool]++
 		}
+		t.isolation[machine.Isolation]++
 		if t.machines[machine.State]++; machine.State == "up" {
 			t.capacity, t.allocated = t.capacity.Plus(machine.Capacity.Amount()), t.allocated.Plus(machine.Allocated.Amount())
+			t.used, t.reclaimed = t.used.Plus(machine.Used.Amount()), t.reclaimed.Plus(machine.Reclaimed.Amount())
 		}
 	}
 	for _, job := range r.Jobs {
@@ -71,11 +81,17 @@ func (r *CellReport) MarshalJSON() ([]byte, error) {
 		Masters   json.Marshaler `json:"masters"`
 		Machines  tally          `json:"machines"`
 		Pools     tally          `json:"pools"`
+		Isolation tally          `json:"isolation"`
 		Jobs      tally          `json:"jobs"`
 		Tasks     tally          `json:"tasks"`
 		Capacity  json.Marshaler `json:"capacity"`
 		Allocated json.Marshaler `json:"allocated"`
-	}{r.About.Cell, r.About.User, r.About.Role, Array(r.About.Masters), t.machines, t.pools, t.jobs, t.tasks, object{t.capacity.Resources()}, object{t.allocated.Resources()}})
+		Used      json.Marshaler `json:"used"`
+		Reclaimed json.Marshaler `json:"reclaimed"`
+	}{
+		r.About.Cell, r.About.User, r.About.Role, Array(r.About.Masters), t.machines, t.pools, t.isolation, t.jobs, t.tasks,
+		object{t.capacity.Resources()}, object{t.allocated.Resources()}, object{t.used.Resources()}, object{t.reclaimed.Resources()},
+	})
 }
 
 // Write writes the totals, the jobs that matter most, and any machines in trouble.
@@ -95,17 +111,18 @@ func (r *CellReport) Write(w io.Writer) error {
 		p.fact("Machines", "none: add one with borgcfg token create machine")
 	} else {
 		p.fact("Machines", "%s", t.machines)
+		p.fact("Isolation", "%s", t.isolation.ofMachines())
 	}
 	if len(t.pools) > 0 {
-		var pools []string
-		for _, pool := range slices.Sorted(maps.Keys(t.pools)) {
-			pools = append(pools, fmt.Sprintf("%s (%s)", pool, cell.Count(t.pools[pool], "machine")))
-		}
-		p.fact("Pools", "%s", strings.Join(pools, ", "))
+		p.fact("Pools", "%s", t.pools.ofMachines())
 	}
 	for d, title := range dimensionTitles() {
 		if d := cell.Dimension(d); t.capacity[d] > 0 {
-			p.fact(title, "%s of %s allocated (%.0f%%)", quantity(d, t.allocated[d]), d.Format(t.capacity[d]), 100*float64(t.allocated[d])/float64(t.capacity[d]))
+			var usage string
+			if t.used[d]+t.reclaimed[d] > 0 {
+				usage = fmt.Sprintf(", %s used, %s reclaimed", quantity(d, t.used[d]), quantity(d, t.reclaimed[d]))
+			}
+			p.fact(title, "%s of %s allocated (%.0f%%)%s", quantity(d, t.allocated[d]), d.Format(t.capacity[d]), 100*float64(t.allocated[d])/float64(t.capacity[d]), usage)
 		}
 	}
 	p.fact("Jobs", "%s", t.jobs)

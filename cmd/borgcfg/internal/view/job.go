@@ -34,16 +34,18 @@ type JobReport struct {
 	// Why is nil unless tasks are pending.
 	Why    *api.Explanation
 	Events []*api.EventStatus
+	Sizing *api.Sizing
 }
 
-// MarshalJSON returns an object with the report's four parts.
+// MarshalJSON returns an object with the report's parts.
 func (r *JobReport) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
 		Job    json.Marshaler `json:"job"`
 		Tasks  json.Marshaler `json:"tasks"`
 		Why    json.Marshaler `json:"why"`
 		Events json.Marshaler `json:"events"`
-	}{object{r.Job}, Array(r.Tasks), object{r.Why}, Array(r.Events)})
+		Sizing json.Marshaler `json:"sizing"`
+	}{object{r.Job}, Array(r.Tasks), object{r.Why}, Array(r.Events), object{r.Sizing}})
 }
 
 // Write writes the report for people.
@@ -65,6 +67,14 @@ func (r *JobReport) Write(w io.Writer) error {
 	}
 	if failure := job.Failure; failure != nil {
 		p.fact("Failure", "%s: %s (borgcfg logs %s)", failure.Task, failure.Reason, failure.Task)
+	}
+	if sizing := r.Sizing; sizing.GetTasks() > 0 {
+		peak, requested := sizing.Peak.Amount(), sizing.Requested.Amount()
+		p.fact("Peak", "cpu %s, ram %s, in %s", fraction(cell.CPU, peak[cell.CPU], requested[cell.CPU]),
+			fraction(cell.RAM, peak[cell.RAM], requested[cell.RAM]), cell.Count(sizing.Tasks, "measured task"))
+	}
+	for _, sentence := range r.Sizing.GetAdvice() {
+		p.fact("Advice", "%s", sentence)
 	}
 	switch first, last := r.keptUntil(); {
 	case first.IsZero():

@@ -36,24 +36,30 @@ func Tasks(tasks []*api.TaskStatus) *Table {
 		if task.Ended == nil { // A finished task's ports may be another's by now.
 			addresses = pairs(task.Ports, func(port uint32) string { return net.JoinHostPort(task.Host, fmt.Sprint(port)) })
 		}
-		var gpus []string
-		for _, device := range task.Gpus {
-			gpus = append(gpus, fmt.Sprint(device))
-		}
 		reason := task.Reason
 		if task.State == "succeeded" {
 			reason = ""
 		}
-		return []string{task.Name, task.State, task.Machine, task.Alloc, strings.Join(gpus, ","), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
+		return []string{task.Name, task.State, task.Machine, task.Alloc, numbers(task.Gpus), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
 	}, "NAME", "STATE", "MACHINE", "ALLOC", "GPUS", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
 }
 
 // Machines makes the table of `get machines`.
 func Machines(machines []*api.MachineStatus) *Table {
 	return tableOf(machines, func(machine *api.MachineStatus) []string {
-		row := []string{machine.Name, machine.State, machine.Pool, machine.Address, fmt.Sprint(machine.Tasks)}
-		return append(append(row, fullness(machine.Allocated, machine.Capacity)...), machine.GpuModel, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; "))
-	}, slices.Concat([]string{"NAME", "STATE", "POOL", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"GPU-MODEL", "ATTRS", "NOTES"})...)
+		return slices.Concat(
+			[]string{machine.Name, machine.State, machine.Pool, machine.Address, fmt.Sprint(machine.Tasks)},
+			fullness(machine.Allocated, machine.Capacity),
+			[]string{machine.GpuModel, cpuAndRAM(machine.Used), cpuAndRAM(machine.Reclaimed), machine.Isolation, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; ")})
+	}, slices.Concat([]string{"NAME", "STATE", "POOL", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"GPU-MODEL", "USED", "RECLAIMED", "ISOLATION", "ATTRS", "NOTES"})...)
+}
+
+// cpuAndRAM makes one cell of both, which is empty if there is neither.
+func cpuAndRAM(resources *cell.Resources) string {
+	if resources.Amount() == (cell.Amount{}) {
+		return ""
+	}
+	return strings.Join(usageCells(resources.Amount()), ",")
 }
 
 // fullness makes a cell for each dimension, empty where there is none of it.
@@ -118,6 +124,14 @@ func unlessZero(number uint32) string {
 		return ""
 	}
 	return fmt.Sprint(number)
+}
+
+func numbers(values []uint32) string {
+	var parts []string
+	for _, value := range values {
+		parts = append(parts, fmt.Sprint(value))
+	}
+	return strings.Join(parts, ",")
 }
 
 func verbatim(text string) string { return text }

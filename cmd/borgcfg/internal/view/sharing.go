@@ -14,8 +14,8 @@ import (
 // Users makes the table of `get users`.
 func Users(users []*api.UserStatus) *Table {
 	return tableOf(users, func(user *api.UserStatus) []string {
-		return []string{user.Name, user.Role, user.State, strings.Join(user.Teams, ",")}
-	}, "NAME", "ROLE", "STATE", "TEAMS")
+		return []string{user.Name, user.Role, user.State, strings.Join(user.Teams, ","), UnixUser(user.Unix)}
+	}, "NAME", "ROLE", "STATE", "TEAMS", "RUNS-AS")
 }
 
 // Teams makes the table of `get teams`.
@@ -25,8 +25,16 @@ func Teams(teams []*api.TeamStatus) *Table {
 		if allocated := team.BatchAllocated.Amount(); allocated != (cell.Amount{}) {
 			share += " (" + allocated.String() + ")"
 		}
-		return []string{team.Name, fmt.Sprint(team.Weight), team.Minimum.Text(), share, strings.Join(team.Members, ",")}
-	}, "NAME", "WEIGHT", "MINIMUM", "BATCH-SHARE", "MEMBERS")
+		return []string{team.Name, fmt.Sprint(team.Weight), team.Minimum.Text(), share, strings.Join(team.Members, ","), UnixUser(team.Unix)}
+	}, "NAME", "WEIGHT", "MINIMUM", "BATCH-SHARE", "MEMBERS", "RUNS-AS")
+}
+
+// UnixUser returns UID:GID, followed by any other groups, or "" for nil.
+func UnixUser(unix *cell.UnixUser) string {
+	if unix == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d:%s", unix.Uid, numbers(unix.Gids))
 }
 
 // Quotas makes the table of `get quotas`. Each resource is what is used, over its limit if it has one.

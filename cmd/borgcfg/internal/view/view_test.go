@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"borgcell/cell"
 	"borgcell/cell/api"
 )
 
@@ -48,6 +49,28 @@ func TestWhyRepeatsNoLoneCause(t *testing.T) {
 	const want = "No machine can take one: 1 machine is full.\nIt waits behind a.\nRoom is held on m1.\nOutlook: not yet."
 	if err != nil || !strings.HasPrefix(text.String(), want) {
 		t.Errorf("got %v:\n%s\nwant:\n%s", err, &text, want)
+	}
+}
+
+func TestTopSortsAndTotalsWhatItDoesNotShow(t *testing.T) {
+	task := func(name string, millis, mebibytes int64) *api.TaskUsage {
+		return &api.TaskUsage{
+			Name: name, Machine: "m", Priority: 120, Used: &cell.Resources{CpuMillis: millis, RamBytes: mebibytes * cell.MiB},
+			Reserved: &cell.Resources{CpuMillis: 1000, RamBytes: cell.GiB}, Requested: &cell.Resources{CpuMillis: 2000, RamBytes: 2 * cell.GiB},
+		}
+	}
+	for by, first := range map[cell.Dimension]string{
+		cell.CPU: "busy   m        120       0.9       1             2              1MiB      1GiB          2GiB\n",
+		cell.RAM: "big    m        120       0.1       1             2              500MiB    1GiB          2GiB\n",
+	} {
+		var text strings.Builder
+		err := NewTopReport([]*api.TaskUsage{task("idle", 0, 2), task("big", 100, 500), task("busy", 900, 1)}, by, 1).Write(&text)
+		want := "NAME   MACHINE  PRIORITY  CPU-USED  CPU-RESERVED  CPU-REQUESTED  RAM-USED  RAM-RESERVED  RAM-REQUESTED\n" + first +
+			"TOTAL  -        -         1         3             6              503MiB    3GiB          6GiB\n" +
+			"The total includes 2 more: see them with --limit 3\n"
+		if err != nil || text.String() != want {
+			t.Errorf("got %v:\n%s\nwant:\n%s", err, &text, want)
+		}
 	}
 }
 
