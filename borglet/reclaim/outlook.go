@@ -17,14 +17,17 @@ type outlook struct {
 
 // outlook returns the task's outlook, and how far above its level it may burst.
 func (h *history) outlook(d cell.Dimension, slot int) (o outlook, burst float64) {
-	s, limit := &h.Series[d], float64(h.Limit[d])
-	unlearnt := max(0, 1-h.Watched/learningTime.Seconds())
-	o.limit, o.level, o.margin = h.Limit[d], s.Level, limit*(margin+unlearnt*tuning[d].learningMargin)
-	o.peaks[0] = lesser(float64(s.Current), limit)
-	for i := range len(o.peaks) - 1 {
-		o.peaks[1+i] = lesser(float64(s.Day[(slot+slotsPerDay-slotsBehind+i)%slotsPerDay]), limit)
+	s, tuned, limit := &h.Series[d], &tuning[d], float64(h.Limit[d])
+	grown := func(used float64) float64 {
+		return lesser(limit, growth*used+tuned.swing*(used-lesser(used, s.Mean)))
 	}
-	return o, tuning[d].burst * max(0, min(s.Peak, limit)-s.Level)
+	unlearnt := 1 - h.Watched/learningTime.Seconds()
+	o.limit, o.level, o.margin = h.Limit[d], grown(s.Level), limit*(tuned.margin+unlearnt*tuned.learningMargin)
+	o.peaks[0] = grown(float64(s.Current))
+	for i := range len(o.peaks) - 1 {
+		o.peaks[1+i] = grown(float64(s.Day[(slot+slotsPerDay-slotsBehind+i)%slotsPerDay]))
+	}
+	return o, tuned.burst * max(0, min(s.Peak, limit)-s.Level)
 }
 
 // lesser is min without its care for NaN and -0, which is slow.
@@ -52,7 +55,7 @@ func (o *outlook) reservation(burst float64) int64 {
 			predicted = peak
 		}
 	}
-	if wanted := math.Ceil(growth*predicted + o.margin); wanted < float64(o.limit) {
+	if wanted := math.Ceil(predicted + o.margin); wanted < float64(o.limit) {
 		return int64(wanted)
 	}
 	return o.limit

@@ -19,7 +19,7 @@ type history struct {
 	Limit     cell.Amount
 	// Age is the seconds since the task last started, added up so that setting the clock back does not undo it.
 	Age float64
-	// Watched is the seconds for which usage has been remembered, over all the task's starts.
+	// Watched is the seconds for which usage has been remembered, over all the task's starts, up to learningTime.
 	Watched float64
 	Series  [resources]series
 }
@@ -30,6 +30,8 @@ type series struct {
 	Level float64
 	// Average is the usage as it is remembered.
 	Average float64
+	// Mean is the usage over about the last learningTime.
+	Mean float64
 	// Peak is the highest Average, slowly fading.
 	Peak float64
 	// Current is the peak so far of this slot, whose place in Day still has yesterday's.
@@ -69,8 +71,10 @@ func (r *record) advance(task *Task, t *tick) {
 	r.Age += t.elapsed
 	// What a task uses to start up is not remembered, since each start has the whole limit.
 	settled := r.Age >= t.window
-	if settled {
-		r.Watched += t.watched
+	var meanWeight float64
+	if settled && t.watched > 0 {
+		r.Watched = min(r.Watched+t.watched, learningTime.Seconds())
+		meanWeight = t.watched / r.Watched
 	}
 	levelKept := 1.0
 	if !r.holdsLimit(task, t) {
@@ -83,16 +87,13 @@ func (r *record) advance(task *Task, t *tick) {
 		raised := float64(max(0, task.Limit[d]-r.Limit[d]))
 		s.Level = min(limit, max(used, s.Level*levelKept+raised))
 		if settled {
-			s.remember(used, t.weight[d], t.peakKept)
+			s.Mean += meanWeight * (used - s.Mean)
+			s.Average += t.weight[d] * (used - s.Average)
+			s.Peak = max(s.Average, s.Peak*t.peakKept)
+			s.Current = max(s.Current, float32(s.Average))
 		}
 	}
 	r.Limit = task.Limit
-}
-
-func (s *series) remember(used, weight, peakKept float64) {
-	s.Average += weight * (used - s.Average)
-	s.Peak = max(s.Average, s.Peak*peakKept)
-	s.Current = max(s.Current, float32(s.Average))
 }
 
 func (s *series) closeSlot(slot int) { s.Day[slot], s.Current = s.Current, 0 }

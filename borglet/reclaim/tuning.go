@@ -26,21 +26,23 @@ const (
 	// learningTime is how long a task is watched before its history is taken at face value.
 	learningTime = 2 * 24 * time.Hour
 	// growth allows for a peak that is higher than the last.
-	growth = 1.1
-	// margin is the share of its limit that every task keeps on top of its predicted peak.
-	margin = 0.015
+	growth = 1.05
 )
 
 // tuning has what differs between resources.
 var tuning = [resources]struct {
+	// swing is further growth of the part of a peak that is above the mean, so a steady task has none.
+	swing float64
 	// burst is how much of the way back to its long-term peak a job may go without warning.
 	burst float64
+	// margin is the share of its limit that every task keeps on top of its predicted peak.
+	margin float64
 	// learningMargin is a further share of a new task's limit, which runs out over learningTime.
 	learningMargin float64
 	// averaging is the time over which usage is averaged before it is remembered. A moment's
 	// shortage of CPU only throttles, whereas one of memory evicts, so memory's every peak counts.
 	averaging time.Duration
 }{
-	cell.CPU: {burst: 0.8, learningMargin: 0.1, averaging: time.Minute},
-	cell.RAM: {burst: 0.6, learningMargin: 0.06},
+	cell.CPU: {swing: 0.35, burst: 0.75, margin: 0.01, learningMargin: 0.1, averaging: time.Minute},
+	cell.RAM: {swing: 0.1, burst: 0.65, margin: 0.02, learningMargin: 0.06},
 }
