@@ -18,6 +18,8 @@ const (
 	Bands
 )
 
+const productionPriority, monitoringPriority = 120, 360
+
 // MaxPriority is the highest priority.
 const MaxPriority = 9999
 
@@ -28,7 +30,7 @@ func (b Band) String() string {
 
 // Priority returns the band's lowest priority, which its name stands for.
 func (b Band) Priority() uint32 {
-	return [...]uint32{0, 100, 120, 360}[b]
+	return [...]uint32{0, 100, productionPriority, monitoringPriority}[b]
 }
 
 // BandOf returns the band that holds priority.
@@ -66,8 +68,8 @@ func ParsePriority(text string) (uint32, error) {
 // Evicts reports whether a task of one priority may evict one of another: only
 // a lower one, and never within the production band, so that no cascade starts there.
 func Evicts(priority, victim uint32) bool {
-	return victim < priority && (BandOf(priority) != Production || BandOf(victim) != Production)
+	return victim < priority && (victim < productionPriority || priority >= monitoringPriority)
 }
 
 // IsProd reports whether a priority is in the production or the monitoring band. Only prod lends what it does not use, and it never borrows.
-func IsProd(priority uint32) bool { return priority >= Production.Priority() }
+func IsProd(priority uint32) bool { return priority >= productionPriority }

@@ -76,7 +76,7 @@ func Admit(request Request, grant *cell.Quota, nowMs int64) string {
 
 // flags writes limits for a command line, rounding sizes up so that the advice holds.
 func flags(limits *cell.Limits) string {
-	var text string
+	var text strings.Builder
 	for d := range cell.Dimensions {
 		limit, ok := limits.Of(d)
 		if !ok {
@@ -86,9 +86,9 @@ func flags(limits *cell.Limits) string {
 		if parsed, _ := cell.ParseSize(written); (d == cell.RAM || d == cell.Disk) && parsed < limit {
 			written = fmt.Sprint((limit+cell.MiB-1)/cell.MiB, "MiB")
 		}
-		text += fmt.Sprintf(" --%s %s", d, written)
+		fmt.Fprintf(&text, " --%s %s", d, written)
 	}
-	return text
+	return text.String()
 }
 
 // Oversold returns an error if promises, which include a new one, add up to more than

@@ -89,15 +89,20 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	}
 	var found []*prospect
 	var free, taken uint32
-	for tour := newTour(r.cell.Slots(), r.random); !tour.done() && (free < 2*wanted || len(found) < holdCandidates); {
+	// Machines where a hold is needless count as seen, or a backlog of equal tasks would search the whole cell in every round.
+	needless := 0
+	for tour := newTour(r.cell.Slots(), r.random); !tour.done() && (len(found)+needless < holdCandidates || job.Spec.Gang && free < 2*wanted); {
 		m := tour.next()
 		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang {
 			continue
 		}
-		if p := prospectOn(r.cell, job, m, wanted, !job.Spec.Gang, r.now); p != nil && m.MayHold(job.Class) {
+		switch p := prospectOn(r.cell, job, m, wanted, !job.Spec.Gang, r.now); {
+		case p != nil && m.MayHold(job.Class):
 			found, free = append(found, p), free+p.tasks
-		} else if p != nil {
+		case p != nil:
 			taken += p.tasks
+		case !job.Spec.Gang && prospectOn(r.cell, job, m, wanted, false, r.now) != nil:
+			needless++
 		}
 	}
 	if free < wanted {
@@ -134,14 +139,13 @@ func (r *round) holdRoom(turn *turn) bool {
 		return false
 	}
 	prospects, behindHolds := r.soonest(job)
-	if prospects != nil && r.outrankedOn(prospects[0].machine, job.Class) {
-		return false
-	} else if prospects != nil {
-		r.hold(job, prospects)
-	} else if q.behindHolds, r.holdsClosed = behindHolds, behindHolds; !behindHolds {
+	if prospects != nil {
+		return !r.outrankedOn(prospects[0].machine, job.Class) && r.hold(job, prospects)
+	}
+	if q.behindHolds, r.holdsClosed = behindHolds, behindHolds; !behindHolds {
 		delete(r.queues.hopeful, q)
 	}
-	return prospects != nil
+	return false
 }
 
 // outrankedOn reports whether an owner with less of a share is waiting for room on m too. A hold would take that owner's turn.
@@ -170,7 +174,7 @@ func (r *round) mayHoldMore(priority uint32) bool {
 	return count < min(minHolds+r.cell.MachineCount()/machinesPerHold, maxHolds)
 }
 
-func (r *round) hold(job *state.Job, prospects []*prospect) {
+func (r *round) hold(job *state.Job, prospects []*prospect) bool {
 	var readyBy int64
 	if !slices.ContainsFunc(prospects, func(p *prospect) bool { return p.readyBy.IsZero() }) {
 		readyBy = slices.MaxFunc(prospects, func(a, b *prospect) int { return a.readyBy.Compare(b.readyBy) }).readyBy.UnixMilli()
@@ -180,9 +184,11 @@ func (r *round) hold(job *state.Job, prospects []*prospect) {
 		holds = append(holds, &cell.Hold{Machine: p.machine.Name, JobId: job.Id, Version: job.Version, Tasks: p.tasks, SinceMs: r.now.UnixMilli(), ReadyByMs: readyBy})
 	}
 	if !r.tx.Hold(holds) {
-		panic("schedulers: a chosen hold failed the check that chose it")
+		r.Missteps++
+		return false
 	}
 	r.proposal.Holds = append(r.proposal.Holds, holds...)
+	return true
 }
 
 func (r *round) release(hold *cell.Hold) {

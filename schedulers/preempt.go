@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"borgcell/cell"
 	"borgcell/state"
 )
 
@@ -23,6 +22,7 @@ type harm struct {
 // eviction is a way to make room for one task on one machine.
 type eviction struct {
 	machine *state.Machine
+	stamp   uint32
 	victims []uint64
 	harm
 	rank    rank
@@ -55,8 +55,40 @@ func (r *round) reviewReclaims() {
 	}
 }
 
-// leastHarm returns nil if no eviction would make the task fit. It looks at the sums of every
-// machine, so the lowest priority is always found, and at the tasks of only a few.
+// evictionSearch is where a class could make room, for one round.
+type evictionSearch struct {
+	// plans holds the machines that have been looked at closely.
+	plans []*eviction
+	// rest holds the others that might do, by the lowest level that their sums allow, and otherwise in random order.
+	rest []lead
+}
+
+type lead struct {
+	machine *state.Machine
+	level   int
+}
+
+type searchKey struct {
+	class    *state.Class
+	reclaims bool
+}
+
+func (r *round) searchFor(key searchKey) *evictionSearch {
+	if r.searches[key] == nil {
+		search, tour := &evictionSearch{}, newTour(r.cell.Slots(), r.random)
+		for m := tour.next(); m != nil; m = tour.next() {
+			if level, possible := m.EvictionLevel(key.class, key.reclaims); possible {
+				search.rest = append(search.rest, lead{m, level})
+			}
+		}
+		slices.SortStableFunc(search.rest, func(a, b lead) int { return cmp.Compare(a.level, b.level) })
+		r.searches[key] = search
+	}
+	return r.searches[key]
+}
+
+// leastHarm returns nil if no eviction would make the task fit. It goes by the sums of every
+// machine, so the lowest priority is always found, and looks at the tasks of only a few.
 func (r *round) leastHarm(turn *turn, avoid []string) *eviction {
 	job, class, reclaims := turn.job, turn.job.Class, r.mayReclaim(turn)
 	if !reclaims && !r.cell.HasBelow(class.Priority) {
@@ -64,140 +96,56 @@ func (r *round) leastHarm(turn *turn, avoid []string) *eviction {
 	}
 	var best *eviction
 	compared := 0
-	for tour := newTour(r.cell.Slots(), r.random); !tour.done(); {
-		m := tour.next()
-		if m == nil {
+	rankOf := func(m *state.Machine) rank {
+		return turn.chooser.rankOf(candidate{m, score{preference: preferenceOf(class, m)}})
+	}
+	weigh := func(plan *eviction) {
+		if job.AtLimitOn(plan.machine) {
+			return
+		}
+		plan.rank, plan.avoided = rankOf(plan.machine), slices.Contains(avoid, plan.machine.Name)
+		if best != nil && plan.level < best.level {
+			compared = 0
+		}
+		if best == nil || plan.better(best) {
+			best = plan
+		}
+		if plan.level == best.level && !plan.avoided {
+			compared++
+		}
+	}
+	search := r.searchFor(searchKey{class, reclaims})
+	for i, plan := range search.plans {
+		// What counts as borrowed changes with evictions anywhere.
+		if plan.stamp != plan.machine.Stamp || reclaims {
+			search.plans[i] = r.evictionOn(plan.machine, class, reclaims)
+		}
+		if search.plans[i] != nil {
+			weigh(search.plans[i])
+		}
+	}
+	search.plans = slices.DeleteFunc(search.plans, func(plan *eviction) bool { return plan == nil })
+
+	hasWishes := len(job.Spec.Spread)+len(class.Preferences) > 0
+	for i := 0; i < len(search.rest); i++ {
+		next := search.rest[i]
+		enough := compared >= evictionCandidates && next.level == best.level
+		if best != nil && !best.avoided && next.level > best.level || enough && !hasWishes && best.rank.neighbours == 0 {
 			break
 		}
-		level, possible := m.EvictionLevel(class, reclaims)
-		if !possible || best != nil && !best.avoided && level > best.level || job.AtLimitOn(m) || !m.Suits(class) {
+		if enough && rankOf(next.machine).compare(best.rank) >= 0 {
 			continue
 		}
-		wish := turn.chooser.rankOf(candidate{m, score{preference: preferenceOf(class, m)}})
-		if best != nil && !best.avoided && level == best.level && compared >= evictionCandidates && wish.compare(best.rank) >= 0 {
+		// Those passed over are all of this level, so the order holds.
+		search.rest[i] = search.rest[0]
+		search.rest, i = search.rest[1:], i-1
+		if !next.machine.Suits(class) {
 			continue
 		}
-		plan := r.evictionOn(m, class, reclaims)
-		if plan == nil {
-			continue
-		}
-		plan.rank, plan.avoided = wish, slices.Contains(avoid, m.Name)
-		if compared++; best == nil || plan.better(best) {
-			if best != nil && plan.level < best.level {
-				compared = 1
-			}
-			best = plan
+		if plan := r.evictionOn(next.machine, class, reclaims); plan != nil {
+			search.plans = append(search.plans, plan)
+			weigh(plan)
 		}
 	}
 	return best
-}
-
-// victim is occupants of a machine that go or stay together: one, or those of a gang.
-type victim struct {
-	occupants []state.Occupant
-	harm
-	size float64
-}
-
-func (v *victim) addTo(trial *state.Trial) {
-	for _, occupant := range v.occupants {
-		trial.Add(occupant)
-	}
-}
-
-func (v *victim) removeFrom(trial *state.Trial) {
-	for _, occupant := range v.occupants {
-		trial.Remove(occupant)
-	}
-}
-
-// evictionOn takes away all that may be evicted, and puts back all that the task leaves room for.
-func (r *round) evictionOn(m *state.Machine, class *state.Class, reclaims bool) *eviction {
-	occupants := r.cell.Occupants(m)
-	trial, candidates := state.NewTrial(class, m, occupants), r.evictable(m, occupants, class, reclaims)
-	for _, candidate := range candidates {
-		candidate.removeFrom(trial)
-	}
-	if !trial.Fits(r.now) {
-		return nil
-	}
-	// Sparing the small leaves the large as victims, of which fewer are needed.
-	slices.SortStableFunc(candidates, func(a, b *victim) int {
-		return cmp.Or(cmp.Compare(b.level, a.level), cmp.Compare(b.tasks, a.tasks), cmp.Compare(a.size, b.size), cmp.Compare(b.work, a.work))
-	})
-	var victims, spared []*victim
-	for _, candidate := range candidates {
-		if candidate.addTo(trial); trial.Fits(r.now) {
-			spared = append(spared, candidate)
-		} else {
-			candidate.removeFrom(trial)
-			victims = append(victims, candidate)
-		}
-	}
-	plan := &eviction{machine: m, harm: harm{level: state.Unevicted}}
-	for _, chosen := range victims {
-		chosen = r.cheapestInstead(trial, chosen, spared)
-		plan.level, plan.tasks, plan.work = max(plan.level, chosen.level), plan.tasks+chosen.tasks, plan.work+chosen.work
-		for _, occupant := range chosen.occupants {
-			plan.victims = append(plan.victims, occupant.Id)
-		}
-	}
-	// In the order in which evictable found them lawful.
-	slices.SortFunc(plan.victims, func(a, b uint64) int { return cmp.Compare(b, a) })
-	return plan
-}
-
-// cheapestInstead swaps a victim for any spared one that would do as well and lose less.
-func (r *round) cheapestInstead(trial *state.Trial, chosen *victim, spared []*victim) *victim {
-	for i, other := range spared {
-		if other.level != chosen.level || cmp.Or(cmp.Compare(other.tasks, chosen.tasks), cmp.Compare(other.work, chosen.work)) >= 0 {
-			continue
-		}
-		chosen.addTo(trial)
-		if other.removeFrom(trial); trial.Fits(r.now) {
-			chosen, spared[i] = other, chosen
-		} else {
-			other.addTo(trial)
-			chosen.removeFrom(trial)
-		}
-	}
-	return chosen
-}
-
-// evictable goes from the youngest to the oldest, so that of a borrower's tasks it is the youngest that count as borrowed.
-func (r *round) evictable(m *state.Machine, occupants []state.Occupant, class *state.Class, reclaims bool) []*victim {
-	var candidates []*victim
-	gangs, lost := map[uint64]*victim{}, map[string]cell.Amount{}
-	for _, occupant := range slices.Backward(occupants) {
-		owner := occupant.Spec.Owner
-		v := gangs[occupant.JobId]
-		if v == nil {
-			if !cell.Evicts(class.Priority, occupant.Priority()) && (!reclaims || !r.cell.Borrows(occupant, class, lost[owner])) {
-				continue
-			}
-			v = r.victimOf(m, occupant)
-			candidates = append(candidates, v)
-			taken := occupant.Demand
-			if occupant.Spec.Gang {
-				gangs[occupant.JobId], taken = v, taken.Times(int64(v.tasks))
-			}
-			if reclaims && cell.BandOf(occupant.Priority()) == cell.Batch {
-				lost[owner] = lost[owner].Plus(taken)
-			}
-		}
-		v.occupants, v.size = append(v.occupants, occupant), v.size+occupant.Demand.DominantShare(m.Capacity)
-	}
-	return candidates
-}
-
-func (r *round) victimOf(m *state.Machine, occupant state.Occupant) *victim {
-	tasks := 1 + len(m.TasksInside(occupant.Id))
-	if placed := r.cell.Job(occupant.JobId).Placed; occupant.Spec.Gang {
-		tasks = placed.Starting + placed.Running
-	}
-	work := occupant.Age(r.now).Seconds() * occupant.Demand.DominantShare(m.Capacity)
-	if occupant.Spec.Gang {
-		work *= float64(tasks)
-	}
-	return &victim{harm: harm{level: int(occupant.Priority()), tasks: tasks, work: work}}
 }

@@ -13,6 +13,7 @@ type round struct {
 	tx       *state.Tx
 	now      time.Time
 	samples  map[*state.Class]*sample
+	searches map[searchKey]*evictionSearch
 	proposal state.Proposal
 	// holdsClosed is set once no more can be given, or a gang has been met that waits for those of others to drain.
 	holdsClosed bool
@@ -62,6 +63,7 @@ func (r *round) takeTurn(turn *turn) bool {
 func (r *round) claim(turn *turn, claim state.Claim) bool {
 	claim.JobID, claim.Version = turn.job.Id, turn.job.Version
 	if !r.tx.Place(claim) {
+		r.Missteps++
 		return false
 	}
 	r.proposal.Claims, turn.nextIndex = append(r.proposal.Claims, claim), claim.Index+1
@@ -79,22 +81,17 @@ func (r *round) placeNext(turn *turn) bool {
 	}
 	index, _ := job.NextPending(turn.nextIndex)
 	past := job.Task(index).GetPast()
-	if m := turn.chooser.choose(past.GetAvoid()); m != nil {
-		if !r.claim(turn, state.Claim{Index: index, Machine: m.Name}) {
-			panic("schedulers: a chosen machine failed the check that chose it")
+	m, claim := turn.chooser.choose(past.GetAvoid()), state.Claim{Index: index}
+	if m == nil {
+		plan := r.leastHarm(turn, past.GetAvoid())
+		if plan == nil {
+			return false
 		}
-		turn.chooser.count(m, 1)
-		return true
+		m, claim.Preempt, claim.Victims = plan.machine, true, plan.victims
 	}
-	plan := r.leastHarm(turn, past.GetAvoid())
-	if plan == nil {
-		return false
-	}
-	if !r.claim(turn, state.Claim{Index: index, Machine: plan.machine.Name, Preempt: true, Victims: plan.victims}) {
-		panic("schedulers: chosen victims failed the check that chose them")
-	}
-	turn.chooser.count(plan.machine, 1)
-	return true
+	claim.Machine = m.Name
+	turn.chooser.count(m, 1)
+	return r.claim(turn, claim)
 }
 
 // placeInAlloc needs no search: each task has its one alloc. It passes over those whose alloc is full.

@@ -33,6 +33,10 @@ func (p Policy) takes(job *state.Job) bool { return job.IsBatch() == (p.Kind == 
 
 // Scheduler is not safe for concurrent use, and needs no lock.
 type Scheduler struct {
+	// Missteps counts choices that the scheduler's own copy of the cell refused. Each is a bug,
+	// which tests look for. In a real cell it only puts that job to sleep.
+	Missteps int
+
 	policy Policy
 	cell   *state.Cell
 	random *rand.Rand
@@ -143,7 +147,7 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
-	r := &round{Scheduler: s, tx: s.cell.Begin(now), samples: map[*state.Class]*sample{}}
+	r := &round{Scheduler: s, tx: s.cell.Begin(now), samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}}
 	defer r.tx.Rollback()
 	r.now = r.tx.Now()
 	if !s.review.IsZero() && !now.Before(s.review) {

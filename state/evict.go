@@ -56,7 +56,7 @@ func (c *Cell) Borrows(o Occupant, class *Class, lost cell.Amount) bool {
 // or the task would still not fit, it evicts none and returns nil.
 func (tx *Tx) makeRoom(job *Job, m *Machine, claim Claim) (staying *cell.Load) {
 	class := job.Class
-	if !m.Suits(class) || !m.knowsItsRoom() || job.AtLimitOn(m) {
+	if !m.Suits(class) || !m.KnowsItsRoom() || job.AtLimitOn(m) {
 		return nil
 	}
 	reclaims := tx.MayReclaim(job) && tx.now-job.SubmittedMs >= ReclaimAfter.Milliseconds()

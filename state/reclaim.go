@@ -20,7 +20,7 @@ func (m *Machine) FreeFor(class *Class) cell.Amount { return m.free(class, m.Use
 // only other work ever pays for a wrong estimate.
 func (m *Machine) free(class *Class, used, prod cell.Amount) cell.Amount {
 	free := m.Capacity.Minus(used)
-	if m.reclaimed == nil || m.prod[cell.RAM] == 0 {
+	if m.reclaimed.GetAmount().Amount() == (cell.Amount{}) {
 		return free
 	}
 	for d, lent := range m.Reclaimed() {
@@ -32,8 +32,8 @@ func (m *Machine) free(class *Class, used, prod cell.Amount) cell.Amount {
 	return free
 }
 
-// knowsItsRoom is false while prod may be lending an unknown amount. Nothing is evicted on such a guess.
-func (m *Machine) knowsItsRoom() bool { return m.reclaimed != nil || m.prod == cell.Amount{} }
+// KnowsItsRoom is false while prod may be lending an unknown amount. Nothing is evicted on such a guess.
+func (m *Machine) KnowsItsRoom() bool { return m.reclaimed != nil || m.prod == cell.Amount{} }
 
 // MayLendTo reports whether prod on the machine could yet leave room to the class.
 func (m *Machine) MayLendTo(class *Class) bool {

@@ -151,7 +151,7 @@ func (m *Machine) EvictionLevel(class *Class, equals bool) (level int, ok bool) 
 	evicts := func(t *tier) bool {
 		return cell.Evicts(class.Priority, t.priority) || equals && t.priority == class.Priority
 	}
-	if len(m.tiers) == 0 || !evicts(&m.tiers[0]) || !m.knowsItsRoom() {
+	if len(m.tiers) == 0 || !evicts(&m.tiers[0]) || !m.KnowsItsRoom() {
 		return 0, false
 	}
 	var staying sums

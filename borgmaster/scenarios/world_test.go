@@ -123,7 +123,9 @@ func (w *world) plan(worker *worker) {
 	for ; worker.seen < len(w.feed); worker.seen++ {
 		worker.Observe(w.feed[worker.seen])
 	}
-	worker.proposal = worker.Plan(w.now)
+	if worker.proposal = worker.Plan(w.now); worker.Missteps > 0 {
+		w.t.Fatalf("a scheduler chose what the cell refuses")
+	}
 }
 
 func (w *world) offer(worker *worker) {
