@@ -6,12 +6,17 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/packages"
 	"borgcell/borglet/poll"
+	"borgcell/borglet/reclaim"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -30,6 +35,11 @@ type agent struct {
 	folder   *folder
 	board    *poll.Board
 	preparer *preparer
+	// tree is nil on a machine without cgroups.
+	tree  *isolate.Tree
+	walks *semaphore.Weighted
+	// closing is set once the machine is being shut down, for those outside the loop.
+	closing atomic.Bool
 
 	inbox    *mailbox.Box[func()]
 	lifetime context.Context
@@ -47,6 +57,9 @@ type agent struct {
 	versions map[versionKey]*version
 	room     room
 	retained retention
+	sampler  sampler
+	lending  lending
+	defence  defence
 	// shutdown is set once the machine is being shut down.
 	shutdown *shutdown
 	// reports and effects are held back until the turn's changes are stored.
@@ -76,6 +89,11 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		versions: map[versionKey]*version{},
 		room:     room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
 		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
+		tree:     h.tree,
+		walks:    semaphore.NewWeighted(parallelWalks),
+		sampler:  sampler{interval: min(max(h.reclaimAfter/4, leastSampleInterval), sampleInterval)},
+		lending:  lending{estimator: reclaim.New(reclaim.Config{Window: h.reclaimAfter}), unheard: map[*task]struct{}{}},
+		defence:  defence{host: h.whole},
 	}
 	var found *snapshot
 	if a.store, found, err = openStore(f.path(storeDir), log); err != nil {
@@ -83,7 +101,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	}
 	cache, err := openCache(f.path(packagesDir), found.boot != boot)
 	if err == nil {
-		a.keeper, err = keeper.Connect(f.Folders)
+		a.keeper, err = keeper.Connect(f.Folders, a.tree)
 	}
 	if err != nil {
 		return nil, errors.Join(err, a.store.close())
@@ -96,6 +114,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	go a.loop()
 	a.helpers.Go(func() { a.listenToKeeper(first) })
 	a.helpers.Go(a.runJanitor)
+	a.helpers.Go(a.runSampler)
 	return a, nil
 }
 
@@ -120,8 +139,12 @@ func (a *agent) loop() {
 
 // endTurn is the group commit: at most one fsync, however many orders and exits the turn took in.
 func (a *agent) endTurn() {
+	usage := a.reviseLending()
 	a.admit()
 	a.store.commit()
+	if usage != nil { // First, so that no master sees a lender gone and its loan still there.
+		a.board.SetUsage(usage)
+	}
 	a.board.Post(a.reports...)
 	for _, effect := range a.effects {
 		effect()
@@ -169,7 +192,7 @@ func (a *agent) listenToKeeper(connection *keeper.Conn) {
 func (a *agent) reconnect() *keeper.Conn {
 	for delay := keeperRestartDelay; sleep(a.lifetime, delay); delay = keeperRetryDelay {
 		a.log.Warn("the keeper is gone: starting another, which adopts the tasks")
-		connection, err := keeper.Connect(a.folder.Folders)
+		connection, err := keeper.Connect(a.folder.Folders, a.tree)
 		if err == nil {
 			a.do(func() {
 				a.keeper = connection
@@ -195,5 +218,8 @@ func (a *agent) close() error {
 	for _, t := range a.tasks {
 		t.dropLaunch()
 	}
+	a.standDown()
+	a.saveHistory()
+	a.store.commit()
 	return a.store.close()
 }

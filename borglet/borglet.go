@@ -21,6 +21,8 @@ import (
 
 	"borgcell/borglet/enrol"
 	"borgcell/borglet/gpus"
+	"borgcell/borglet/isolate"
+	"borgcell/borglet/reclaim"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
 )
@@ -54,6 +56,7 @@ func Start(ctx context.Context, c Config) (*Borglet, error) {
 	}
 	c.Listen = cmp.Or(c.Listen, fmt.Sprintf(":%d", api.BorgletPort))
 	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	c.ReclaimAfter = cmp.Or(c.ReclaimAfter, reclaim.DefaultWindow)
 	b := &Borglet{config: c, log: cmp.Or(c.Logger, slog.Default())}
 	err := b.start(ctx)
 	if err == nil && c.Accepted != nil {
@@ -122,7 +125,8 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	info, err := measure(b.config, b.folder.dir, devices)
+	whole := isolate.MeasureHost()
+	info, err := measure(b.config, b.folder.dir, whole, devices)
 	if err != nil {
 		return err
 	}
@@ -132,7 +136,15 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 		}
 		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
 	}
-	b.agent, err = startAgent(describeHost(b.name, devices), info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
+	h := describeHost(b.name, devices)
+	h.whole, h.reclaimAfter = whole, b.config.ReclaimAfter
+	if h.tree = openTree(b.folder, info, devices, b.log); h.tree != nil {
+		b.onClose(func() error {
+			h.tree.Release()
+			return nil
+		})
+	}
+	b.agent, err = startAgent(h, info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
 	return err
 }
 

@@ -2,6 +2,7 @@ package borglet
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,10 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"borgcell/borglet/disk"
 	"borgcell/borglet/gpus"
+	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -40,6 +40,8 @@ type Config struct {
 	TaskPorts PortRange
 	// KeepFinished defaults to DefaultKeepFinished.
 	KeepFinished time.Duration
+	// ReclaimAfter is how long a prod task keeps all that it has asked for. It defaults to reclaim.DefaultWindow.
+	ReclaimAfter time.Duration
 	// Masters replaces the addresses that came with the token.
 	Masters []string
 	Logger  *slog.Logger
@@ -98,21 +100,19 @@ func ephemeralPorts() PortRange {
 }
 
 // measure describes the machine as it is now, whatever it was at the last start.
-func measure(c Config, dir string, devices gpus.Set) (*cell.MachineInfo, error) {
+func measure(c Config, dir string, whole isolate.Host, devices gpus.Set) (*cell.MachineInfo, error) {
 	space, err := disk.Measure(dir)
 	if err != nil {
 		return nil, err
 	}
-	if c.RAM == 0 {
-		if c.RAM, err = measureRAM(); err != nil {
-			return nil, fmt.Errorf("measuring memory: %w", err)
-		}
+	if whole.RAM == 0 {
+		return nil, errors.New("measuring memory: /proc/meminfo cannot be read")
 	}
 	ports := cmp.Or(c.TaskPorts, portsOutside(ephemeralPorts()))
 	return &cell.MachineInfo{
 		Capacity: &cell.Resources{
-			CpuMillis: cmp.Or(c.CPUMillis, 1000*int64(runtime.NumCPU())),
-			RamBytes:  c.RAM,
+			CpuMillis: cmp.Or(c.CPUMillis, whole.CPUMillis),
+			RamBytes:  cmp.Or(c.RAM, whole.RAM),
 			DiskBytes: cmp.Or(c.Disk, min(max(space.Total-space.Floor(), 0), cell.MaxSize)),
 			GpuMillis: int64(len(devices.IDs)) * cell.WholeGPU,
 		},
@@ -126,18 +126,6 @@ func measure(c Config, dir string, devices gpus.Set) (*cell.MachineInfo, error) 
 		Condition:      diskCondition(space, false),
 		KeepFinishedMs: c.KeepFinished.Milliseconds(),
 	}, nil
-}
-
-func measureRAM() (int64, error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return 0, err
-	}
-	memory, err := proc.Meminfo()
-	if err != nil || memory.MemTotalBytes == nil {
-		return 0, cmp.Or(err, os.ErrNotExist)
-	}
-	return int64(*memory.MemTotalBytes), nil
 }
 
 // defaultName adds an unusual port to the host's name, so that several borglets can share a host.

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"borgcell/borglet/borglettest"
+	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
@@ -73,8 +74,7 @@ func TestARestartNeedsNoMasterAndMayChangeEverythingButTheName(t *testing.T) {
 	check(t, r.tryStart())
 	r.master.Down.Store(false)
 	r.link(r.borglet.Address())
-	ram, err := measureRAM()
-	check(t, err)
+	ram := isolate.MeasureHost().RAM
 	info := r.Info()
 	if info.Attrs["zone"] != "b" || info.PortHigh != 200 || info.Capacity.RamBytes != ram || r.master.Machine(machineName).KeyID != before.KeyID {
 		t.Errorf("the machine is now %v", info)

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"borgcell/borglet/gpus"
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/keeper"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -23,8 +25,12 @@ type host struct {
 	path    string
 	gpus    gpus.Set
 	// root means that each owner has a user. Otherwise tasks run as user, the borglet's own.
-	root bool
-	user string
+	root  bool
+	user  string
+	whole isolate.Host
+	// tree is nil on a machine without cgroups.
+	tree         *isolate.Tree
+	reclaimAfter time.Duration
 }
 
 func describeHost(machine string, devices gpus.Set) host {
@@ -49,14 +55,6 @@ func taskPath(own string, otherUser bool) string {
 		}
 	}
 	return strings.Join(usable, ":")
-}
-
-// uid returns the user that a launch belongs to, or 0 for the borglet's own.
-func (h host) uid(launch *api.Launch) uint32 {
-	if h.root {
-		return launch.Uid
-	}
-	return 0
 }
 
 // command returns the process for the placement's current launch.
@@ -95,7 +93,10 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	}
 	maps.Copy(env, facts)
 
-	command := keeper.Command{Dir: dir, UID: h.uid(launch)}
+	command := keeper.Command{Dir: dir}
+	if h.root {
+		command.UID, command.GIDs = launch.Uid, groupsOf(launch)
+	}
 	if spec.TimeLimit != nil {
 		command.Limit = keeper.Limit{Time: spec.TimeLimit.AsDuration(), Grace: graceOf(spec)}
 	}

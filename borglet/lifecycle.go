@@ -46,10 +46,11 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 	case t.isAlloc():
 		a.openAlloc(t)
 	default:
-		t.stage = launched
+		t.stage, t.launchedAt = launched, time.Now()
 		a.note(t, "")
 		// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
-		a.keeper.Launch(t.key(), ready.command)
+		a.keeper.Launch(t.key(), a.confine(t, ready.command))
+		a.defendWithin(launchPatience)
 	}
 }
 
@@ -58,6 +59,11 @@ func (a *agent) hear(event keeper.Event) {
 	t := a.tasks[event.Key.Placement]
 	if t == nil || t.stage != launched || t.key() != event.Key {
 		return
+	}
+	_, inherited := a.lending.unheard[t]
+	if inherited && event.Kind != keeper.Output {
+		delete(a.lending.unheard, t)
+		a.lending.stale, a.room.stale = true, true
 	}
 	switch process := event.Process; event.Kind {
 	case keeper.Output:
@@ -72,6 +78,7 @@ func (a *agent) hear(event keeper.Event) {
 				p.Note = "a process has outlasted SIGKILL, and the task keeps its resources until that is gone"
 			}
 		})
+		a.follow(t, process, inherited)
 		if a.halted(t) {
 			a.stopTask(t)
 		}
@@ -97,7 +104,7 @@ func (a *agent) neverLaunched(t *task) {
 }
 
 func (a *agent) processEnded(t *task, process keeper.Process) {
-	exit := exitOf(t.spec(), process)
+	exit := a.exitOf(t, process)
 	var ran time.Duration
 	if process.StartedMS != 0 {
 		ran = time.Duration(exit.AtMs-process.StartedMS) * time.Millisecond
@@ -109,7 +116,7 @@ func (a *agent) processEnded(t *task, process keeper.Process) {
 		return
 	}
 	stopped := stoppedExit(t)
-	stopped.Code = exit.Code
+	stopped.Code, stopped.Peak = exit.Code, exit.Peak
 	if process.Killed {
 		stopped.Reason += killedSuffix
 	}
@@ -128,6 +135,7 @@ func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
 		return
 	}
 	t.dropLaunch()
+	a.withdrawLoan(t)
 	a.decide(t, func(p *cell.Progress) {
 		p.Phase, p.Exit, p.QuickExits, p.Pid, p.Note = cell.Progress_BACKOFF, exit, quickExits, 0, ""
 	})
@@ -174,6 +182,9 @@ func stoppedExit(t *task) *cell.Exit {
 	if t.placement.Stopping() {
 		return exitNow(cell.Exit_STOPPED, t.placement.StopReason)
 	}
+	if p := t.progress(); p.StartedMs == 0 && p.Restarts == 0 { // It has made no attempt.
+		return exitNow(cell.Exit_REFUSED, "its machine is shutting down")
+	}
 	return exitNow(cell.Exit_LOST, "its machine was shut down")
 }
 
@@ -207,13 +218,15 @@ func TimeLimitReason(spec *cell.JobSpec) string {
 	return "reached its time_limit of " + cell.FormatDuration(spec.GetTimeLimit().AsDuration())
 }
 
-func exitOf(spec *cell.JobSpec, process keeper.Process) *cell.Exit {
-	end := process.End
-	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS}
+func (a *agent) exitOf(t *task, process keeper.Process) *cell.Exit {
+	spec, end := t.spec(), process.End
+	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS, Peak: peakOf(t.meter, process)}
 	if end.Code != keeper.NoCode {
 		exit.Code = new(end.Code)
 	}
-	if process.TimedOutMS != 0 {
+	if verdict := a.verdictOn(t, process); verdict != nil {
+		exit.Cause, exit.Reason = verdict.Cause, verdict.Reason
+	} else if process.TimedOutMS != 0 {
 		exit.Cause, exit.Reason = cell.Exit_TIMED_OUT, TimeLimitReason(spec)
 		if process.Killed {
 			exit.Reason += killedSuffix

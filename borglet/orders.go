@@ -3,6 +3,7 @@ package borglet
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -64,6 +65,7 @@ func (a *agent) orderStop(t *task, reason string) {
 	t.placement.StopReason = reason
 	a.store.put(idKey(kindPlacement, t.id()), t.placement)
 	a.store.needsSync = true
+	a.withdrawLoan(t)
 	a.stopTask(t)
 }
 
@@ -126,7 +128,7 @@ func (a *agent) objection(t *task) string {
 		return "the order came without its GPU devices"
 	case soleOwner != "" && spec.Owner != soleOwner:
 		return fmt.Sprintf("the machine serves only %s", soleOwner)
-	case soleOwner == "" && (t.launch.Uid == 0 || int32(t.launch.Uid) < 0):
+	case soleOwner == "" && (privileged(t.launch.Uid) || slices.ContainsFunc(t.launch.Gids, privileged)):
 		return "the order came without a user to run as, and tasks never run as root"
 	}
 	return a.allocObjection(t)
@@ -158,7 +160,8 @@ func (a *agent) resume(t *task) {
 		}
 		return
 	}
-	t.stage = launched
+	t.stage, t.launchedAt = launched, time.Now()
+	a.lending.unheard[t] = struct{}{}
 	t.releaseLogs = logs.Hold(a.folder.Launch(t.key()))
 	a.query(t)
 }

@@ -1,7 +1,6 @@
 package borglet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,9 +55,9 @@ func newPreparer(h host, f *folder, cache *packages.Cache, masters api.Enrolment
 }
 
 func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launch *api.Launch, note func(string)) (launchable, *cell.Exit) {
-	uid := cmp.Or(int(p.host.uid(launch)), -1)
+	user := p.host.userOf(launch)
 	if launch.Version.Spec.Kind == cell.JobSpec_ALLOC_SET {
-		return launchable{}, makeAllocFolder(p.folder.workOf(placement.Id), uid)
+		return launchable{}, makeAllocFolder(p.folder.workOf(placement.Id), user)
 	}
 	// A borglet may have come back with fewer devices than when it admitted the task.
 	if len(placement.Gpus) > 0 && int(slices.Max(placement.Gpus)) >= len(p.host.gpus.IDs) {
@@ -86,15 +85,22 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 		if port, taken := takenPort(placement.Ports); taken {
 			return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("port %d is in use by another process", port))
 		}
-		if err := fillFolder(command.Dir, uid, trees, launch.Version.Spec); err != nil {
+		if err := fillFolder(command.Dir, user, trees, launch.Version.Spec); err != nil {
 			return launchable{}, failedToPrepare(err)
 		}
+	}
+	err := handOver(command.Dir, user)
+	if err == nil && placement.AllocId != 0 {
+		err = handOver(p.folder.workOf(placement.AllocId), user)
+	}
+	if err != nil {
+		return launchable{}, failedToPrepare(err)
 	}
 	key := keeper.Key{Placement: placement.Id, Restarts: placement.Progress.Restarts}
 	if key.Restarts >= keptLaunches {
 		_ = os.RemoveAll(p.folder.Launch(keeper.Key{Placement: key.Placement, Restarts: key.Restarts - keptLaunches})) // If not now, with the placement.
 	}
-	if err := logs.Create(p.folder.Launch(key), uid); err != nil {
+	if err := logs.Create(p.folder.Launch(key), user.UID); err != nil {
 		return launchable{}, failedToPrepare(err)
 	}
 	return launchable{command: command, releaseLogs: logs.Hold(p.folder.Launch(key))}, nil
@@ -129,10 +135,10 @@ func makeEmptyFolder(dir string) error {
 	return err
 }
 
-func makeAllocFolder(dir string, uid int) *cell.Exit {
+func makeAllocFolder(dir string, user packages.User) *cell.Exit {
 	err := makeEmptyFolder(dir)
 	if err == nil {
-		err = os.Chown(dir, uid, uid)
+		err = os.Chown(dir, user.UID, user.GID)
 	}
 	if err != nil {
 		return failedToPrepare(err)
@@ -141,7 +147,7 @@ func makeAllocFolder(dir string, uid int) *cell.Exit {
 }
 
 // fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
-func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec) error {
+func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *cell.JobSpec) error {
 	if err := makeEmptyFolder(dir); err != nil {
 		return err
 	}
@@ -150,9 +156,9 @@ func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec)
 		return err
 	}
 	defer root.Close()
-	folder := packages.Folder{Root: root, UID: uid}
+	folder := packages.Folder{Root: root, User: user}
 	if err := folder.MakeDir(tempDir); errors.Is(err, syscall.EINVAL) {
-		return fmt.Errorf("user id %d cannot be used here, as in a container without root's full range of ids", uid)
+		return fmt.Errorf("user id %d cannot be used here, as in a container without root's full range of ids", user.UID)
 	} else if err != nil {
 		return err
 	}
@@ -166,7 +172,7 @@ func fillFolder(dir string, uid int, trees []*packages.Tree, spec *cell.JobSpec)
 			return fmt.Errorf("the file %q %w", name, explainPackageError(err))
 		}
 	}
-	return os.Chown(dir, uid, uid)
+	return os.Chown(dir, user.UID, user.GID)
 }
 
 // explainPackageError makes err the end of a sentence about a package or file.

@@ -6,6 +6,7 @@ import "borgcell/cell"
 // the keeper answers one query after another, and preparations take turns.
 func (a *agent) restore(found *snapshot, boot string) {
 	a.position = found.position
+	a.restoreHistory(found.history)
 	a.retained.restore(found.finished)
 	for key, launch := range found.launches {
 		a.versions[key] = &version{Launch: launch}
@@ -47,7 +48,7 @@ func (a *agent) restore(found *snapshot, boot string) {
 // A failure at that moment was probably the shutdown's doing.
 func (a *agent) endedByReboot(t *task) *cell.Exit {
 	if process := a.folder.Recorded(t.key()); process.End != nil && !process.Stopped {
-		if exit := exitOf(t.spec(), process); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH {
+		if exit := a.exitOf(t, process); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH {
 			a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
 			return exit
 		}

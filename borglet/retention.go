@@ -2,6 +2,7 @@ package borglet
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -20,7 +21,10 @@ const (
 	diskCheckInterval = 2 * time.Second
 )
 
-const conditionDiskFull = "its disk is nearly full"
+const (
+	conditionDiskFull = "its disk is nearly full"
+	conditionClosing  = "it is shutting down"
+)
 
 // retention holds the placements whose end is confirmed, while their folders are kept.
 type retention struct {
@@ -53,10 +57,14 @@ func (a *agent) retain(id uint64, end *cell.Progress) {
 	r.queue = append(r.queue, kept{id, time.Now()})
 	a.store.put(idKey(kindFinished, id), end)
 	if len(r.queue) > maxFinished || r.keep < diskCheckInterval {
-		select {
-		case r.due <- struct{}{}:
-		default:
-		}
+		r.wakeJanitor()
+	}
+}
+
+func (r *retention) wakeJanitor() {
+	select {
+	case r.due <- struct{}{}:
+	default:
 	}
 }
 
@@ -120,11 +128,15 @@ func (a *agent) tidy() {
 	for condition != "" && a.removeFinished(true) {
 		condition = a.diskCondition()
 	}
+	level := slog.LevelWarn
+	if a.closing.Load() {
+		condition, level = conditionClosing, slog.LevelDebug
+	}
 	if info := a.board.Info(); info.Condition != condition {
 		info = proto.CloneOf(info)
 		info.Condition = condition
 		a.board.SetInfo(info)
-		a.log.Warn("the machine's condition has changed", "now", cmp.Or(condition, "it takes tasks again"))
+		a.log.Log(a.lifetime, level, "the machine's condition has changed", "now", cmp.Or(condition, "it takes tasks again"))
 	}
 }
 
@@ -153,7 +165,7 @@ func (a *agent) diskCondition() string {
 	if err != nil {
 		return validText("its disk cannot be read: " + err.Error())
 	}
-	return diskCondition(space, a.board.Info().Condition != "")
+	return diskCondition(space, a.board.Info().Condition == conditionDiskFull)
 }
 
 // diskCondition asks for more room to clear the condition than to set it, so that it does not flap.

@@ -1,6 +1,7 @@
 package borglet
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,7 +20,11 @@ type room struct {
 }
 
 // usage is what the holders take of one space: now, and once the stopping ones are gone.
-type usage struct{ now, staying cell.Load }
+type usage struct {
+	now, staying cell.Load
+	// The part of each that is prod's. In an alloc there is no such part.
+	prodNow, prodStaying cell.Amount
+}
 
 // usages is by alloc id. That of the machine itself is under 0.
 type usages map[uint64]*usage
@@ -38,6 +43,27 @@ func (all usages) add(t *task) {
 	if !t.placement.Stopping() {
 		u.staying.Add(t.need(), t.placement.Gpus, 1)
 	}
+	if t.takesProdRoom() {
+		u.prodNow = u.prodNow.Plus(t.need())
+	}
+	if t.lends() {
+		u.prodStaying = u.prodStaying.Plus(t.need())
+	}
+}
+
+// takesProdRoom is false for a tenant, whose alloc does the taking.
+func (t *task) takesProdRoom() bool {
+	return t.placement.AllocId == 0 && cell.IsProd(t.spec().GetPriority())
+}
+
+// prodRAM returns the sum of prod's memory limits.
+func (r *room) prodRAM() (bytes int64) {
+	for t := range r.holders {
+		if t.takesProdRoom() {
+			bytes += t.need()[cell.RAM]
+		}
+	}
+	return bytes
 }
 
 func (t *task) need() cell.Amount { return t.spec().GetResources().Amount() }
@@ -78,6 +104,8 @@ func (a *agent) admit() {
 		for t := range r.holders {
 			used.add(t)
 		}
+		// Prod goes first, so that what is left over is not taken from it.
+		slices.SortStableFunc(r.queue, func(a, b *task) int { return cmp.Compare(a.turn(), b.turn()) })
 		r.queue = slices.DeleteFunc(r.queue, func(t *task) bool {
 			if t.stage != queued {
 				return true
@@ -98,19 +126,35 @@ func (a *agent) admit() {
 	}
 }
 
+func (t *task) turn() int {
+	if t.takesProdRoom() {
+		return 0
+	}
+	return 1
+}
+
 // obstacle says what keeps a task from starting now, and whether waiting is pointless.
 func (a *agent) obstacle(t *task, used *usage) (obstacle string, lasting bool) {
 	if why := a.allocObjection(t); why != "" {
 		return why, true
 	}
 	space, where := a.room.machine, "the machine"
+	space.Capacity = space.Capacity.Plus(a.lending.reclaimed)
 	if alloc := a.allocOf(t); alloc != nil {
 		space, where = cell.Space{Capacity: alloc.need(), GPUs: alloc.placement.Gpus}, "its alloc"
 		if alloc.stage != reserved {
 			obstacle = "waiting for its alloc"
 		}
 	}
-	if lack, short := t.shortage(space, &used.staying); short {
+	now, staying := used.now, used.staying
+	if t.takesProdRoom() {
+		space.Capacity = a.room.machine.Capacity
+		now.Amount, staying.Amount = used.seenByProd(a.lending.reclaimed)
+	}
+	if lack, short := t.shortage(space, &staying); short {
+		if len(a.lending.unheard) > 0 {
+			return "waiting to learn what is free after a restart of its borglet", false
+		}
 		return fmt.Sprintf("it needs %s, and %s has %s free", lack.need, where, lack.free), true
 	}
 	for _, port := range t.placement.Ports {
@@ -120,10 +164,22 @@ func (a *agent) obstacle(t *task, used *usage) (obstacle string, lasting bool) {
 			obstacle = fmt.Sprintf("waiting for a stopping task to free port %d", port)
 		}
 	}
-	if lack, short := t.shortage(space, &used.now); short {
+	if lack, short := t.shortage(space, &now); short {
 		obstacle = "waiting for stopping tasks to free " + lack.what
 	}
 	return obstacle, false
+}
+
+// seenByProd returns what stands in a prod task's way. Non-prod that stays never does, for it
+// can be evicted. Non-prod that is stopping does, as far as it is not in room that has been lent.
+func (u *usage) seenByProd(reclaimed cell.Amount) (now, staying cell.Amount) {
+	now, staying = u.prodNow, u.prodStaying
+	for d := range now {
+		if leaving := (u.now.Amount[d] - now[d]) - (u.staying.Amount[d] - staying[d]); leaving > 0 {
+			now[d] = max(now[d], u.now.Amount[d]-reclaimed[d])
+		}
+	}
+	return now, staying
 }
 
 // lack is a shortage in words.

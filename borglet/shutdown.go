@@ -27,6 +27,8 @@ func (s *shutdown) check(a *agent) {
 
 // shutDown stops every task, and then the agent and the keeper.
 func (a *agent) shutDown(ctx context.Context) error {
+	a.closing.Store(true)
+	a.retained.wakeJanitor()
 	drained := make(chan struct{})
 	var longestGrace time.Duration
 	if err := a.ask(func() {

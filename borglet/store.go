@@ -19,6 +19,7 @@ import (
 // The first byte of a key says what its value is.
 const (
 	kindBoot       = 'b' // The boot id under which the placements were stored.
+	kindHistory    = 'e' // What the estimator has learnt.
 	kindFinished   = 'f' // By placement: the Progress of one whose end is confirmed.
 	kindLaunch     = 'l' // By job and version: a Launch that some placement uses.
 	kindPosition   = 'o' // The latest Position obeyed.
@@ -55,6 +56,7 @@ type store struct {
 // snapshot is all that a store holds.
 type snapshot struct {
 	boot       string
+	history    []byte
 	position   *api.Position
 	placements []*cell.Placement
 	launches   map[versionKey]*api.Launch
@@ -121,6 +123,8 @@ func (found *snapshot) add(key, value []byte) error {
 	switch {
 	case slices.Equal(key, []byte{kindBoot}):
 		found.boot = string(value)
+	case slices.Equal(key, []byte{kindHistory}):
+		found.history = slices.Clone(value)
 	case slices.Equal(key, []byte{kindPosition}):
 		position := &api.Position{}
 		if err := proto.Unmarshal(value, position); err != nil {

@@ -35,7 +35,7 @@ func TestATaskGetsItsFactsAndNothingOfTheDaemons(t *testing.T) {
 	signals := r.batch("")
 	signals.spec.Argv = []string{"grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"}
 	wantText(t, r.run(signals), "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n")
-	wantText(t, r.run(r.batch("ls /proc/$$/fd; umask; cat")), "0\n1\n2\n0022\n")
+	wantText(t, r.run(r.batch("ls /proc/$$/fd; umask; cat")), "0\n1\n2\n0077\n")
 }
 
 func TestAProgramIsLookedUpInTheTasksOwnPath(t *testing.T) {

@@ -38,6 +38,9 @@ type task struct {
 	releaseLogs func()
 	// changed, if anyone follows the task's log, is closed at its next output or progress.
 	changed chan struct{}
+	// launchedAt is when the keeper was asked for the current launch, and meter is set once that runs.
+	launchedAt time.Time
+	meter      *meter
 	// pendingExit is how a vacating alloc will end.
 	pendingExit *cell.Exit
 }
@@ -67,7 +70,7 @@ func (t *task) dropLaunch() {
 	if t.releaseLogs != nil {
 		t.releaseLogs()
 	}
-	t.cancel, t.releaseLogs = nil, nil
+	t.cancel, t.releaseLogs, t.meter = nil, nil, nil
 }
 
 func (t *task) wakeFollowers() {
@@ -88,6 +91,9 @@ func (a *agent) track(placement *cell.Placement, launch *api.Launch) *task {
 		key := versionOf(placement)
 		if a.versions[key] == nil {
 			a.versions[key] = &version{Launch: launch}
+			a.store.put(key.key(), launch)
+		} else if known := a.versions[key]; !sameUser(known.Launch, launch) { // Its owner has been mapped anew.
+			known.Launch = launch
 			a.store.put(key.key(), launch)
 		}
 		a.versions[key].users++
@@ -148,6 +154,10 @@ func (a *agent) finish(t *task, exit *cell.Exit) {
 	}
 	t.stage = ended
 	a.room.release(t)
+	a.withdrawLoan(t)
+	if t.isAlloc() {
+		a.removeAllocCgroup(t)
+	}
 	a.decide(t, func(p *cell.Progress) {
 		p.Phase, p.Exit, p.Pid, p.Note = cell.Progress_ENDED, exit, 0, ""
 	})

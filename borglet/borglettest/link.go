@@ -21,6 +21,7 @@ type Link struct {
 	position *api.Position
 	sent     uint64
 	info     *cell.MachineInfo
+	usage    *cell.Usage
 	reports  map[uint64][]*cell.Progress
 	answered uint64
 	err      error
@@ -52,6 +53,9 @@ func (l *Link) receive() {
 		l.answered = reply.Answers
 		if reply.Info != nil {
 			l.info = reply.Info
+		}
+		if reply.Usage != nil {
+			l.usage = reply.Usage
 		}
 		for _, report := range reply.Reports {
 			l.reports[report.PlacementId] = append(l.reports[report.PlacementId], report.Progress)
@@ -106,6 +110,15 @@ func (l *Link) Info() *cell.MachineInfo {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.info
+}
+
+// Usage returns the machine's latest usage.
+func (l *Link) Usage() *cell.Usage {
+	l.t.Helper()
+	l.Sync()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.usage
 }
 
 // Reports returns all that the stream has told of a placement.

@@ -30,6 +30,10 @@ type Set struct {
 	Model string
 	// OnHost means that the host may have devices, offered or not, of which a task must see only its own.
 	OnHost bool
+	// HostMinors are the N of each /dev/nvidiaN, offered or not. It is empty if those of IDs are not known.
+	HostMinors []uint32
+	// minors goes with IDs.
+	minors []uint32
 }
 
 // Find measures the devices that this process may use. A count that is not nil, and a model that is not empty, replace what is measured.
@@ -39,6 +43,7 @@ func Find(ctx context.Context, count *int, model string, log *slog.Logger) (Set,
 	if err != nil && hasDriver {
 		log.Warn("could not measure the GPUs, and takes it that there are none", "error", err)
 	}
+	onHost := devices
 	list, limited := os.LookupEnv(VisibleVariable)
 	visible := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 	if limited && len(devices) > 0 {
@@ -70,6 +75,7 @@ func Find(ctx context.Context, count *int, model string, log *slog.Logger) (Set,
 	default:
 		log.Warn("a GPU model was given, but the machine offers no GPU", "model", model)
 	}
+	set.findMinors(onHost)
 	return set, nil
 }
 

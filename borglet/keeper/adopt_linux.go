@@ -43,6 +43,9 @@ func (k *keeper) adopt(l *launch) {
 		k.finish(l)
 		return
 	}
+	if l.Group != nil && l.Account == nil && l.Group.Exists() {
+		l.witness = l.Group.Witness()
+	}
 	if l.PID == 0 && l.End == nil {
 		l.identify()
 	}
@@ -50,6 +53,9 @@ func (k *keeper) adopt(l *launch) {
 		if main, ok := openProcess(l.PID, l.StartTicks); ok {
 			go k.awaitAdopted(l, main)
 			k.enforceLimit(l)
+			if l.Group != nil && l.Group.OOMKills() > 0 {
+				k.kill(l)
+			}
 			k.tell(Running, l)
 			return
 		}
@@ -57,8 +63,8 @@ func (k *keeper) adopt(l *launch) {
 	if l.End == nil {
 		l.End = unseen()
 	}
-	// Any length of time may have passed, so the session's number alone proves nothing.
-	if slices.ContainsFunc(l.writers(), func(p procfs.ProcStat) bool { return p.Session == l.PID }) {
+	// Any length of time may have passed, so the session's number alone proves nothing. A cgroup does.
+	if l.Group != nil || slices.ContainsFunc(l.writers(), func(p procfs.ProcStat) bool { return p.Session == l.PID }) {
 		k.mainEnded(l, l.End)
 		k.wakeReaper()
 		return

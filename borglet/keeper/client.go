@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/logs"
 )
 
@@ -39,9 +40,13 @@ type Conn struct {
 
 // Connect reaches the keeper of the folders, and starts one if there is none.
 // The caller must see to it that nobody else does so at the same time.
-func Connect(folders Folders) (conn *Conn, err error) {
+// The keeper holds the tree too, unless that is nil.
+func Connect(folders Folders, tree *isolate.Tree) (conn *Conn, err error) {
 	for range connectAttempts {
 		if conn, err = connect(folders); err == nil {
+			if tree != nil {
+				conn.requests.Put(request{Op: opHoldTree, Tree: tree.Top})
+			}
 			return conn, nil
 		}
 	}
@@ -140,6 +145,11 @@ func (c *Conn) Query(key Key) { c.requests.Put(request{Op: opQuery, Key: key}) }
 // Stop sends SIGTERM, and SIGKILL after grace. Repeating it can only bring the SIGKILL forward.
 func (c *Conn) Stop(key Key, grace time.Duration) {
 	c.requests.Put(request{Op: opStop, Key: key, Grace: grace})
+}
+
+// Condemn sends SIGKILL at once, and has the launch end with the verdict.
+func (c *Conn) Condemn(key Key, verdict Verdict) {
+	c.requests.Put(request{Op: opCondemn, Key: key, Verdict: verdict})
 }
 
 // Watch asks for one Output event once a running launch has output past seen.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/isolate"
 )
 
 // listenerFD is where the keeper finds the socket that the borglet made for it.
@@ -42,10 +43,13 @@ type keeper struct {
 	ending map[*launch]struct{}
 	// events is nil while no borglet is connected.
 	events *mailbox.Box[Event]
+	// tree is nil on a machine without cgroups.
+	tree *isolate.Tree
 }
 
 func run(folders Folders) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // Otherwise ps calls it "exe".
+	_ = isolate.SetOOMScore(isolate.DaemonOOMScore)             // Without the right to, it is as safe as prod.
 	inherited := os.NewFile(listenerFD, "socket")
 	listener, err := net.FileListener(inherited)
 	if err = errors.Join(err, inherited.Close(), shedInheritance()); err != nil {
@@ -106,6 +110,9 @@ func (k *keeper) setEvents(events *mailbox.Box[Event]) {
 
 func (k *keeper) exitIfIdle() {
 	if k.events == nil && len(k.launches) == 0 {
+		if k.tree != nil {
+			k.tree.Release()
+		}
 		os.Exit(0)
 	}
 }
@@ -115,6 +122,10 @@ func (k *keeper) handle(r request) {
 	defer k.mu.Unlock()
 	l := k.launches[r.Key]
 	switch {
+	case r.Op == opHoldTree:
+		k.holdTree(r.Tree)
+	case r.Op == opCondemn && l != nil:
+		k.condemn(l, r.Verdict)
 	case r.Op == opStop && l != nil:
 		k.stop(l, r.Grace)
 	case r.Op == opWatch && l != nil:

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/logs"
 	"borgcell/cell"
 )
@@ -14,13 +15,14 @@ import (
 // stuckAfter is how long a process may outlast SIGKILL before the user is told.
 const stuckAfter = 3 * time.Second
 
-// launch is one run of a task: a session whose id is the pid of its main process.
+// launch is one run of a task: a cgroup, or failing that, the session that its main process leads.
 // But for watched, it is guarded by the keeper's lock.
 type launch struct {
 	record
 	key     Key
 	dir     string
 	capture *logs.Capture
+	witness *isolate.Witness
 	watched atomic.Bool
 
 	// killAt is when the grace of a stop ends.
@@ -47,10 +49,14 @@ func machineFault(err error) *End {
 
 func (k *keeper) start(l *launch, command Command) {
 	k.launches[l.key] = l
-	l.Boot, l.Limit = k.boot, command.Limit
+	l.Boot, l.Limit, l.Group = k.boot, command.Limit, command.Group
 	err := l.write(l.dir)
 	if err == nil {
 		err = k.startCapture(l)
+	}
+	if err == nil && l.Group != nil {
+		err = l.Group.Create()
+		l.witness = l.Group.Witness()
 	}
 	if err != nil {
 		l.End = machineFault(err)
@@ -120,7 +126,11 @@ func (k *keeper) kill(l *launch) {
 		return
 	}
 	l.killed = true
-	l.signalGroup(unix.SIGKILL)
+	if l.Group == nil {
+		l.signalGroup(unix.SIGKILL)
+	} else if l.End == nil { // Otherwise the reaper is about to look, and mostly finds nothing.
+		l.Group.Kill()
+	}
 	k.after(l, stuckAfter, func() {
 		l.stuck = true
 		k.tellAlive(l)
@@ -168,6 +178,9 @@ func (k *keeper) finish(l *launch) {
 	go func() {
 		if l.capture != nil {
 			l.capture.Finish()
+		}
+		if l.Group != nil {
+			k.settleGroup(l)
 		}
 		k.mu.Lock()
 		defer k.mu.Unlock()

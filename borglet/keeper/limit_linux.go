@@ -6,6 +6,8 @@ import "time"
 // record alone, so that a keeper that adopts the launch keeps the same deadlines.
 func (k *keeper) enforceLimit(l *launch) {
 	switch {
+	case l.Verdict != nil:
+		k.kill(l)
 	case l.Limit.Time == 0 || l.Stopped:
 	case l.TimedOutMS != 0:
 		k.killAfter(l, remaining(l.Limit.Grace, l.TimedOutMS))

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"borgcell/borglet/internal/mailbox"
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/logs"
 	"borgcell/cell"
 )
@@ -23,7 +24,7 @@ import (
 const processName = "borg-keeper"
 
 // protocolVersion rises only for a change that gob cannot bridge: fields may be added without it.
-const protocolVersion = 1
+const protocolVersion = 2
 
 // Folders says where a keeper works. All are absolute, without symbolic links.
 type Folders struct {
@@ -56,9 +57,14 @@ type Command struct {
 	// Argv[0] is looked up in the PATH of Env.
 	Argv, Env []string
 	Dir       string
-	// UID is the user and group to run as. Zero means the keeper's own, which a root keeper refuses.
-	UID   uint32
+	// UID is the user to run as. Zero means the keeper's own, which a root keeper refuses.
+	UID uint32
+	// GIDs go with a UID: its group, and then any others.
+	GIDs  []uint32
 	Limit Limit
+	// Group is nil on a machine without cgroups.
+	Group    *isolate.Group
+	OOMScore int
 }
 
 // Limit bounds a launch. The keeper enforces it, so that it holds while there is no borglet.
@@ -90,6 +96,17 @@ type Process struct {
 	// Killed is set if either took SIGKILL.
 	Killed bool `json:"killed,omitempty"`
 	End    *End `json:"end,omitempty"`
+	// Verdict is set if the borglet had it killed.
+	Verdict *Verdict `json:"verdict,omitempty"`
+	// Group is its cgroup, if it has one, and Account what that said at the end.
+	Group   *isolate.Group   `json:"group,omitempty"`
+	Account *isolate.Account `json:"account,omitempty"`
+}
+
+// Verdict is why the borglet has a launch killed. The keeper records it first, so that it survives the borglet.
+type Verdict struct {
+	Cause  cell.Exit_Cause `json:"cause"`
+	Reason string          `json:"reason"`
 }
 
 // EventKind is the sort of thing that a keeper tells.
@@ -122,6 +139,8 @@ const (
 	opLaunch
 	opStop
 	opWatch
+	opCondemn
+	opHoldTree
 )
 
 type request struct {
@@ -130,6 +149,8 @@ type request struct {
 	Command Command
 	Grace   time.Duration
 	Seen    logs.Offsets
+	Verdict Verdict
+	Tree    isolate.Cgroup
 }
 
 // greeting is the first thing that a keeper sends.

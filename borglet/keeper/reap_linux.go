@@ -73,9 +73,27 @@ func exited(status unix.WaitStatus) *End {
 	return endedNow(cell.Exit_EXITED, int32(status.ExitStatus()), fmt.Sprintf("exited with status %d", status.ExitStatus()))
 }
 
-// sweep signals what is left of the launches' sessions, finishes those that are
-// empty, and reports whether all were. One pass over /proc serves them all.
+// sweep signals what is left of the launches, finishes those of which nothing is, and reports whether that was all.
 func (k *keeper) sweep(ending []*launch) bool {
+	var sessions []*launch
+	done := true
+	k.mu.Lock()
+	for _, l := range ending {
+		switch {
+		case l.Group == nil:
+			sessions = append(sessions, l)
+		case l.sweepGroup():
+			k.finish(l)
+		default:
+			done = false
+		}
+	}
+	k.mu.Unlock()
+	return (len(sessions) == 0 || k.sweepSessions(sessions)) && done
+}
+
+// sweepSessions is sweep for launches without a cgroup. One pass over /proc serves them all.
+func (k *keeper) sweepSessions(ending []*launch) bool {
 	members := make(map[int][]procfs.ProcStat, len(ending))
 	for _, l := range ending {
 		members[l.PID] = nil

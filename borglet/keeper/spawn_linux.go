@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
 	"os"
 	"strconv"
 	"syscall"
@@ -11,14 +12,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"borgcell/borglet/isolate"
 	"borgcell/borglet/logs"
 )
 
+// privateFiles is the tasks' umask. It keeps what they write outside their folders, as in /tmp, from other owners.
+const privateFiles = 0o077
+
 // spawner starts every task from one thread, because what tasks are to inherit
-// belongs to a thread: the mount namespace, no_new_privs and the signal mask.
+// belongs to a thread: the mount namespace, no_new_privs, the signal mask and v1 cgroups.
 type spawner struct {
 	calls chan func()
 	stdin *os.File
+	door  isolate.Door
+	// oomScore is the keeper's own.
+	oomScore int
 }
 
 func newSpawner(work string) (*spawner, error) {
@@ -26,7 +34,7 @@ func newSpawner(work string) (*spawner, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &spawner{calls: make(chan func()), stdin: stdin}
+	s := &spawner{calls: make(chan func()), stdin: stdin, oomScore: isolate.OOMScore()}
 	onOwnThread(func() {
 		for call := range s.calls {
 			call()
@@ -37,6 +45,7 @@ func newSpawner(work string) (*spawner, error) {
 		if err == nil && os.Geteuid() == 0 {
 			err = errors.Join(expose(work), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 		}
+		unix.Umask(privateFiles)
 	})
 	return s, err
 }
@@ -60,7 +69,7 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	}
 	if command.UID != 0 {
-		attributes.Sys.Credential = &syscall.Credential{Uid: command.UID, Gid: command.UID}
+		attributes.Sys.Credential = &syscall.Credential{Uid: command.UID, Gid: command.GIDs[0], Groups: command.GIDs[1:]}
 	} else if os.Geteuid() == 0 {
 		return 0, machineFault(errors.New("tasks never run as root"))
 	}
@@ -73,14 +82,33 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 		defer unix.Close(fd)
 		attributes.Files = append(attributes.Files, uintptr(fd))
 	}
-	s.call(func() { pid, failure = execute(command, attributes) })
+	s.call(func() { pid, failure = s.executeConfined(command, attributes) })
 	return pid, failure
 }
 
+// executeConfined takes on the task's cgroup and OOM score for the moment of the
+// fork. Set afterwards, they would miss a child that the task had started by then.
+func (s *spawner) executeConfined(command Command, attributes *syscall.ProcAttr) (int, *End) {
+	if command.OOMScore != s.oomScore && isolate.SetOOMScore(command.OOMScore) == nil {
+		defer func() { _ = isolate.SetOOMScore(s.oomScore) }()
+	}
+	if command.Group != nil {
+		leave, err := s.door.Enter(command.Group.Cgroup, attributes.Sys)
+		defer func() {
+			if err := leave(); err != nil {
+				log.Fatalf("leaving a task's cgroup: %v", err) // The next keeper adopts the tasks.
+			}
+		}()
+		if err != nil {
+			return 0, machineFault(err)
+		}
+	}
+	return execute(command, attributes)
+}
+
 // shedInheritance drops what the keeper got from whoever started the borglet,
-// and would pass on to tasks: open files, ignored signals and the umask.
+// and would pass on to tasks: open files and ignored signals.
 func shedInheritance() error {
-	unix.Umask(0o022)
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		return err

@@ -21,9 +21,15 @@ const ShareAbove = cell.MiB
 // Folder fills a task's working folder, which no task may be able to reach meanwhile.
 type Folder struct {
 	Root *os.Root
-	// UID is to own the contents. With -1 they stay the caller's, and nothing is shared with the cache.
-	UID int
+	// User is to own the contents. With Caller, nothing is shared with the cache.
+	User
 }
+
+// User is a Unix user and its group.
+type User struct{ UID, GID int }
+
+// Caller leaves files with whoever makes them.
+var Caller = User{-1, -1}
 
 // Install puts a package in the folder.
 func (f Folder) Install(tree *Tree) error {
@@ -56,7 +62,7 @@ func (f Folder) WriteFile(name, contents string) error {
 	if err := f.Root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return unusable(err)
 	}
-	return unusable(createFile(f.Root, name, strings.NewReader(contents), strings.HasPrefix(contents, "#!"), f.UID))
+	return unusable(createFile(f.Root, name, strings.NewReader(contents), strings.HasPrefix(contents, "#!"), f.User))
 }
 
 // MakeDir makes a folder and any parents that it lacks.
@@ -75,7 +81,7 @@ func (f Folder) MakeDir(name string) error {
 	} else if err != nil {
 		return err
 	}
-	return f.Root.Lchown(name, f.UID, f.UID)
+	return f.Root.Lchown(name, f.UID, f.GID)
 }
 
 func (f Folder) installSymlink(source, name string) error {
@@ -86,7 +92,7 @@ func (f Folder) installSymlink(source, name string) error {
 	if err := f.Root.Symlink(target, name); err != nil {
 		return err
 	}
-	return f.Root.Lchown(name, f.UID, f.UID)
+	return f.Root.Lchown(name, f.UID, f.GID)
 }
 
 func (f Folder) installFile(source, name string) error {
@@ -99,14 +105,14 @@ func (f Folder) installFile(source, name string) error {
 	if err != nil {
 		return err
 	}
-	if f.UID != -1 && info.Size() > ShareAbove && f.link(source, name) == nil {
+	if f.User != Caller && info.Size() > ShareAbove && f.link(source, name) == nil {
 		return nil
 	}
 	if err := disk.Admit(f.Root.Name(), info.Size()); err != nil {
 		return err
 	}
 	// From file to file this is copy_file_range, which shares blocks where the file system can.
-	return createFile(f.Root, name, file, info.Mode()&0o111 != 0, f.UID)
+	return createFile(f.Root, name, file, info.Mode()&0o111 != 0, f.User)
 }
 
 func (f Folder) link(source, name string) error {

@@ -82,13 +82,13 @@ func unpackEntry(root *os.Root, name string, header *tar.Header, contents io.Rea
 	case tar.TypeSymlink:
 		return root.Symlink(header.Linkname, target)
 	case tar.TypeReg:
-		return createFile(root, target, contents, header.Mode&0o111 != 0, -1)
+		return createFile(root, target, contents, header.Mode&0o111 != 0, Caller)
 	}
 	return errors.New("it is not a file, a folder or a symbolic link")
 }
 
 // createFile never writes to a file that exists, which might be a hard link into the cache.
-func createFile(root *os.Root, name string, contents io.Reader, executable bool, uid int) error {
+func createFile(root *os.Root, name string, contents io.Reader, executable bool, user User) error {
 	mode := fs.FileMode(0o644)
 	if executable {
 		mode = 0o755
@@ -98,5 +98,5 @@ func createFile(root *os.Root, name string, contents io.Reader, executable bool,
 		return err
 	}
 	_, err = io.Copy(file, contents)
-	return errors.Join(err, file.Chmod(mode), file.Chown(uid, uid), file.Close())
+	return errors.Join(err, file.Chmod(mode), file.Chown(user.UID, user.GID), file.Close())
 }

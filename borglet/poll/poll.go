@@ -30,6 +30,7 @@ func CheckPosition(offered, obeyed *api.Position) error {
 type Board struct {
 	mu       sync.Mutex
 	info     *cell.MachineInfo
+	usage    *cell.Usage
 	reports  map[uint64]*cell.Progress
 	sessions []*session
 }
@@ -42,16 +43,17 @@ type session struct {
 	timer   *time.Timer
 
 	// The rest is guarded by the board's lock.
-	request  uint64
-	open     bool // The request awaits its reply.
-	news     bool // Something untold deserves a reply of its own.
-	untold   map[uint64]struct{}
-	toldInfo *cell.MachineInfo
+	request   uint64
+	open      bool // The request awaits its reply.
+	news      bool // Something untold deserves a reply of its own.
+	untold    map[uint64]struct{}
+	toldInfo  *cell.MachineInfo
+	toldUsage *cell.Usage
 }
 
-// NewBoard returns a board with no reports.
+// NewBoard returns a board with no reports, and nothing in use.
 func NewBoard(info *cell.MachineInfo) *Board {
-	return &Board{info: info, reports: map[uint64]*cell.Progress{}}
+	return &Board{info: info, usage: &cell.Usage{}, reports: map[uint64]*cell.Progress{}}
 }
 
 // Info returns the machine's description.
@@ -69,6 +71,28 @@ func (b *Board) SetInfo(info *cell.MachineInfo) {
 	for _, s := range b.sessions {
 		s.announce()
 	}
+}
+
+// SetUsage replaces the machine's usage. Mostly that waits for the next reply.
+func (b *Board) SetUsage(usage *cell.Usage) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.usage = usage
+	for _, s := range b.sessions {
+		if worthTelling(s.toldUsage.GetReclaimed().Amount(), usage.Reclaimed.Amount()) {
+			s.announce()
+		}
+	}
+}
+
+// worthTelling reports whether what is reclaimed has fallen, or has risen by more than a twentieth.
+func worthTelling(told, now cell.Amount) bool {
+	for d := range told {
+		if now[d] < told[d] || now[d] > told[d]+told[d]/20 {
+			return true
+		}
+	}
+	return false
 }
 
 // Post records progress, which is told to every stream until it is withdrawn.
@@ -180,6 +204,9 @@ func (b *Board) compose(s *session) *api.PollReply {
 	reply := &api.PollReply{Answers: s.request}
 	if s.toldInfo != b.info {
 		reply.Info, s.toldInfo = b.info, b.info
+	}
+	if s.toldUsage != b.usage {
+		reply.Usage, s.toldUsage = b.usage, b.usage
 	}
 	for id := range s.untold {
 		reply.Reports = append(reply.Reports, &api.Report{PlacementId: id, Progress: b.reports[id]})

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"time"
 
 	"github.com/spf13/pflag"
 
@@ -32,6 +31,7 @@ type options struct {
 	TaskPorts    string `json:"task-ports,omitempty"`
 	Owner        string `json:"owner,omitempty"`
 	KeepFinished string `json:"keep-finished,omitempty"`
+	ReclaimAfter string `json:"reclaim-after,omitempty"`
 	machineflags.Flags
 }
 
@@ -46,6 +46,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.TaskPorts, "task-ports", "", "the `LOW-HIGH` range of tasks' ports (default below the kernel's ephemeral ports)")
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")
 	flags.StringVar(&o.KeepFinished, "keep-finished", "", "the `DURATION` for which finished tasks' folders and logs are kept (default 24h)")
+	machineflags.DeclareReclaimAfter(flags, &o.ReclaimAfter)
 }
 
 // recall fills in the flags that were given at an earlier start and not at this one.
@@ -90,7 +91,8 @@ func (o *options) config() (borglet.Config, error) {
 		Owner:        machineflags.Parse(&problems, "owner", o.Owner, machineflags.Checked(checkOwner)),
 		Offer:        o.Offer(&problems),
 		TaskPorts:    machineflags.Parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
-		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, parseKeepFinished),
+		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, machineflags.ParseDuration),
+		ReclaimAfter: machineflags.Parse(&problems, "reclaim-after", o.ReclaimAfter, machineflags.ParseDuration),
 	}
 	return config, problems.Err()
 }
@@ -113,10 +115,4 @@ func checkOwner(owner string) error {
 		return errors.New("a borglet that runs as root serves every owner")
 	}
 	return cell.CheckLabel(owner)
-}
-
-// parseKeepFinished turns 0 into the least that is not taken for the default.
-func parseKeepFinished(text string) (time.Duration, error) {
-	duration, err := cell.ParseDuration(text)
-	return max(duration, time.Millisecond), err
 }

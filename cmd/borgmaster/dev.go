@@ -18,9 +18,9 @@ import (
 )
 
 type devOptions struct {
-	dir, listen string
-	machine     machineflags.Flags
-	exit        bool
+	dir, listen, reclaimAfter string
+	machine                   machineflags.Flags
+	exit                      bool
 }
 
 func devCommand() *cobra.Command {
@@ -40,12 +40,14 @@ Ending it stops its tasks.`,
 	flags.StringVar(&o.dir, "dir", "", "the `FOLDER` that keeps the cell (default a temporary one)")
 	flags.StringVar(&o.listen, "listen", "", "the `HOST:PORT` for gRPC; HTTP is on the next port (default 127.0.0.1:7700, or a free port)")
 	o.machine.Declare(flags, machineflags.Measured)
+	machineflags.DeclareReclaimAfter(flags, &o.reclaimAfter)
 	return command
 }
 
 func (o *devOptions) config(files []string) (devcell.Config, error) {
 	var problems machineflags.Problems
 	config := devcell.Config{Dir: o.dir, Listen: o.listen, Machine: o.machine.Offer(&problems)}
+	config.ReclaimAfter = machineflags.Parse(&problems, "reclaim-after", o.reclaimAfter, machineflags.ParseDuration)
 	if o.exit && len(files) == 0 {
 		problems = append(problems, errors.New("--exit needs a job file to wait for"))
 	}

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
 	"borgcell/borglet"
+	"borgcell/borglet/reclaim"
 	"borgcell/cell"
 )
 
@@ -42,6 +44,17 @@ func (f *Flags) Declare(flags *pflag.FlagSet, defaults Defaults) {
 	flags.StringVar(&f.GPUModel, "gpu-model", "", "the GPUs' `MODEL`, for constraints to match (default "+defaults.GPUModel+")")
 	flags.StringArrayVar(&f.Attrs, "attr", nil, "a `KEY=VALUE` for constraints to match; may be repeated")
 	flags.StringVar(&f.Pool, "pool", "", "take only the jobs that name this `POOL`")
+}
+
+// DeclareReclaimAfter adds the flag that real machines take and simulated ones do not.
+func DeclareReclaimAfter(flags *pflag.FlagSet, text *string) {
+	flags.StringVar(text, "reclaim-after", "", "the `DURATION` after its start for which a prod task lends nothing (default "+cell.FormatDuration(reclaim.DefaultWindow)+")")
+}
+
+// ParseDuration turns 0 into the least that is not taken for a default.
+func ParseDuration(text string) (time.Duration, error) {
+	duration, err := cell.ParseDuration(text)
+	return max(duration, time.Millisecond), err
 }
 
 // Offer adds every flag that is wrong to problems.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -25,8 +26,9 @@ import (
 
 // Config is all optional.
 type Config struct {
-	Dir, Listen string
-	Machine     borglet.Offer
+	Dir, Listen  string
+	Machine      borglet.Offer
+	ReclaimAfter time.Duration
 }
 
 // Cell is a running cell of one machine.
@@ -77,7 +79,7 @@ func (c *Cell) start(ctx context.Context, config Config) (err error) {
 	c.Client, c.cleanups = api.NewMasterClient(connection), append(c.cleanups, connection.Close)
 	return c.startMachine(ctx, borglet.Config{
 		Dir: filepath.Join(config.Dir, "borglet"), Name: "dev", Listen: "127.0.0.1:0", Masters: c.admin.Masters,
-		Offer: config.Machine, Logger: logger,
+		Offer: config.Machine, ReclaimAfter: config.ReclaimAfter, Logger: logger,
 	})
 }
 

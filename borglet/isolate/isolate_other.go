@@ -1,0 +1,7 @@
+//go:build !linux
+
+package isolate
+
+func canStartInCgroup() bool { return false }
+
+func canFilterDevices() bool { return false }

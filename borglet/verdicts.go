@@ -1,0 +1,68 @@
+package borglet
+
+import (
+	"fmt"
+	"math/bits"
+
+	"borgcell/borglet/keeper"
+	"borgcell/cell"
+)
+
+const evictedForProd = "evicted for production: "
+
+// condemn has a running task killed at once. The keeper stores the verdict, so this waits for no commit.
+func (a *agent) condemn(t *task, verdict keeper.Verdict) {
+	if t.meter.condemned == nil {
+		t.meter.condemned = &verdict
+		a.keeper.Condemn(t.key(), verdict)
+		a.log.Info("killing a task", "job", t.spec().JobName(), "placement", t.id(), "reason", verdict.Reason)
+	}
+}
+
+// verdictOn returns what the borglet or the kernel had against a launch that has ended, or nil.
+func (a *agent) verdictOn(t *task, process keeper.Process) *keeper.Verdict {
+	switch account := process.Account; {
+	case process.Verdict != nil || account == nil || process.TimedOutMS != 0:
+		return process.Verdict
+	case account.OverRAM:
+		return new(outgrew(cell.RAM, t.need()[cell.RAM], process.Group.Limits.RAM))
+	case account.OverProcesses:
+		return new(outOfProcesses(process.Group.Limits.Processes))
+	case account.OOMKilled:
+		return new(a.eviction(t, "its machine ran out of memory, and the kernel killed it although it was within its own limit"))
+	}
+	return nil
+}
+
+// eviction blames production only where there is some, and the task is not of it.
+func (a *agent) eviction(t *task, why string) keeper.Verdict {
+	if !a.isProd(t) && a.room.prodRAM() > 0 {
+		why = evictedForProd + why
+	}
+	return keeper.Verdict{Cause: cell.Exit_EVICTED, Reason: why}
+}
+
+func overLimit(format string, args ...any) keeper.Verdict {
+	return keeper.Verdict{Cause: cell.Exit_OVER_LIMIT, Reason: fmt.Sprintf(format, args...)}
+}
+
+func outgrew(d cell.Dimension, limit, peak int64) keeper.Verdict {
+	what := map[cell.Dimension]string{cell.RAM: "memory", cell.Disk: "disk"}[d]
+	return overLimit("outgrew its own %s limit of %s, with a peak of %s: try %s = %q",
+		what, cell.FormatSize(limit), roughSize(peak), d, cell.FormatSize(largerSize(peak)))
+}
+
+func outOfProcesses(limit int64) keeper.Verdict {
+	return overLimit("outgrew its own limit of %d processes and threads: unless it forks without end, ask for more ram, which raises that limit", limit)
+}
+
+func roughSize(bytes int64) string {
+	return cell.FormatSize((bytes + cell.MiB - 1) / cell.MiB * cell.MiB)
+}
+
+// largerSize is a round size about half as large again. A task that was cut off has not shown all that it needs.
+func largerSize(peak int64) int64 {
+	size := max(peak+peak/2, 4*cell.MiB)
+	step := int64(1) << (bits.Len64(uint64(size)) - 3)
+	return (size + step - 1) / step * step
+}
