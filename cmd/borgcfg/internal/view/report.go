@@ -2,7 +2,6 @@ package view
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -63,12 +62,9 @@ func (r WhyReport) Write(w io.Writer) error {
 	return p.send(w)
 }
 
-var outlooks = map[string]string{
-	"not_yet": "not yet. Its turn will come, with nothing for you to do.",
-	"blocked": "blocked, until work that never ends is taken away or a machine is mended.",
-	"never":   "never, on the machines that the cell has now, even if they were empty.",
-}
+var outlooks = map[string]string{"not_yet": "Not yet", "blocked": "Blocked", "never": "Never"}
 
+// explanation leaves out what the summary has said already.
 func (p *page) explanation(why *api.Explanation) {
 	p.line("%s", why.Summary)
 	for _, cause := range why.Causes {
@@ -82,8 +78,8 @@ func (p *page) explanation(why *api.Explanation) {
 	for _, sentence := range slices.Concat(why.Behind, why.Held) {
 		p.line("%s", sentence)
 	}
-	if why.Outlook != "" {
-		p.line("Outlook: %s", cmp.Or(outlooks[why.Outlook], why.Outlook))
+	if outlook := outlooks[why.Outlook]; !strings.Contains(why.Summary, outlook) {
+		p.line("Outlook: %s.", strings.ToLower(outlook))
 	}
 	if len(why.Remedies) > 0 {
 		p.line("What would help:")
