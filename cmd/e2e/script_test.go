@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"borgcell/cell/client"
 )
 
 // TestScripts runs each testdata/*.txtar against a master of its own, which has no machines yet.
@@ -37,7 +40,7 @@ func TestScripts(t *testing.T) {
 	if !deadline.IsZero() {
 		deadline = deadline.Add(-10 * time.Second) // Leaves the time to say which line hung.
 	}
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, Deadline: deadline, RequireUniqueNames: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, Condition: holds, Deadline: deadline, RequireUniqueNames: true, Setup: func(env *testscript.Env) error {
 		r := newCell(env.T().(testing.TB))
 		env.Values[rigKey{}] = r
 		env.Vars = append(env.Vars, r.Env...)
@@ -58,6 +61,9 @@ var scriptCommands = map[string]struct {
 	"capture":    {"VARIABLE PATTERN: set it to the first group that matches standard output", 2, script.capture},
 	"open":       {"GATE: let on the tasks that wait there", 1, func(s script, args []string) { s.rig.openGate(args[0]) }},
 	"start":      {"master|MACHINE FLAG...: restart a daemon, or enrol a machine of 2 cores and 2GiB", 1, script.start},
+	"start-for":  {"OWNER MACHINE FLAG...: enrol a machine that runs that owner's tasks, with root or without", 2, script.startFor},
+	"user":       {"NAME [ROLE]: add a user, and log them in for the command as", 1, script.user},
+	"as":         {"USER: run borgcfg as that user, or admin, from here on", 1, func(s script, args []string) { s.Setenv(client.ConfigVariable, s.rig.configOf(args[0])) }},
 	"crash":      {"master|MACHINE: kill -9 that daemon", 1, script.crash},
 }
 
@@ -144,6 +150,18 @@ func (s script) start(args []string) {
 	} else {
 		s.rig.startBorglet(args[0], args[1:]...)
 	}
+}
+
+func (s script) startFor(args []string) { s.rig.startBorgletFor(args[0], args[1], args[2:]...) }
+
+func (s script) user(args []string) { s.rig.addUser(args[0], strings.Join(args[1:], "")) }
+
+// holds answers a script's [conditions], other than testscript's own.
+func holds(condition string) (bool, error) {
+	if condition != "root" {
+		return false, fmt.Errorf("there is no condition %q", condition)
+	}
+	return os.Geteuid() == 0, nil
 }
 
 func (s script) crash(args []string) {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -121,18 +122,20 @@ func methodsByService() map[string][]string {
 	return methods
 }
 
-// callEmpty sends any method an empty request, and returns the error in place of its first reply.
-func callEmpty(ctx context.Context, connection *grpc.ClientConn, method string) error {
+// firstReply calls a method of any kind, and returns its first reply as it came.
+func firstReply(ctx context.Context, connection *grpc.ClientConn, method string, request proto.Message) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := connection.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A refusal can overtake these two, and receiving reports it.
-	_ = stream.SendMsg(&emptypb.Empty{})
+	_ = stream.SendMsg(request)
 	_ = stream.CloseSend()
-	return stream.RecvMsg(&emptypb.Empty{})
+	reply := &emptypb.Empty{}
+	err = stream.RecvMsg(reply)
+	return reply.ProtoReflect().GetUnknown(), err
 }
 
 func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
@@ -177,13 +180,14 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 		for caller, credentials := range callers {
 			connection := service.dial(credentials)
 			for _, method := range methods[name] {
-				err := callEmpty(r.ctx, connection, method)
+				_, err := firstReply(r.ctx, connection, method, &emptypb.Empty{})
 				// A failed handshake is Unavailable. That the right caller gets through shows that the daemon is there.
 				refusals := []codes.Code{codes.Unauthenticated, codes.Unavailable}
-				if method == api.Enrolment_Certify_FullMethodName || method == api.Enrolment_Register_FullMethodName && caller != service.serves {
-					refusals = append(refusals, codes.PermissionDenied) // These two also take a token, and none was sent.
+				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName
+				if needsToken || method == api.Enrolment_Register_FullMethodName && caller != service.serves {
+					refusals = append(refusals, codes.PermissionDenied) // These take a token, and none was sent.
 				}
-				wantRefusal := caller != service.serves || method == api.Enrolment_Certify_FullMethodName
+				wantRefusal := caller != service.serves || needsToken
 				if refused := slices.Contains(refusals, status.Code(err)); refused != wantRefusal {
 					t.Errorf("%s called %s and got %v; refused is %t, want %t", caller, method, err, refused, wantRefusal)
 				}

@@ -1,4 +1,4 @@
-// Webserver is the program that web.borg runs. It tells each visitor which task answered.
+// Webserver is the program that web.borg and allocs.borg run. It tells each visitor which task answered.
 package main
 
 import (
