@@ -119,3 +119,31 @@ func BenchmarkTrivialTasks(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N*atOnce)/b.Elapsed().Seconds(), "tasks/s")
 }
+
+func TestABareStopStopsATaskThatTheMasterNoLongerKnows(t *testing.T) {
+	r := started(t)
+	known, unrecorded := r.service(idle), r.service(idle)
+	pids := []int{r.launch(known), r.launch(unrecorded)}
+	r.down()
+	r.editStore(func(s *store) { s.delete(idKey(kindPlacement, unrecorded.Id)) })
+	r.start()
+	for i, o := range []order{known, unrecorded} {
+		r.Send(&api.PollRequest{Placements: []*cell.Placement{{Id: o.Id, StopReason: "the cell has forgotten it"}}})
+		wantExit(t, r.end(o), cell.Exit_STOPPED, 143, "forgotten")
+		awaitGone(t, pids[i])
+	}
+}
+
+func TestWhatArrivesDuringAShutdownIsRefused(t *testing.T) {
+	r := started(t)
+	holder, late := r.batch(lingering), r.batch("true")
+	r.launch(holder)
+	done := make(chan error, 1)
+	go func() { done <- r.borglet.Shutdown(t.Context()) }()
+	eventually(t, "the machine says so", func() bool { return r.Info().Condition == conditionClosing })
+	r.place(late)
+	wantExit(t, r.end(late), cell.Exit_REFUSED, noCode, "shutting down")
+	r.open(holder, "go")
+	check(t, <-done)
+	r.borglet = nil
+}

@@ -5,13 +5,16 @@ package borglet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"log"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,6 +34,9 @@ import (
 // configVariable makes the test binary a borglet, so that tests have one to kill.
 const configVariable = "BORGLET_TEST_CONFIG"
 
+// userVariable has such a borglet give up root for that user.
+const userVariable = "BORGLET_TEST_USER"
+
 const (
 	machineName = "m"
 	adaUID      = 1900000001
@@ -44,6 +50,12 @@ var (
 
 func TestMain(m *testing.M) {
 	keeper.RunIfInvoked()
+	if len(os.Args) > 1 && os.Args[1] == hogArgument {
+		runHog(os.Args[2:])
+	}
+	if uid, err := strconv.Atoi(os.Getenv(userVariable)); err == nil && os.Geteuid() == 0 {
+		log.Fatal(errors.Join(syscall.Setgid(uid), syscall.Setuid(uid), syscall.Exec("/proc/self/exe", os.Args, os.Environ())))
+	}
 	if encoded := os.Getenv(configVariable); encoded != "" {
 		serveUntilKilled(encoded)
 	}

@@ -27,12 +27,12 @@ func (s *shutdown) check(a *agent) {
 
 // shutDown stops every task, and then the agent and the keeper.
 func (a *agent) shutDown(ctx context.Context) error {
-	a.closing.Store(true)
-	a.retained.wakeJanitor()
 	drained := make(chan struct{})
 	var longestGrace time.Duration
 	if err := a.ask(func() {
 		a.shutdown = &shutdown{drained: drained}
+		a.closing.Store(true)
+		a.retained.wakeJanitor()
 		for _, t := range a.tasks {
 			longestGrace = max(longestGrace, graceOf(t.spec()))
 			a.stopTask(t)
