@@ -31,7 +31,7 @@ func devCommand() *cobra.Command {
 		Long: `Run a whole cell on this machine, and the job files on it.
 
 It is a real cell: on disk and authenticated. borgcfg in another terminal finds it.
-Ending it stops its tasks.`,
+Ending it stops its tasks, and so does closing its terminal or its output.`,
 		RunE: func(command *cobra.Command, files []string) error { return o.run(command.Context(), files) },
 	}
 	flags := command.Flags()
@@ -67,6 +67,7 @@ func (o *devOptions) run(ctx context.Context, paths []string) error {
 	if err != nil {
 		return err
 	}
+	ctx = untilHangUp(ctx)
 	began := time.Now()
 	dev, err := devcell.Start(ctx, config)
 	if err != nil {
@@ -76,8 +77,11 @@ func (o *devOptions) run(ctx context.Context, paths []string) error {
 	if !o.exit {
 		terminal.Say("%s", dev.Announce())
 	}
-	if len(files) > 0 {
-		err = (&operate.Session{Master: dev.Client, Console: terminal, Addresses: []string{dev.Master.Address()}}).RunFiles(ctx, files)
+	session := &operate.Session{Master: dev.Client, Console: terminal, Addresses: []string{dev.Master.Address()}}
+	if o.exit {
+		err = runUnlessHopeless(ctx, session, files)
+	} else if len(files) > 0 {
+		err = session.RunFiles(ctx, files)
 	}
 	if !o.exit {
 		// A job that failed is worth looking into, so the cell stays.

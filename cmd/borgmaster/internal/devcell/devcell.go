@@ -21,7 +21,9 @@ import (
 	"borgcell/borgmaster"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
+	"borgcell/cell/durable"
 	"borgcell/cell/identity"
+	"borgcell/cmd/internal/exit"
 )
 
 // Config is all optional.
@@ -58,6 +60,9 @@ func (c *Cell) start(ctx context.Context, config Config) (err error) {
 		}
 		c.cleanups = append(c.cleanups, func() error { return disk.RemoveAll(config.Dir) })
 	}
+	if err := claim(config.Dir); err != nil {
+		return err
+	}
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	master := borgmaster.Config{Dir: config.Dir, Listen: cmp.Or(config.Listen, fmt.Sprint("127.0.0.1:", api.MasterPort)), Logger: logger}
 	if c.Master, err = borgmaster.Start(ctx, master); config.Listen == "" && errors.Is(err, syscall.EADDRINUSE) {
@@ -81,6 +86,22 @@ func (c *Cell) start(ctx context.Context, config Config) (err error) {
 		Dir: filepath.Join(config.Dir, "borglet"), Name: "dev", Listen: "127.0.0.1:0", Masters: c.admin.Masters,
 		Offer: config.Machine, ReclaimAfter: config.ReclaimAfter, Logger: logger,
 	})
+}
+
+// claim marks a folder as dev's. In one that serve founded, dev would move the
+// master to another address, and join the cell as a machine that later vanishes.
+func claim(dir string) error {
+	marker := filepath.Join(dir, "dev-cell")
+	if _, err := os.Stat(marker); err == nil {
+		return nil
+	}
+	if _, err := os.Stat(filepath.Join(dir, "etcd")); err == nil {
+		return exit.Errorf(exit.Usage, "%s holds a cell that 'borgmaster serve' founded: go on with 'borgmaster serve --dir %[1]s', or give dev another folder", dir)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return durable.WriteFile(marker, nil, 0o600)
 }
 
 func (c *Cell) startMachine(ctx context.Context, config borglet.Config) error {
