@@ -2,6 +2,7 @@ package schedulers
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"borgcell/state"
@@ -32,22 +33,23 @@ const unknownDomain = 1 << 24
 
 // chooser picks machines for one job during one round.
 //
-// Sampling never costs a job its wishes, only some tightness of fit: the search
-// stops early only when it has enough machines of a rank that none can beat.
+// The search stops early only when it has enough machines that none can beat on spread, and
+// on preferences if the job has no spread. So sampling costs a job little but tightness of fit.
 type chooser struct {
 	policy Policy
 	job    *state.Job
 	sample *sample
 	// domains counts the job's tasks by value, for each spread attribute.
 	domains []map[string]int
-	// bound is a rank that no machine beats. Ranks only worsen within a round, so each full search can raise it.
-	bound rank
+	// No machine has less crowding or dislike than these. Both only grow within a round, so a full search can raise them.
+	leastCrowding int
+	leastDislike  int32
 }
 
 func newChooser(policy Policy, job *state.Job, sample *sample) *chooser {
 	c := &chooser{policy: policy, job: job, sample: sample}
 	for _, preference := range job.Class.Preferences {
-		c.bound.dislike -= max(preference.Weight, 0)
+		c.leastDislike -= max(preference.Weight, 0)
 	}
 	if len(job.Spec.Spread) > 0 {
 		for range job.Spec.Spread {
@@ -82,11 +84,34 @@ func (c *chooser) rankOf(candidate candidate) rank {
 	return r
 }
 
+// crowdingBound returns a crowding that no machine is below.
+func (c *chooser) crowdingBound() int {
+	sum := 0
+	for i, attr := range c.job.Spec.Spread {
+		values, known := c.sample.domains[attr]
+		if !known {
+			return c.leastCrowding
+		}
+		least := unknownDomain
+		for value := range values {
+			if least = min(least, c.domains[i][value]); least == 0 {
+				break
+			}
+		}
+		sum += least
+	}
+	return max(sum, c.leastCrowding)
+}
+
+// patience times the policy's candidates is how many machines are tried for a lesser wish, once all have been seen.
+const patience = 4
+
 // choose returns nil only if no machine fits. It takes one of those to avoid only if no other does.
 func (c *chooser) choose(avoid []string) *state.Machine {
 	var best, fallback candidate
 	var bestRank rank
-	unbeaten := 0
+	crowding, spreads, leastDislike := c.crowdingBound(), len(c.job.Spec.Spread) > 0, int32(math.MaxInt32)
+	ideal, good := 0, 0
 	for candidate := range c.sample.each {
 		if c.job.AtLimitOn(candidate.machine) {
 			continue
@@ -99,14 +124,21 @@ func (c *chooser) choose(avoid []string) *state.Machine {
 		if order := r.compare(bestRank); best.machine == nil || order < 0 || order == 0 && candidate.waste < best.waste {
 			best, bestRank = candidate, r
 		}
-		if r.compare(c.bound) <= 0 {
-			if unbeaten++; unbeaten == c.policy.Candidates {
-				break
+		leastDislike = min(leastDislike, r.dislike)
+		if liked := r.dislike <= c.leastDislike; r.crowding <= crowding && (liked || spreads) {
+			if good++; liked && r.neighbours == 0 {
+				ideal++
 			}
+		}
+		if ideal == c.policy.Candidates || good >= patience*c.policy.Candidates && c.sample.tour.done() {
+			return best.machine
 		}
 	}
 	if best.machine != nil && fallback.machine == nil {
-		c.bound = bestRank
+		c.leastCrowding, c.leastDislike = bestRank.crowding, leastDislike
+	}
+	if bestRank.crowding > crowding {
+		c.sample.noteDomains(c.job.Spec.Spread)
 	}
 	return cmp.Or(best.machine, fallback.machine)
 }

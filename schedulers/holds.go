@@ -18,7 +18,9 @@ const (
 	// A hold can idle part of a machine, so each priority has only a few: 2, and one more for every 20 machines.
 	minHolds, maxHolds = 2, 64
 	machinesPerHold    = 20
-	holdCandidates     = 16
+	// A round looks for this many holds, each among this many machines. Later rounds go on.
+	holdSearches   = 8
+	holdCandidates = 16
 )
 
 // prospect is when a machine will have room for some tasks.
@@ -135,9 +137,10 @@ func (r *round) holdRoom(turn *turn) bool {
 	if _, hopeful := r.queues.hopeful[q]; !hopeful || r.holdsClosed || job.HeldTasks() >= job.Pending() {
 		return false
 	}
-	if r.holdsClosed = q.behindHolds || !r.mayHoldMore(job.Class.Priority); r.holdsClosed {
+	if r.holdsClosed = q.behindHolds || r.holdSearches == holdSearches || !r.mayHoldMore(job.Class.Priority); r.holdsClosed {
 		return false
 	}
+	r.holdSearches++
 	prospects, behindHolds := r.soonest(job)
 	if prospects != nil {
 		return !r.outrankedOn(prospects[0].machine, job.Class) && r.hold(job, prospects)

@@ -3,6 +3,7 @@ package schedulers
 import (
 	"cmp"
 	"container/heap"
+	"math"
 
 	"borgcell/state"
 )
@@ -71,8 +72,9 @@ func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 	return order
 }
 
+// shareOf goes in thousandths of the cell. In a large cell that gives a job many tasks in a row, which can share one search.
 func (o *fairOrder) shareOf(job *state.Job) float64 {
-	return job.Used.Plus(job.Held).DominantShare(o.cell.Capacity())
+	return math.Floor(1000 * job.Used.Plus(job.Held).DominantShare(o.cell.Capacity()))
 }
 
 // first returns nil when no job is left.

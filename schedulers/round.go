@@ -1,20 +1,28 @@
 package schedulers
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"borgcell/allocs"
+	"borgcell/cell"
 	"borgcell/state"
 )
 
 // round is one call of Plan.
 type round struct {
 	*Scheduler
-	tx       *state.Tx
-	now      time.Time
-	samples  map[*state.Class]*sample
-	searches map[searchKey]*evictionSearch
-	proposal state.Proposal
+	tx      *state.Tx
+	now     time.Time
+	samples map[*state.Class]*sample
+	// open is the machines that may still have room for some task.
+	open []*state.Machine
+	// least is no more than any awake class asks for, or nil until needed.
+	least                  *state.Class
+	closedAt, holdSearches int
+	searches               map[searchKey]*evictionSearch
+	proposal               state.Proposal
 	// holdsClosed is set once no more can be given, or a gang has been met that waits for those of others to drain.
 	holdsClosed bool
 }
@@ -74,7 +82,7 @@ func (r *round) claim(turn *turn, claim state.Claim) bool {
 func (r *round) placeNext(turn *turn) bool {
 	job := turn.job
 	if r.samples[job.Class] == nil {
-		r.samples[job.Class] = newSample(job.Class, newTour(r.cell.Slots(), r.random), r.scores, r.now)
+		r.samples[job.Class] = newSample(job.Class, newTour(r.open, r.random), r.scores, r.now)
 	}
 	if turn.chooser == nil {
 		turn.chooser = newChooser(r.policy, job, r.samples[job.Class])
@@ -83,6 +91,9 @@ func (r *round) placeNext(turn *turn) bool {
 	past := job.Task(index).GetPast()
 	m, claim := turn.chooser.choose(past.GetAvoid()), state.Claim{Index: index}
 	if m == nil {
+		if !job.Spec.Gang { // Its claims so far may yet be undone.
+			r.closeFullMachines()
+		}
 		plan := r.leastHarm(turn, past.GetAvoid())
 		if plan == nil {
 			return false
@@ -92,6 +103,24 @@ func (r *round) placeNext(turn *turn) bool {
 	claim.Machine = m.Name
 	turn.chooser.count(m, 1)
 	return r.claim(turn, claim)
+}
+
+// closeFullMachines follows a search that failed. When room comes free in a full cell every
+// class that it would suit wakes, and all but the first would otherwise search the whole cell in vain.
+func (r *round) closeFullMachines() {
+	if len(r.queues.awake) < 2 || r.closedAt == r.tx.Size() && r.least != nil {
+		return
+	}
+	if r.least == nil {
+		r.least = &state.Class{Demand: cell.Amount{math.MaxInt64, math.MaxInt64}}
+		for q := range r.queues.awake {
+			for _, d := range []cell.Dimension{cell.CPU, cell.RAM} {
+				r.least.Demand[d] = min(r.least.Demand[d], q.key.class.Demand[d])
+			}
+		}
+	}
+	r.closedAt = r.tx.Size()
+	r.open = slices.DeleteFunc(slices.Clone(r.open), func(m *state.Machine) bool { return m == nil || !m.HasRoomFor(r.least) })
 }
 
 // placeInAlloc needs no search: each task has its one alloc. It passes over those whose alloc is full.

@@ -21,6 +21,8 @@ type sample struct {
 	cache  *scoreCache
 	found  []candidate
 	cursor int
+	// domains holds, for some attributes, every value among the machines that still fit, and maybe more.
+	domains map[string]map[string]struct{}
 }
 
 func newSample(class *state.Class, tour tour, cache *scoreCache, now time.Time) *sample {
@@ -49,7 +51,7 @@ func (s *sample) each(yield func(candidate) bool) {
 	if s.tour.done() {
 		return
 	}
-	scores := s.cache.of(s.class, len(s.tour.slots))
+	scores := s.cache.of(s.class)
 	for m := s.tour.next(); m != nil; m = s.tour.next() {
 		// Whether a task may use held room depends on the time.
 		if scores[m.Slot].stamp != m.Stamp || m.Hold != nil {
@@ -58,6 +60,21 @@ func (s *sample) each(yield func(candidate) bool) {
 		if c := (candidate{m, scores[m.Slot]}); c.fits() {
 			if s.found = append(s.found, c); !yield(c) {
 				return
+			}
+		}
+	}
+}
+
+// noteDomains is for a finished sample.
+func (s *sample) noteDomains(attrs []string) {
+	if s.domains == nil {
+		s.domains = map[string]map[string]struct{}{}
+	}
+	for _, attr := range attrs {
+		s.domains[attr] = map[string]struct{}{}
+		for _, c := range s.found {
+			if value, ok := c.machine.Info.Attrs[attr]; ok {
+				s.domains[attr][value] = struct{}{}
 			}
 		}
 	}

@@ -52,7 +52,7 @@ type Scheduler struct {
 func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 	s := &Scheduler{
 		policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)),
-		queues: newQueues(), scores: newScoreCache(), doubtful: map[string]struct{}{},
+		queues: newQueues(), scores: newScoreCache(own), doubtful: map[string]struct{}{},
 	}
 	for job := range own.Jobs() {
 		s.consider(job)
@@ -147,7 +147,7 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
-	r := &round{Scheduler: s, tx: s.cell.Begin(now), samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}}
+	r := &round{Scheduler: s, tx: s.cell.Begin(now), open: s.cell.Slots(), samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}}
 	defer r.tx.Rollback()
 	r.now = r.tx.Now()
 	if !s.review.IsZero() && !now.Before(s.review) {

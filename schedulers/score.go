@@ -53,16 +53,18 @@ const cachedClasses = 64
 
 // scoreCache keeps the scores of the classes scheduled last, by machine slot.
 type scoreCache struct {
+	cell    *state.Cell
 	classes *simplelru.LRU[*state.Class, []score]
 }
 
-func newScoreCache() *scoreCache {
+func newScoreCache(c *state.Cell) *scoreCache {
 	classes, _ := simplelru.NewLRU[*state.Class, []score](cachedClasses, nil) // Fails only for a size below 1.
-	return &scoreCache{classes}
+	return &scoreCache{c, classes}
 }
 
 // of returns a class's scores. They may be handed to another class by a later call.
-func (c *scoreCache) of(class *state.Class, slots int) []score {
+func (c *scoreCache) of(class *state.Class) []score {
+	slots := len(c.cell.Slots())
 	scores, known := c.classes.Get(class)
 	if known && len(scores) >= slots {
 		return scores

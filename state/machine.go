@@ -24,9 +24,9 @@ type Machine struct {
 	Hold   *cell.Hold
 	Holder *Job
 
-	// prod is the part of Used that prod takes, of which reclaimed is lent to other work.
-	prod      cell.Amount
-	reclaimed *Reclaimed
+	// prod is the part of Used that prod takes, and lends what reclaimed says other work may use of it.
+	prod, lends cell.Amount
+	reclaimed   *Reclaimed
 	// tiers sums up the placements that are not inside an alloc, lowest priority first.
 	tiers []tier
 	// ports counts the placements that have each port: two while one waits for the other to stop.

@@ -4,10 +4,7 @@ import "borgcell/cell"
 
 // Reclaimed returns how much of what prod has asked for other work may use.
 func (m *Machine) Reclaimed() (amount cell.Amount) {
-	if m.reclaimed != nil {
-		amount[cell.CPU] = min(m.reclaimed.Amount.CpuMillis, m.prod[cell.CPU])
-		amount[cell.RAM] = min(m.reclaimed.Amount.RamBytes, m.prod[cell.RAM])
-	}
+	amount[cell.CPU], amount[cell.RAM] = min(m.lends[cell.CPU], m.prod[cell.CPU]), min(m.lends[cell.RAM], m.prod[cell.RAM])
 	return amount
 }
 
@@ -15,12 +12,15 @@ func (m *Machine) Reclaimed() (amount cell.Amount) {
 // machine has shrunk, prod has taken back what it lent, or victims have yet to go.
 func (m *Machine) FreeFor(class *Class) cell.Amount { return m.free(class, m.Used.Amount, m.prod) }
 
+// HasRoomFor goes by sums alone.
+func (m *Machine) HasRoomFor(class *Class) bool { return within(class.Demand, m.FreeFor(class)) }
+
 // free returns the room that a class would have if only some of the machine's placements were
 // there. All work fits against reservations. Prod must also fit against prod's limits, so that
 // only other work ever pays for a wrong estimate.
 func (m *Machine) free(class *Class, used, prod cell.Amount) cell.Amount {
 	free := m.Capacity.Minus(used)
-	if m.reclaimed.GetAmount().Amount() == (cell.Amount{}) {
+	if m.lends[cell.CPU]|m.lends[cell.RAM] == 0 {
 		return free
 	}
 	for d, lent := range m.Reclaimed() {
@@ -54,7 +54,7 @@ func (m *Machine) rounded(reclaimed *cell.Resources) (amount cell.Amount) {
 
 // IsNewReclaimed reports whether Reclaim would change anything. A nil amount is none.
 func (m *Machine) IsNewReclaimed(reclaimed *cell.Resources) bool {
-	return m.reclaimed == nil || m.reclaimed.Amount.Amount() != m.rounded(reclaimed)
+	return m.reclaimed == nil || m.lends != m.rounded(reclaimed)
 }
 
 // Reclaim takes in what a borglet lends, or with nil that this is no longer known.
@@ -72,6 +72,7 @@ func (c *Cell) setReclaimed(record *Reclaimed, keep bool) *Reclaimed {
 	if m.reclaimed = nil; keep {
 		m.reclaimed = record
 	}
+	m.lends = m.reclaimed.GetAmount().Amount()
 	c.touch(m)
 	return old
 }
