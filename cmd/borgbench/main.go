@@ -15,11 +15,12 @@ func main() {
 		Short: "Measure Borgcell on this machine",
 		Long: `Measure Borgcell on this machine.
 
-Each benchmark starts a cell of its own on loopback, from the borgmaster and fauxmaster
-beside this program, and prints one line of JSON for each run.`,
+Each benchmark starts a cell of its own on loopback, from the other programs
+beside this one, and prints one line of JSON for each run.`,
 	}
 	var rig rig
 	rig.declare(root.PersistentFlags())
-	root.AddCommand(placeCommand(&rig))
+	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig))
+	root.AddCommand(colocateCommand(&rig))
 	program.Main(root)
 }
