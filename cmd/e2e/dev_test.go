@@ -53,6 +53,9 @@ func (r *rig) wantNothingLeft() {
 	if left, err := testbed.Offspring(r.Dir); err != nil || len(left) > 0 {
 		r.t.Errorf("processes are left: %v (%v)", left, err)
 	}
+	if left, err := testbed.CgroupTrees(r.Dir); err != nil || len(left) > 0 {
+		r.t.Errorf("cgroups are left: %v (%v)", left, err)
+	}
 	if left, err := os.ReadDir(r.path("tmp")); err != nil || len(left) > 0 {
 		r.t.Errorf("temporary files are left: %v (%v)", left, err)
 	}

@@ -32,7 +32,7 @@ var (
 	// scratch holds every cell, and a copy of the checkout's bin and docs/examples that any user can read.
 	scratch string
 	// taskTools are the scripts in testdata/tools, which are on the PATH of every task.
-	taskTools = []string{"gate", "record"}
+	taskTools = []string{"gate", "hold", "record"}
 )
 
 func binDir() string      { return filepath.Join(scratch, "bin") }
@@ -101,5 +101,5 @@ func hireJanitor() (dismiss func() error, err error) {
 
 func cleanUpAtEOF(dir string) error {
 	_, err := io.Copy(io.Discard, os.Stdin)
-	return errors.Join(err, testbed.KillOffspring(dir), os.RemoveAll(dir))
+	return errors.Join(err, testbed.Sweep(dir), os.RemoveAll(dir))
 }

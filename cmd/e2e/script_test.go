@@ -24,7 +24,8 @@ import (
 //
 // A script has testscript's commands, and those in scriptCommands. $EXAMPLES is docs/examples, $MASTER the
 // master's address, $SPARE an address on which nothing listens, and $LEDGER the file to which `record WORDS`
-// in a task adds a line. `gate NAME` in a task waits until the script has run `open NAME`.
+// in a task adds a line. `gate NAME` in a task waits until the script has run `open NAME`, and
+// `hold MIB COMMAND` takes memory.
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	deadline, _ := t.Deadline()

@@ -99,11 +99,11 @@ func (c *Cell) Start(ctx context.Context, program string, args ...string) (*Proc
 // Processes returns every program that was started, oldest first.
 func (c *Cell) Processes() []*Process { return c.processes }
 
-// Close kills the programs, and then the keepers and tasks that outlive them.
+// Close kills the programs, and then removes the keepers, tasks and cgroups that outlive them.
 func (c *Cell) Close() error {
 	c.disconnect()
 	for _, process := range slices.Backward(c.processes) {
 		process.Kill()
 	}
-	return KillOffspring(c.Dir)
+	return Sweep(c.Dir)
 }

@@ -44,8 +44,8 @@ func Offspring(dir string) ([]procfs.ProcStat, error) {
 	return slices.DeleteFunc(alive, func(stat procfs.ProcStat) bool { return !sessions[stat.Session] }), nil
 }
 
-// KillOffspring returns once none of Offspring is left.
-func KillOffspring(dir string) error {
+// killOffspring returns once none of Offspring is left.
+func killOffspring(dir string) error {
 	for deadline := time.Now().Add(killPatience); ; time.Sleep(5 * time.Millisecond) {
 		left, err := Offspring(dir)
 		if err != nil || len(left) == 0 {
