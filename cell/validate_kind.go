@@ -71,8 +71,9 @@ func (v *validator) process() {
 func (v *validator) grace() {
 	s := v.spec
 	priority := (&JobSpec{Kind: s.Kind, Priority: s.Priority}).WithDefaults("").GetPriority()
-	if BandOf(priority) < Production && s.Grace.AsDuration() > maxEvictableJobGrace {
-		v.fail("grace", "", "a job below the production band may have at most %s, because production waits for it when it is evicted",
+	// In an alloc, a job's own priority costs no quota and says nothing of whether it can be evicted.
+	if (!IsProd(priority) || s.Alloc != "") && s.Grace.AsDuration() > maxEvictableJobGrace {
+		v.fail("grace", "", "a job below the production band, or in an alloc, may have at most %s, because production waits for it when it is evicted",
 			FormatDuration(maxEvictableJobGrace))
 		return
 	}

@@ -87,6 +87,7 @@ var invalidSpecs = map[string]string{
 	`resources {gpu_millis: 1500}`:           "gpu: 1.5 is neither",
 	`resources {gpu_millis: 65000}`:          "gpu: 65 is over",
 	`kind: BATCH grace {seconds: 901}`:       "production waits for it",
+	`alloc: "a" grace {seconds: 901}`:        "production waits for it",
 	`priority: 119 grace {seconds: 901}`:     "production waits for it",
 	`kind: BATCH time_limit {}`:              "time_limit: must be from",
 	`time_limit {seconds: 1}`:                "time_limit: only batch",

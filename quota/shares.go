@@ -14,11 +14,18 @@ func Share(held cell.Amount, tasks int, capacity cell.Amount, weight float64) fl
 // Guaranteed reports whether a minimum covers a task, given all that its owner holds with it.
 // Such a task may evict one of equal priority that is not covered, and cannot be evicted that
 // way itself. Since the test is the same on both sides, two owners never take turns at it.
-func Guaranteed(minimum *cell.Limits, task, total cell.Amount) bool {
+//
+// Of a resource that it does not name, a minimum covers the same fraction of the cell as of
+// those that it does. Otherwise a promise of one core would win every GPU.
+func Guaranteed(minimum *cell.Limits, task, total, capacity cell.Amount) bool {
+	var promised, unnamed cell.Amount
+	concerned := false
 	for d := range cell.Dimensions {
-		if _, promised := minimum.Of(d); promised && task[d] > 0 {
-			return minimum.Cover(total)
+		var named bool
+		if promised[d], named = minimum.Of(d); !named {
+			unnamed[d] = total[d]
 		}
+		concerned = concerned || named && task[d] > 0
 	}
-	return false
+	return concerned && minimum.Cover(total) && unnamed.DominantShare(capacity) <= promised.DominantShare(capacity)
 }

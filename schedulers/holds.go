@@ -15,10 +15,10 @@ import (
 // fit nowhere have room held for them, on machines where it will really come free.
 
 const (
-	// A hold can idle part of a machine, so each priority has only a few: 2, and one more for every 20 machines.
+	// A hold can idle part of a machine, so an owner has only a few at each priority in each pool: 2, and one more for every 20 machines.
 	minHolds, maxHolds = 2, 64
 	machinesPerHold    = 20
-	// A round looks for this many holds, each among this many machines. Later rounds go on.
+	// A round looks for this many holds in a pool, each among this many machines. Later rounds go on.
 	holdSearches   = 8
 	holdCandidates = 16
 )
@@ -95,7 +95,7 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	needless := 0
 	for tour := newTour(r.cell.Slots(), r.random); !tour.done() && (len(found)+needless < holdCandidates || job.Spec.Gang && free < 2*wanted); {
 		m := tour.next()
-		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang {
+		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang || slices.ContainsFunc(r.waitingGangs, m.Suits) {
 			continue
 		}
 		switch p := prospectOn(r.cell, job, m, wanted, !job.Spec.Gang, r.now); {
@@ -124,39 +124,44 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 
 // anyMayHold spares a round in which nothing is awake the cost of putting the sleepers in order.
 func (r *round) anyMayHold() bool {
-	var highest uint32
 	for q := range r.queues.hopeful {
-		highest = max(highest, q.key.class.Priority)
+		if r.mayHoldMore(q.key.class) {
+			return true
+		}
 	}
-	return len(r.queues.hopeful) > 0 && r.mayHoldMore(highest)
+	return false
 }
 
 // holdRoom reports whether it held room for the job's next task, or its gang. That then counts towards its share, as a placed task does.
 func (r *round) holdRoom(turn *turn) bool {
 	job, q := turn.job, turn.queue
-	if _, hopeful := r.queues.hopeful[q]; !hopeful || r.holdsClosed || job.HeldTasks() >= job.Pending() {
+	class := job.Class
+	if _, hopeful := r.queues.hopeful[q]; !hopeful || job.HeldTasks() >= job.Pending() || r.holdSearches[class.Pool] == holdSearches || !r.mayHoldMore(class) {
 		return false
 	}
-	if r.holdsClosed = q.behindHolds || r.holdSearches == holdSearches || !r.mayHoldMore(job.Class.Priority); r.holdsClosed {
-		return false
+	if !q.behindHolds {
+		r.holdSearches[class.Pool]++
+		prospects, behindHolds := r.soonest(job)
+		if prospects != nil {
+			return !r.outrankedOn(prospects[0].machine, class) && r.hold(job, prospects)
+		}
+		// With a gang waiting, it may only have been kept from machines that are being cleared for that.
+		if q.behindHolds = behindHolds; !behindHolds && r.waitingGangs == nil {
+			delete(r.queues.hopeful, q)
+		}
 	}
-	r.holdSearches++
-	prospects, behindHolds := r.soonest(job)
-	if prospects != nil {
-		return !r.outrankedOn(prospects[0].machine, job.Class) && r.hold(job, prospects)
-	}
-	if q.behindHolds, r.holdsClosed = behindHolds, behindHolds; !behindHolds {
-		delete(r.queues.hopeful, q)
+	if q.behindHolds {
+		r.waitingGangs = append(r.waitingGangs, class)
 	}
 	return false
 }
 
 // outrankedOn reports whether an owner with less of a share is waiting for room on m too. A hold would take that owner's turn.
 func (r *round) outrankedOn(m *state.Machine, class *state.Class) bool {
-	own := r.cell.ShareWithHeld(class.Account())
+	own := r.cell.ShareWithHeld(class)
 	for q := range r.queues.asleep {
 		other := q.key.class
-		if other.Priority != class.Priority || other.Owner == class.Owner || r.cell.Share(other.Account()) >= own {
+		if other.Priority != class.Priority || other.Pool != class.Pool || other.Owner == class.Owner || r.cell.Share(other) >= own {
 			continue
 		}
 		if job := q.any(); !q.inAllocs() && !job.Spec.Gang && prospectOn(r.cell, job, m, 1, false, r.now) != nil {
@@ -166,15 +171,19 @@ func (r *round) outrankedOn(m *state.Machine, class *state.Class) bool {
 	return false
 }
 
-// mayHoldMore counts a gang's holds as one, and those of lower priorities not at all.
-func (r *round) mayHoldMore(priority uint32) bool {
-	count, gangs := 0, map[*state.Job]bool{}
-	for hold := range r.cell.Holds() {
-		if job := r.cell.Job(hold.JobId); job.Class.Priority >= priority && r.policy.takes(job) && !gangs[job] {
-			count, gangs[job] = count+1, job.Spec.Gang
+// mayHoldMore counts a gang's holds as one.
+func (r *round) mayHoldMore(class *state.Class) bool {
+	if r.holdCounts == nil {
+		r.holdCounts = map[ownerKey]int{}
+		gangs := map[*state.Job]bool{}
+		for hold := range r.cell.Holds() {
+			if job := r.cell.Job(hold.JobId); r.policy.takes(job) && !gangs[job] {
+				r.holdCounts[keyOf(job.Class)]++
+				gangs[job] = job.Spec.Gang
+			}
 		}
 	}
-	return count < min(minHolds+r.cell.MachineCount()/machinesPerHold, maxHolds)
+	return r.holdCounts[keyOf(class)] < min(minHolds+r.cell.MachineCount()/machinesPerHold, maxHolds)
 }
 
 func (r *round) hold(job *state.Job, prospects []*prospect) bool {
@@ -190,6 +199,7 @@ func (r *round) hold(job *state.Job, prospects []*prospect) bool {
 		r.Missteps++
 		return false
 	}
+	r.holdCounts = nil
 	r.proposal.Holds = append(r.proposal.Holds, holds...)
 	return true
 }

@@ -24,22 +24,28 @@ func (t *turn) Before(other *turn) bool {
 	return cmp.Or(cmp.Compare(t.share, other.share), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs), cmp.Compare(t.job.Id, other.job.Id)) < 0
 }
 
-// ownerTurns is the jobs of one owner at one priority.
+// ownerTurns is the jobs of one owner at one priority, in one pool.
 type ownerTurns struct {
 	ownerKey
-	account state.AccountKey
-	share   float64
-	turns   minHeap[*turn]
+	share float64
+	// guaranteed is set while the next task is within the owner's minimum. Anyone served before it would only be evicted again.
+	guaranteed bool
+	turns      minHeap[*turn]
 }
 
 type ownerKey struct {
-	priority uint32
-	owner    string
+	priority    uint32
+	owner, pool string
 }
+
+func keyOf(class *state.Class) ownerKey { return ownerKey{class.Priority, class.Owner, class.Pool} }
 
 // Before orders the owners.
 func (o *ownerTurns) Before(other *ownerTurns) bool {
-	return cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share), cmp.Compare(o.owner, other.owner)) < 0
+	if o.priority == other.priority && o.guaranteed != other.guaranteed {
+		return o.guaranteed
+	}
+	return cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share), cmp.Compare(o.owner, other.owner), cmp.Compare(o.pool, other.pool)) < 0
 }
 
 // fairOrder says whose task is next: the highest priority, then the owner who
@@ -54,10 +60,10 @@ func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 	for _, set := range sets {
 		for q := range set {
 			class := q.key.class
-			key := ownerKey{class.Priority, class.Owner}
+			key := keyOf(class)
 			owner := byKey[key]
 			if owner == nil {
-				owner = &ownerTurns{ownerKey: key, account: class.Account(), share: c.Share(class.Account())}
+				owner = &ownerTurns{ownerKey: key}
 				byKey[key], order.owners = owner, append(order.owners, owner)
 			}
 			for _, job := range q.jobs {
@@ -67,6 +73,7 @@ func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 	}
 	for _, owner := range order.owners {
 		heap.Init(&owner.turns)
+		order.weigh(owner)
 	}
 	heap.Init(&order.owners)
 	return order
@@ -75,6 +82,11 @@ func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 // shareOf goes in thousandths of the cell. In a large cell that gives a job many tasks in a row, which can share one search.
 func (o *fairOrder) shareOf(job *state.Job) float64 {
 	return math.Floor(1000 * job.Used.Plus(job.Held).DominantShare(o.cell.Capacity()))
+}
+
+func (o *fairOrder) weigh(owner *ownerTurns) {
+	next := owner.turns[0].job
+	owner.share, owner.guaranteed = o.cell.Share(next.Class), o.cell.MayReclaim(next)
 }
 
 // first returns nil when no job is left.
@@ -90,7 +102,7 @@ func (o *fairOrder) chargeFirst() {
 	owner, turn := o.owners[0], o.first()
 	turn.share = o.shareOf(turn.job)
 	heap.Fix(&owner.turns, 0)
-	owner.share = o.cell.Share(owner.account)
+	o.weigh(owner)
 	heap.Fix(&o.owners, 0)
 }
 
@@ -98,6 +110,9 @@ func (o *fairOrder) dropFirst() {
 	owner := o.owners[0]
 	if heap.Pop(&owner.turns); len(owner.turns) == 0 {
 		heap.Pop(&o.owners)
+	} else {
+		o.weigh(owner)
+		heap.Fix(&o.owners, 0)
 	}
 }
 

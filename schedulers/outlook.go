@@ -52,11 +52,11 @@ func (s *survey) outlook() (outlook, sentence string) {
 	case ever >= needed && mayBorrow:
 		return blocked, "Blocked: what is in the way does not end by itself. It can start only in room that production turns out not to use."
 	case ever >= needed:
-		return blocked, "Blocked: waiting will not help, because what is in the way does not end by itself."
+		return blocked, "Blocked: waiting will not help, because what is in the way will not go by itself."
 	case job.Spec.Gang && ever > 0:
 		return never, fmt.Sprintf("Never, on these machines: even empty they would hold only %d of the gang's %d tasks.", ever, needed)
 	}
-	return never, "Never, on these machines: none would take it even if it had nothing else to run."
+	return never, "Never, on these machines: none would take it even if it had no other job to run."
 }
 
 func lastsForEver(refusal state.Refusal) bool {
@@ -66,13 +66,13 @@ func lastsForEver(refusal state.Refusal) bool {
 // behind names the jobs that go first where this one might run, and those that fill the nearest machine.
 func (s *survey) behind() []string {
 	m, class := s.nearest, s.job.Class
-	own := s.cell.Share(class.Account())
+	own := s.cell.Share(class)
 	var ahead []*state.Job
 	for job := range s.cell.Jobs() {
 		if job == s.job || !job.Placeable() || job.Spec.Alloc != "" || !m.Suits(job.Class) || !m.MayComeFree(job.Class, 1) {
 			continue
 		}
-		if job.Class.Priority > class.Priority || job.Class.Priority == class.Priority && s.cell.Share(job.Class.Account()) < own {
+		if job.Class.Priority > class.Priority || job.Class.Priority == class.Priority && s.cell.Share(job.Class) < own {
 			ahead = append(ahead, job)
 		}
 	}
@@ -120,7 +120,7 @@ func (s *survey) held() []string {
 	holds := s.job.Holds()
 	for _, hold := range holds[:min(len(holds), namedJobs)] {
 		when := "as the tasks there end"
-		if hold.ReadyByMs != 0 {
+		if hold.ReadyByMs > s.now.UnixMilli() {
 			when = "within " + cell.FormatDuration(max(time.UnixMilli(hold.ReadyByMs).Sub(s.now).Round(time.Second), time.Second)) + ", by the time limits of the tasks there"
 		}
 		sentences = append(sentences, fmt.Sprintf("Room for %s is held on %s, and will be free %s.", cell.Count(hold.Tasks, "task"), hold.Machine, when))
@@ -136,7 +136,7 @@ func (s *survey) held() []string {
 }
 
 // explainInAlloc goes by the job's first pending task, since each has only its own alloc to go to.
-func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation, waiting string) {
+func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation, waiting string, now time.Time) {
 	index, _ := job.NextPending(0)
 	setName, set := allocs.SetName(job.Spec), c.AllocSet(job.Spec)
 	conclude := func(outlook, cause, remedy string) {
@@ -152,7 +152,7 @@ func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation,
 	case state.Fits:
 		explanation.Outlook, explanation.Summary = notYet, waiting+", and about to be placed."
 	case state.NoAlloc:
-		conclude(notYet, "the alloc "+name+" has yet to be placed", "See `borgcfg why "+setName+"`")
+		conclude(cmp.Or(Explain(c, set, now).Outlook, notYet), "the alloc "+name+" has yet to be placed", "See `borgcfg why "+setName+"`")
 	case state.Unreachable:
 		conclude(blocked, fmt.Sprintf("the alloc %s is on %s, which is unreachable", name, alloc.Machine), "Bring back "+alloc.Machine+", or `borgcfg forget` it")
 	case state.NoRoom:

@@ -20,8 +20,10 @@ func (s *survey) remedies() []string {
 		}
 	}
 	sorted := slices.Sorted(maps.Keys(remedies))
-	if s.bigEnough > 0 {
-		sorted = append(sorted, fmt.Sprintf("Wait for tasks to end, or take some down: %s would then have room.", cell.Count(s.bigEnough, "machine")))
+	if s.draining > 0 {
+		sorted = append(sorted, fmt.Sprintf("Wait for batch tasks to end: %s would then have room.", cell.Count(s.draining, "machine")))
+	} else if s.bigEnough > 0 {
+		sorted = append(sorted, fmt.Sprintf("Take down some services or allocs: %s would then have room.", cell.Count(s.bigEnough, "machine")))
 	}
 	if smaller := s.smallerRequest(); smaller != "" {
 		sorted = append(sorted, fmt.Sprintf("Ask for %s or less, which %s has free now.", smaller, s.roomiest.Name))
@@ -74,7 +76,7 @@ func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string
 
 // smallerRequest returns the fields to change for a task to fit the roomiest machine, or "" if that is full.
 func (s *survey) smallerRequest() string {
-	if s.roomiest == nil {
+	if s.roomiest == nil || s.roomiest.Hold != nil && s.roomiest.Holder != s.job {
 		return ""
 	}
 	var fields []string

@@ -19,12 +19,16 @@ type round struct {
 	// open is the machines that may still have room for some task.
 	open []*state.Machine
 	// least is no more than any awake class asks for, or nil until needed.
-	least                  *state.Class
-	closedAt, holdSearches int
-	searches               map[searchKey]*evictionSearch
-	proposal               state.Proposal
-	// holdsClosed is set once no more can be given, or a gang has been met that waits for those of others to drain.
-	holdsClosed bool
+	least    *state.Class
+	closedAt int
+	searches map[searchKey]*evictionSearch
+	proposal state.Proposal
+
+	// holdSearches is by pool. holdCounts is nil until needed.
+	holdSearches map[string]int
+	holdCounts   map[ownerKey]int
+	// waitingGangs wait for others' holds to drain, so jobs behind them get no new ones on machines that they could use.
+	waitingGangs []*state.Class
 }
 
 // takeTurns gives whichever job is next in the fair order one task, or its gang. If that fits
@@ -70,9 +74,13 @@ func (r *round) takeTurn(turn *turn) bool {
 
 func (r *round) claim(turn *turn, claim state.Claim) bool {
 	claim.JobID, claim.Version = turn.job.Id, turn.job.Version
+	holds := r.cell.HoldCount()
 	if !r.tx.Place(claim) {
 		r.Missteps++
 		return false
+	}
+	if r.cell.HoldCount() != holds {
+		r.holdCounts = nil
 	}
 	r.proposal.Claims, turn.nextIndex = append(r.proposal.Claims, claim), claim.Index+1
 	return true

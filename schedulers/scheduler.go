@@ -147,7 +147,10 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
-	r := &round{Scheduler: s, tx: s.cell.Begin(now), open: s.cell.Slots(), samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}}
+	r := &round{
+		Scheduler: s, tx: s.cell.Begin(now), open: s.cell.Slots(),
+		samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}, holdSearches: map[string]int{},
+	}
 	defer r.tx.Rollback()
 	r.now = r.tx.Now()
 	if !s.review.IsZero() && !now.Before(s.review) {

@@ -34,6 +34,7 @@ func (r *round) evictionOn(m *state.Machine, class *state.Class, reclaims bool) 
 	}
 	occupants := r.cell.Occupants(m)
 	trial, candidates := state.NewTrial(class, m, occupants), r.evictable(m, occupants, class, reclaims)
+	trial.Reclaims = reclaims
 	for _, candidate := range candidates {
 		candidate.removeFrom(trial)
 	}

@@ -21,7 +21,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	switch {
 	case explanation.Pending == 0:
 		explanation.Summary = nothingPending(job)
-		explainUnreachable(c, job, explanation)
+		explainPlaced(c, job, explanation)
 	case c.MachineCount() == 0:
 		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
 		explanation.Remedies = []string{"Add a machine: `borgcfg token create machine` prints the command."}
@@ -30,7 +30,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	case !job.Placeable():
 		explanation.Outlook, explanation.Summary = notYet, waiting+", until the rest of the gang has stopped."
 	case job.Spec.Alloc != "":
-		explainInAlloc(c, job, explanation, waiting)
+		explainInAlloc(c, job, explanation, waiting, now)
 	default:
 		surveyOf(c, job, now).explain(explanation, waiting)
 	}
@@ -82,12 +82,23 @@ func nothingPending(job *state.Job) string {
 	return "No task of " + job.Name + " is pending."
 }
 
-// explainUnreachable names a machine that holds the job up by not answering.
-func explainUnreachable(c *state.Cell, job *state.Job, explanation *api.Explanation) {
+// explainPlaced names a machine that holds the job up, by not answering or by victims that have yet to exit.
+func explainPlaced(c *state.Cell, job *state.Job, explanation *api.Explanation) {
 	for _, p := range job.PlacementsByIndex() {
 		if c.Machine(p.Machine).Unreachable {
 			explanation.Summary += fmt.Sprintf(" Task %d is on %s, which is unreachable: bring that back, or if it is gone for good, run `borgcfg forget %[2]s`.", p.Index, p.Machine)
 			return
+		}
+		if p.Stopping() || p.Progress.GetPhase() != cell.Progress_STARTING {
+			continue
+		}
+		for _, other := range c.Victims(c.Machine(p.Machine)) {
+			spec := c.VersionOf(other).Spec
+			explanation.Behind = append(explanation.Behind, fmt.Sprintf("Task %d waits on %s for %s to stop, within its grace of %s.",
+				p.Index, p.Machine, cell.TaskName(spec.JobName(), other.Index), cell.FormatDuration(spec.Grace.AsDuration())))
+			if len(explanation.Behind) == namedJobs {
+				return
+			}
 		}
 	}
 }
@@ -115,8 +126,8 @@ type survey struct {
 	// roomiest is the nearest of the machines that lack nothing but room.
 	roomiest     *state.Machine
 	roomDistance float64
-	// bigEnough counts those of them that would have room if they were empty.
-	bigEnough int
+	// Of those, draining will have room when batch work has ended, and bigEnough only without their services.
+	draining, bigEnough int
 }
 
 type tally struct {
@@ -164,7 +175,9 @@ func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 			if s.roomiest == nil || distance < s.roomDistance {
 				s.roomiest, s.roomDistance = m, distance
 			}
-			if spare := m.Capacity.Minus(job.Class.Demand); slices.Min(spare[:]) >= 0 {
+			if spare := m.Capacity.Minus(job.Class.Demand); m.MayComeFree(job.Class, 1) {
+				s.draining++
+			} else if slices.Min(spare[:]) >= 0 {
 				s.bigEnough++
 			}
 		}
@@ -175,10 +188,15 @@ func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 // distanceOf counts a shortage as the share of the request that is missing, and anything else as more than that.
 func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 {
 	var distance float64
+	if !m.MayComeFree(s.job.Class, 1) {
+		distance++
+	}
 	for _, refusal := range refusals {
 		switch d := refusal.Dimension; refusal.Cause {
 		case state.NoRoom:
 			distance += 1 - float64(largestRequest(m, s.job.Class, d))/float64(s.job.Class.Demand[d])
+		case state.OtherPool:
+			distance += 10
 		case state.Held:
 			distance++
 		case state.PortTaken, state.NoPorts, state.MachineLimit:
@@ -216,7 +234,7 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		if pool := s.job.Class.Pool; pool != "" {
 			return "pool", verb("is", "are") + " not in the pool " + pool
 		}
-		return "pool", verb("is", "are") + " kept for a pool" + example(t.example.Info.Pool)
+		return "pool", verb("is", "are") + " kept for a pool, such as " + t.example.Info.Pool
 	case state.Barred:
 		return "pool", fmt.Sprintf("%s in the pool %s, which %s may not use", verb("is", "are"), s.job.Class.Pool, s.job.Class.Owner)
 	case state.Held:

@@ -26,9 +26,8 @@ func (k AccountKey) compare(other AccountKey) int {
 type Account struct {
 	// Charged is what counts against quota: every unfinished task, placed or not.
 	Charged cell.Amount
-	// Placed is what placements take that are not stopping, and Held what holds keep.
-	Placed, Held cell.Amount
-	placements   int
+	// Placed is what placements take that are not stopping.
+	Placed cell.Amount
 }
 
 func accountKeyOf(spec *cell.JobSpec) AccountKey {
@@ -61,18 +60,6 @@ func (c *Cell) Accounts() []AccountKey {
 	}
 	slices.SortFunc(keys, AccountKey.compare)
 	return keys
-}
-
-// Share returns an owner's weighted dominant share of the cell in a band.
-func (c *Cell) Share(key AccountKey) float64 {
-	account := c.Account(key)
-	return quota.Share(account.Placed, account.placements, c.capacity, c.owners[key.Owner].Weight)
-}
-
-// ShareWithHeld is what Share will be once the owner's holds have been filled.
-func (c *Cell) ShareWithHeld(key AccountKey) float64 {
-	account := c.Account(key)
-	return quota.Share(account.Placed.Plus(account.Held), account.placements, c.capacity, c.owners[key.Owner].Weight)
 }
 
 // charge is what a job is charged for the tasks that it wants. A placement is charged
@@ -137,6 +124,22 @@ func (before charges) note(c *Cell, spec *cell.JobSpec) {
 			before[key] = c.Account(key).Charged
 		}
 	}
+}
+
+// discount makes a job's new run count as growth, and not as its old run going on, which an expired quota would allow. The job may be nil.
+func (before charges) discount(job *Job) {
+	if job == nil || job.Spec.Alloc != "" {
+		return
+	}
+	key, old := accountKeyOf(job.Spec), job.charge.total
+	if job.Stopped {
+		old = job.Used
+	}
+	amount := before[key].Minus(old)
+	for d := range amount {
+		amount[d] = max(amount[d], 0)
+	}
+	before[key] = amount
 }
 
 // Quota returns nil if none was granted.

@@ -61,17 +61,56 @@ func (tx *Tx) stopInside(alloc *cell.Placement, reason string) {
 	}
 }
 
-// checkAllocs runs after the whole file is in, so that a job may come before its set.
-func (c *Cell) checkAllocs(specs []*cell.JobSpec) error {
-	for _, spec := range specs {
-		if spec.Alloc == "" || !c.jobsByName[spec.JobName()].Active() {
-			continue
+// tasksInside counts what runs in a set's allocs.
+func (c *Cell) tasksInside(set *Job) (tasks uint32) {
+	if set.Spec.Kind != cell.JobSpec_ALLOC_SET {
+		return 0
+	}
+	for _, alloc := range set.placements {
+		for _, p := range c.machines[alloc.Machine].TasksInside(alloc.Id) {
+			tasks += uint32(count(!p.Stopping()))
 		}
+	}
+	return tasks
+}
+
+// rebind follows a change in a set's size. It moves each service's task that now belongs in
+// another alloc, so that equal indexes stay together. Batch tasks finish where they are.
+func (tx *Tx) rebind(set *Job, replicas uint32) {
+	if set.Spec.Kind != cell.JobSpec_ALLOC_SET {
+		return
+	}
+	for _, alloc := range set.PlacementsByIndex() {
+		for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
+			if bound, _ := allocs.Bind(p.Index, replicas); bound != alloc.Index && !tx.occupant(p).EndsByItself() {
+				tx.StopPlacement(p, "it moves to "+cell.TaskName(set.Name, bound))
+			}
+		}
+	}
+}
+
+// checkAllocs runs after the whole file is in, so that a job may come before its set.
+// A set in the file must also suit the jobs that other files run in it.
+func (c *Cell) checkAllocs(specs []*cell.JobSpec) error {
+	inside, sets := jobSet{}, map[string]bool{}
+	for _, spec := range specs {
+		job := c.jobsByName[spec.JobName()]
+		swap(&inside, job, struct{}{}, spec.Alloc != "" && job.Active())
+		swap(&sets, job.Name, true, spec.Kind == cell.JobSpec_ALLOC_SET)
+	}
+	if len(sets) > 0 {
+		for _, job := range c.jobs {
+			if job.Spec.Alloc != "" && job.Active() && sets[allocs.SetName(job.Spec)] {
+				inside[job] = struct{}{}
+			}
+		}
+	}
+	for _, job := range inside.sorted() {
 		var setSpec *cell.JobSpec
-		if set := c.AllocSet(spec); set != nil {
+		if set := c.AllocSet(job.Spec); set != nil {
 			setSpec = set.Spec
 		}
-		if err := allocs.Admit(spec, setSpec); err != nil {
+		if err := allocs.Admit(job.Spec, setSpec); err != nil {
 			return status.Error(codes.InvalidArgument, err.Error())
 		}
 	}

@@ -48,9 +48,11 @@ type Cell struct {
 	classes map[string]*Class
 	sets    map[string]*sharedSet
 	// priorities counts the placements of each priority, and minimums the owners that have one.
-	priorities map[uint32]int
-	minimums   int
-	accounts   map[AccountKey]*Account
+	priorities   map[uint32]int
+	minimums     int
+	stakes       map[stakeKey]*stake
+	poolCapacity map[string]cell.Amount
+	accounts     map[AccountKey]*Account
 
 	// stamp rises with every change to a machine or to what is on it.
 	stamp uint32
@@ -73,6 +75,7 @@ func New() *Cell {
 		jobs: map[uint64]*Job{}, jobsByName: map[string]*Job{},
 		bySource: map[string]jobSet{}, rolling: jobSet{}, deferring: jobSet{},
 		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, accounts: map[AccountKey]*Account{},
+		stakes: map[stakeKey]*stake{}, poolCapacity: map[string]cell.Amount{},
 		nextDue: math.MaxInt64,
 	}
 }

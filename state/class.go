@@ -27,6 +27,7 @@ type Class struct {
 
 	// barred is set while the owner may not use the pool.
 	barred bool
+	stake  *stake
 	key    string
 	jobs   int
 }
@@ -39,9 +40,6 @@ type Preference struct {
 
 // Band returns the band of the class's priority.
 func (class *Class) Band() cell.Band { return cell.BandOf(class.Priority) }
-
-// Account names the account that the class's tasks are in.
-func (class *Class) Account() AccountKey { return AccountKey{class.Owner, class.Band()} }
 
 // runtime bounds how long a placement with some retries left goes on, or is zero if nothing does.
 func runtime(spec *cell.JobSpec, retries uint32) time.Duration {
@@ -62,7 +60,7 @@ func (class *Class) fixesPort(port uint32) bool { return slices.Contains(class.F
 func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	class := &Class{
 		Kind: spec.Kind, Owner: spec.Owner, Priority: spec.GetPriority(), Demand: spec.Resources.Amount(),
-		Pool: spec.Pool, Runtime: runtime(spec, spec.Retries), barred: !c.pools[spec.Pool].admits(spec.Owner),
+		Pool: spec.Pool, Runtime: runtime(spec, spec.Retries), barred: !c.pools[spec.Pool].admits(spec.Owner), stake: c.stakeOf(spec),
 	}
 	for _, port := range spec.Ports {
 		if port.Number == 0 {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"borgcell/cell"
@@ -41,7 +42,7 @@ func (c *Cell) MayReclaim(job *Job) bool {
 		tasks = int64(job.Pending())
 	}
 	placed := c.Account(AccountKey{class.Owner, cell.Batch}).Placed
-	return quota.Guaranteed(minimum, class.Demand, placed.Plus(class.Demand.Times(tasks)))
+	return quota.Guaranteed(minimum, class.Demand, placed.Plus(class.Demand.Times(tasks)), c.capacity)
 }
 
 // Borrows reports whether an occupant can be evicted for another owner's minimum at
@@ -49,7 +50,7 @@ func (c *Cell) MayReclaim(job *Job) bool {
 func (c *Cell) Borrows(o Occupant, class *Class, lost cell.Amount) bool {
 	owner := o.Spec.Owner
 	return o.Priority() == class.Priority && owner != class.Owner &&
-		!quota.Guaranteed(c.owners[owner].Minimum, o.Demand, c.Account(AccountKey{owner, cell.Batch}).Placed.Minus(lost))
+		!quota.Guaranteed(c.owners[owner].Minimum, o.Demand, c.Account(AccountKey{owner, cell.Batch}).Placed.Minus(lost), c.capacity)
 }
 
 // makeRoom evicts a claim's victims, and returns the load that stays. If any is not lawful,
@@ -78,7 +79,8 @@ func (tx *Tx) makeRoom(job *Job, m *Machine, claim Claim) (staying *cell.Load) {
 				return false
 			}
 		}
-		if trial := NewTrial(class, m, tx.Occupants(m)); trial.Fits(tx.Now()) {
+		trial := NewTrial(class, m, tx.Occupants(m))
+		if trial.Reclaims = reclaims; trial.Fits(tx.Now()) {
 			staying = &trial.load
 		}
 		return staying != nil
@@ -98,4 +100,14 @@ func (tx *Tx) evict(p *cell.Placement, reason string) {
 			tx.log(&cell.Event{Kind: "evicted", Job: job.Name, Index: &victim.Index, Machine: victim.Machine, Message: reason})
 		}
 	}
+}
+
+// Victims returns the machine's processes that have been evicted and have yet to end, oldest first.
+func (c *Cell) Victims(m *Machine) []*cell.Placement {
+	if !m.awaitsRoom() {
+		return nil
+	}
+	return slices.DeleteFunc(sortedValues(m.Placements), func(p *cell.Placement) bool {
+		return !p.Evicted || c.VersionOf(p).Spec.Kind == cell.JobSpec_ALLOC_SET
+	})
 }

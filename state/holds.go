@@ -32,7 +32,7 @@ func (c *Cell) setHold(hold *cell.Hold, keep bool) *cell.Hold {
 	count := func(hold *cell.Hold, sign int64) {
 		job, v := c.jobs[hold.JobId], c.versions[versionKey{hold.JobId, hold.Version}]
 		amount := v.demand.Times(sign * int64(hold.Tasks))
-		job.Held, v.account.Held = job.Held.Plus(amount), v.account.Held.Plus(amount)
+		job.Held, v.stake.held = job.Held.Plus(amount), v.stake.held.Plus(amount)
 		swap(&job.holds, hold.Machine, hold, sign > 0)
 	}
 	if m.Hold, m.Holder = nil, nil; old != nil {

@@ -53,6 +53,7 @@ type version struct {
 	*cell.Version
 	demand     cell.Amount
 	account    *Account
+	stake      *stake
 	placements int
 }
 
@@ -139,7 +140,7 @@ func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {
 }
 
 func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
-	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec)}
+	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec), stake: c.stakeOf(record.Spec)}
 	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
 		return old.Version
 	}
@@ -254,7 +255,7 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	demand := version.demand.Times(int64(sign))
 	if job.Used = job.Used.Plus(demand); p.AllocId == 0 && !p.Stopping() {
 		version.account.Placed = version.account.Placed.Plus(demand)
-		version.account.placements += sign
+		version.stake.placed, version.stake.placements = version.stake.placed.Plus(demand), version.stake.placements+sign
 	}
 	job.chargeExcess(p, version, sign)
 	count := uint32(int(job.perMachine[machine]) + sign)

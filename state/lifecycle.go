@@ -59,10 +59,14 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	case job.Spec.Gang:
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is a gang, whose tasks start together: change its replicas in its file", name)
 	}
+	if err := tx.checkPool(job.Spec); err != nil && replicas > job.Replicas {
+		return 0, err
+	}
 	before, charged := job.Replicas, charges{}
 	charged.note(tx.Cell, job.Spec)
 	tx.releaseHolds(job)
 	tx.stopTasksFrom(job, replicas, "the job was scaled down")
+	tx.rebind(job, replicas)
 	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, tx.actor })
 	tx.logJob("scaled", job, "from %d to %d", before, replicas)
 	tx.settle(job)

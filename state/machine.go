@@ -85,6 +85,13 @@ func (c *Cell) touch(m *Machine) {
 	m.Stamp = c.stamp
 }
 
+func (c *Cell) addCapacity(m *Machine, sign int64) {
+	pool, amount := m.GetInfo().GetPool(), m.Capacity.Times(sign)
+	c.capacity = c.capacity.Plus(amount)
+	inPool := c.poolCapacity[pool].Plus(amount)
+	swap(&c.poolCapacity, pool, inPool, inPool != cell.Amount{})
+}
+
 func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 	m := c.machines[record.Name]
 	if m == nil {
@@ -102,7 +109,7 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 			set.Invalidate(m.Slot)
 		}
 	}
-	c.capacity = c.capacity.Minus(m.Capacity)
+	c.addCapacity(m, -1)
 	m.Machine, m.Space = record, cell.MachineSpace(record.Info.GetCapacity().Amount())
 	c.touch(m)
 	if old.GetUnreachable() != record.Unreachable {
@@ -115,7 +122,7 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 		c.unreachable++
 	}
 	if keep {
-		c.capacity = c.capacity.Plus(m.Capacity)
+		c.addCapacity(m, 1)
 		c.dueBy(record.QuarantinedUntilMs)
 	} else {
 		delete(c.machines, record.Name)

@@ -26,7 +26,7 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 			return nil, err
 		}
 		charged.note(tx.Cell, spec)
-		change, err := tx.admit(spec, request.Source)
+		change, err := tx.admit(spec, request.Source, charged)
 		if err == nil && change.Action != api.JobChange_UNCHANGED {
 			err = tx.checkPool(spec)
 		}
@@ -38,7 +38,7 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 	for _, orphan := range tx.orphans(request) {
 		change := &api.JobChange{Name: orphan.Name, Action: api.JobChange_ORPHAN, Version: orphan.Version, Before: liveSpec(orphan)}
 		if request.Prune {
-			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)
+			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)+tx.tasksInside(orphan)
 			tx.stopJob(orphan, "its file no longer defines the job")
 		}
 		changes = append(changes, change)
@@ -68,7 +68,7 @@ func checkConsent(request *api.SubmitRequest, change *api.JobChange) error {
 	return nil
 }
 
-func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
+func (tx *Tx) admit(spec *cell.JobSpec, source string, charged charges) (*api.JobChange, error) {
 	job := tx.jobsByName[spec.JobName()]
 	change := &api.JobChange{Name: spec.JobName()}
 	if job != nil && !job.Stopped {
@@ -77,6 +77,7 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
 	switch {
 	case job == nil || job.Stopped:
 		change.Action = api.JobChange_CREATE
+		charged.discount(job)
 		job = tx.startRun(job, spec, source)
 	case proto.Equal(job.Spec, spec):
 		if source != "" && source != job.Source {
@@ -90,6 +91,7 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string) (*api.JobChange, error) {
 			job.Name, job.Spec.Kind.Word(), spec.Kind.Word())
 	case job.IsBatch():
 		change.Action, change.Disrupted = api.JobChange_REPLACE, liveTasks(job)
+		charged.discount(job)
 		tx.stopTasksFrom(job, 0, "the job was replaced")
 		tx.startRun(job, spec, source)
 	default:
@@ -113,14 +115,15 @@ func (tx *Tx) startRun(job *Job, spec *cell.JobSpec, source string) *Job {
 
 // updateService returns how many tasks the update stops or will restart.
 func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 {
-	record, live := proto.CloneOf(job.Job), liveTasks(job)
+	record, live := proto.CloneOf(job.Job), liveTasks(job)+tx.tasksInside(job)
 	record.Version++
 	record.Source = cmp.Or(source, record.Source)
 	if spec.GetReplicas() != job.Spec.GetReplicas() {
 		record.Replicas = spec.GetReplicas()
 		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
+		tx.rebind(job, record.Replicas)
 	}
-	kept := liveTasks(job)
+	kept := liveTasks(job) + tx.tasksInside(job)
 	if !proto.Equal(asTasksSeeIt(job.Spec), asTasksSeeIt(spec)) {
 		record.RunnableVersion, kept = record.Version, 0
 	}

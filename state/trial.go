@@ -58,6 +58,9 @@ func (c *Cell) occupant(p *cell.Placement) Occupant {
 
 // Trial asks whether a class would fit on a machine that Suits it, if only some occupants were there.
 type Trial struct {
+	// Reclaims lets the task pass another owner's hold, as one that takes back a minimum may.
+	Reclaims bool
+
 	machine *Machine
 	class   *Class
 	load    cell.Load
@@ -109,7 +112,9 @@ func (t *Trial) countPorts(p *cell.Placement, sign int) {
 // Fits reports whether one task could be placed now, beside the trial's occupants and the machine's hold.
 func (t *Trial) Fits(now time.Time) bool {
 	m := t.machine
-	return t.Room(1) == 1 && (t.class.AnyPorts == 0 || m.hasPorts(t.class.AnyPorts, t.class.FixedPorts)) && !m.heldAgainst(t.class, t.load.Amount, t.prod, now)
+	passes := t.Reclaims && m.Hold != nil && m.Holder.Class.Priority == t.class.Priority && m.Holder.Class.Owner != t.class.Owner
+	return t.Room(1) == 1 && (t.class.AnyPorts == 0 || m.hasPorts(t.class.AnyPorts, t.class.FixedPorts)) &&
+		(passes || !m.heldAgainst(t.class, t.load.Amount, t.prod, now))
 }
 
 // Room returns how many tasks, up to a limit, there would be room for.

@@ -61,7 +61,7 @@ func (tx *Tx) AddUser(name, role string) error {
 	return tx.SetRole(name, cmp.Or(role, tx.users[name].Role))
 }
 
-// SetRole takes effect with the user's next request.
+// SetRole takes effect with the user's next request. An admin who is demoted loses the tokens that they made.
 func (tx *Tx) SetRole(name, role string) error {
 	user, err := tx.FindUser(name)
 	switch {
@@ -71,6 +71,11 @@ func (tx *Tx) SetRole(name, role string) error {
 		return err
 	}
 	tx.updateUser(user, func(user *User) { user.Role = role })
+	for _, token := range tx.Tokens() {
+		if user.Role == Admin && token.Creator == name { // One of them could log in as an admin.
+			tx.remove(token.record())
+		}
+	}
 	tx.logUser("gave %s the role %s", name, role)
 	return tx.checkAnAdminIsLeft()
 }
@@ -156,8 +161,8 @@ func (tx *Tx) SetTeam(request *api.SetTeamRequest) (err error) {
 		return err
 	}
 	tx.put(team.record())
-	tx.log(&cell.Event{Kind: "team", Message: fmt.Sprintf("the team %s has the weight %v, the minimum %s, and the members %s",
-		team.Name, team.Weight, cmp.Or(team.Minimum.Text(), "nothing"), cmp.Or(strings.Join(team.Members, ", "), "nobody"))})
+	tx.log(&cell.Event{Kind: "team", Message: fmt.Sprintf("set the team %s (weight: %v; minimum: %s; members: %s)",
+		team.Name, team.Weight, cmp.Or(team.Minimum.Text(), "none"), cmp.Or(strings.Join(team.Members, ", "), "none"))})
 
 	var promises []*cell.Limits
 	for _, owner := range tx.owners {

@@ -33,7 +33,11 @@ func (c *Cell) Verify() error {
 		for key, account := range c.accounts {
 			swap(&accounts, key, *account, *account != Account{})
 		}
-		return fmt.Sprint(c.capacity, c.unreachable, c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
+		stakes := map[stakeKey]stake{}
+		for key, s := range c.stakes {
+			swap(&stakes, key, *s, *s != stake{})
+		}
+		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
