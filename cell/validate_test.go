@@ -44,7 +44,8 @@ var validSpecs = []string{
 	`kind: ALLOC_SET replicas: 0 pool: "ml" constraints: "ok" resources {gpu_millis: 64000}`,
 	`kind: BATCH gang: true replicas: 10000 time_limit {seconds: 1} grace {seconds: 900}`,
 	`kind: BATCH priority: 120 grace {seconds: 901}`,
-	`alloc: "room" resources {gpu_millis: 999} grace {seconds: 86400}`,
+	`alloc: "room" resources {gpu_millis: 999}`,
+		`grace {seconds: 86400}`,
 }
 
 var invalidSpecs = map[string]string{
