@@ -96,7 +96,7 @@ func (c call) nextTasks(ctx context.Context, tasks *taskRange, states []string, 
 	finished := map[uint32]*api.TaskStatus{}
 	head := c.view.Read(func(view *state.Cell) {
 		job := view.JobNamed(tasks.job)
-		if job == nil {
+		if job == nil || len(states) > 0 && !slices.ContainsFunc(states, func(state string) bool { return views.MayHaveTasks(job, state) }) {
 			tasks.first = tasks.end
 			return
 		}

@@ -523,7 +523,7 @@ type Past struct {
 	RetriesSpent uint32                 `protobuf:"varint,2,opt,name=retries_spent,json=retriesSpent,proto3" json:"retries_spent,omitempty"`
 	// Machines on which it could not start, latest last.
 	Avoid []string `protobuf:"bytes,3,rep,name=avoid,proto3" json:"avoid,omitempty"`
-	// Placements in a row that never started.
+	// Placements in a row that never started, or were evicted by their machine at once.
 	Refusals      uint32 `protobuf:"varint,4,opt,name=refusals,proto3" json:"refusals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -84,9 +84,13 @@ func nothingPending(job *state.Job) string {
 
 // explainPlaced names a machine that holds the job up, by not answering or by victims that have yet to exit.
 func explainPlaced(c *state.Cell, job *state.Job, explanation *api.Explanation) {
+	if c.UnreachableCount() == 0 && job.Placed.Starting == 0 {
+		return
+	}
 	for _, p := range job.PlacementsByIndex() {
 		if c.Machine(p.Machine).Unreachable {
-			explanation.Summary += fmt.Sprintf(" Task %d is on %s, which is unreachable: bring that back, or if it is gone for good, run `borgcfg forget %[2]s`.", p.Index, p.Machine)
+			explanation.Behind = append(explanation.Behind,
+				fmt.Sprintf("Task %d is on %s, which is unreachable: bring that back, or if it is gone for good, run `borgcfg forget %[2]s`.", p.Index, p.Machine))
 			return
 		}
 		if p.Stopping() || p.Progress.GetPhase() != cell.Progress_STARTING {

@@ -16,6 +16,7 @@ const (
 	// A task that could not start on this many machines is itself to blame, and is moved no more.
 	maxAvoided = 3
 
+	hastyEviction = 5 * time.Second
 	firstDeferral = 250 * time.Millisecond
 	maxDeferral   = 30 * time.Second
 )
@@ -110,6 +111,12 @@ func pastAfter(old, ended *cell.Placement) *cell.Past {
 	refused := exit.GetCause() == cell.Exit_REFUSED || exit.GetCause() == cell.Exit_MACHINE_FAULT
 	if refused {
 		past.Attempts--
+	}
+	// A machine that evicts a task as soon as it starts has no room for it, whatever its sums say.
+	if exit.GetCause() == cell.Exit_EVICTED && exit.AtMs-ended.Progress.StartedMs < hastyEviction.Milliseconds() {
+		refused = true
+	}
+	if refused {
 		past.Refusals = ended.Past.GetRefusals() + 1
 	}
 	if (refused || cannotLaunch(old.Progress)) && !slices.Contains(past.Avoid, ended.Machine) {

@@ -29,6 +29,25 @@ func TaskState(job *state.Job, index uint32) string {
 	return Pending
 }
 
+// MayHaveTasks goes by the job's counts, which spares a look at each task.
+func MayHaveTasks(job *state.Job, state string) bool {
+	switch state {
+	case Pending:
+		return job.Pending()+job.Deferred() > 0
+	case Starting:
+		return job.Placed.Starting > 0
+	case Running:
+		return job.Placed.Running > 0
+	case Stopping:
+		return job.Placed.Stopping > 0
+	case Succeeded:
+		return len(job.Succeeded) > 0
+	case Failed:
+		return len(job.Failed) > 0
+	}
+	return state == Killed && job.Stopped
+}
+
 // Finished reports whether a state is one that a task does not leave.
 func Finished(state string) bool { return state == Succeeded || state == Failed || state == Killed }
 

@@ -150,7 +150,7 @@ func (f *follower) judge(status *api.JobStatus) {
 		return
 	}
 	before, now := job.status.GetTasks(), status.GetTasks()
-	if before.GetPending() == 0 || now.GetPending() < before.GetPending() {
+	if waiting(before) == 0 || waiting(now) < waiting(before) || now.GetSucceeded() > before.GetSucceeded() {
 		job.explainAt = time.Now().Add(explainAfter)
 	}
 	job.status = status
@@ -222,19 +222,30 @@ func tasksThere(job *api.JobStatus) uint32 {
 	}
 }
 
+// waiting counts the tasks that something may be holding up.
+func waiting(counts *api.TaskCounts) uint32 {
+	return counts.GetPending() + counts.GetStarting() + counts.GetStopping()
+}
+
 func (f *follower) explain(ctx context.Context, job *followed) {
-	if job.status.GetTasks().GetPending() == 0 || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
+	if waiting(job.status.GetTasks()) == 0 || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
 		return
 	}
 	job.explainAt = time.Now().Add(explainInterval)
 	ctx, cancel := context.WithTimeout(ctx, explainAfter)
 	defer cancel()
 	why, err := f.Master.Why(ctx, &api.WhyRequest{Job: job.status.Name})
-	if err != nil || why.Pending == 0 { // The watch deals with any outage.
+	if err != nil { // The watch deals with any outage.
 		return
 	}
+	sentence := why.Summary
+	if why.Pending == 0 && len(why.Behind) == 0 {
+		return
+	} else if why.Pending == 0 {
+		sentence = why.Behind[0]
+	}
 	// The same reason with other numbers is no news.
-	gist := strings.Join(strings.FieldsFunc(why.Summary, unicode.IsDigit), "")
+	gist := strings.Join(strings.FieldsFunc(sentence, unicode.IsDigit), "")
 	if gist == job.explained {
 		return
 	}
@@ -242,7 +253,7 @@ func (f *follower) explain(ctx context.Context, job *followed) {
 		f.explainedJobs++
 	}
 	job.explained = gist
-	f.Console.Say("%s (More: borgcfg why %s)", why.Summary, job.status.Name)
+	f.Console.Say("%s (More: borgcfg why %s)", sentence, job.status.Name)
 }
 
 // cutShort adds to a timeout what was still awaited.
