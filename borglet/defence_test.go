@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"borgcell/borglet/reclaim"
 	"borgcell/cell"
 )
 
@@ -206,6 +207,30 @@ func TestIsolationLendsOnlyToNonProdAndNeverHoldsProdUp(t *testing.T) {
 		t.Errorf("%v is still lent", reclaimed)
 	}
 	r.wantRunning(miser, borrower)
+}
+
+func TestIsolationKeepsTheHistoryOfUsageOverARestart(t *testing.T) {
+	r := confined(t).start()
+	o := r.service(idle).prod()
+	r.launch(o)
+	r.awaitReclaimed(128)
+	r.down()
+	r.editStore(func(s *store) {
+		found, err := s.load()
+		check(t, err)
+		blank, err := reclaim.New(reclaim.Config{}).MarshalBinary()
+		if check(t, err); len(found.history) <= len(blank) {
+			t.Errorf("the history is %q", found.history)
+		}
+	})
+	r.start()
+	r.awaitReclaimed(128)
+
+	r.down()
+	r.editStore(func(s *store) { s.set([]byte{kindHistory}, []byte("damaged")) })
+	r.start()
+	r.awaitReclaimed(128)
+	r.wantRunning(o)
 }
 
 func TestNothingIsLentDuringTheStartUpWindow(t *testing.T) {

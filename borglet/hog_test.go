@@ -3,6 +3,7 @@
 package borglet
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -28,14 +29,9 @@ func runHog(steps []string) {
 		case "say":
 			fmt.Println(object)
 		case "await":
-			for !exists(object) {
-				time.Sleep(5 * time.Millisecond)
-			}
-		case "take": // MiB, as fast as the kernel can give them.
-			_, err = unix.Mmap(-1, 0, amount*int(cell.MiB), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_POPULATE)
-		case "spin": // Seconds.
-			for began := time.Now(); time.Since(began) < time.Duration(amount)*time.Second; {
-			}
+			err = awaitFile(object)
+		case "take": // MiB.
+			err = take(amount * int(cell.MiB))
 		case "fork": // The child takes the remaining steps, and this process outlives it.
 			_ = exec.Command("/proc/self/exe", append([]string{hogArgument}, steps[i+1:]...)...).Run()
 			time.Sleep(time.Hour)
@@ -45,6 +41,30 @@ func runHog(steps []string) {
 		}
 	}
 	os.Exit(0)
+}
+
+// awaitFile does not poll, which under emulation would leave non-prod no CPU.
+func awaitFile(name string) error {
+	events, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(events)
+	_, err = unix.InotifyAddWatch(events, ".", unix.IN_CREATE)
+	for (err == nil || errors.Is(err, unix.EINTR)) && !exists(name) {
+		_, err = unix.Read(events, make([]byte, 4096))
+	}
+	return err
+}
+
+// take is as fast as the kernel can be: in huge pages, where it has them.
+func take(size int) error {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)
+	for i := 0; i < len(memory); i += os.Getpagesize() {
+		memory[i] = 1
+	}
+	return err
 }
 
 // hog is a batch task with that many MiB. Its program is the keeper's, which no path need lead to.

@@ -74,10 +74,10 @@ func (r *rig) enclose(ram int64, uid int) string {
 	check(r.t, err)
 	c := neighbour.Top
 	c.Path = strings.Replace(c.Path, "borglet", "enclosure", 1)
-	var wrapper string
+	var wrapper strings.Builder
 	for _, base := range c.Bases {
 		if dir := base + c.Path; os.Mkdir(dir, 0o755) == nil {
-			wrapper += fmt.Sprintf("echo $$ >%s/cgroup.procs && ", dir)
+			fmt.Fprintf(&wrapper, "echo $$ >%s/cgroup.procs && ", dir)
 			for _, name := range []string{"", "cgroup.procs", "cgroup.subtree_control", "tasks"} {
 				_ = os.Chown(filepath.Join(dir, name), uid, uid) // Each version has only some of these.
 			}
@@ -91,7 +91,7 @@ func (r *rig) enclose(ram int64, uid int) string {
 		check(r.t, c.Remove())
 		neighbour.Release()
 	})
-	return wrapper
+	return wrapper.String()
 }
 
 // asUser returns a wrapper for startProcess that runs the borglet without root.

@@ -35,7 +35,7 @@ func (h host) userOf(launch *api.Launch) packages.User {
 func handOver(dir string, user packages.User) error {
 	info, err := os.Lstat(dir)
 	if err != nil || user == packages.Caller {
-		return nil //nolint:nilerr // The keeper reports a missing folder.
+		return nil // The keeper reports a missing folder.
 	}
 	earlier := info.Sys().(*syscall.Stat_t).Uid
 	if int(earlier) == user.UID {

@@ -22,6 +22,8 @@ func (a *agent) condemn(t *task, verdict keeper.Verdict) {
 // verdictOn returns what the borglet or the kernel had against a launch that has ended, or nil.
 func (a *agent) verdictOn(t *task, process keeper.Process) *keeper.Verdict {
 	switch account := process.Account; {
+	case process.Verdict != nil && process.Verdict.Cause == cell.Exit_EVICTED && process.End.Code == 0:
+		return nil // It had finished by the time of the kill, and must not run again.
 	case process.Verdict != nil || account == nil || process.TimedOutMS != 0:
 		return process.Verdict
 	case account.OverRAM:

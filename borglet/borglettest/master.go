@@ -213,8 +213,9 @@ func Check(t testing.TB, err error) {
 // Eventually waits for a condition.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	// The pauses grow, so that on a slow machine the looking does not crowd out what is looked for.
+	for began := time.Now(); !condition(); time.Sleep(min(2*time.Millisecond+time.Since(began)/8, 250*time.Millisecond)) {
+		if time.Since(began) > Patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}

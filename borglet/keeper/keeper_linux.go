@@ -105,6 +105,9 @@ func (k *keeper) setEvents(events *mailbox.Box[Event]) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.events = events
+	if events == nil && k.tree != nil { // The borglet may have died while it was throttling.
+		_ = k.tree.SetPace(isolate.Yielding)
+	}
 	k.exitIfIdle()
 }
 

@@ -74,5 +74,15 @@ func TestRepliesComeOnlyInAnswerAndHoldOnlyDifferences(t *testing.T) {
 		ask(6)
 		board.SetInfo(&cell.MachineInfo{Condition: "ill"})
 		want(0, 6, 0, true)
+
+		for i, step := range []struct {
+			reclaimed int64
+			after     time.Duration
+		}{{1000, 0}, {1010, 5 * time.Second}, {1009, 0}, {2000, 0}} {
+			number := uint64(7 + i)
+			ask(number)
+			board.SetUsage(&cell.Usage{Reclaimed: &cell.Resources{CpuMillis: step.reclaimed}})
+			want(step.after, number, 0, false)
+		}
 	})
 }
