@@ -13,6 +13,7 @@ const (
 	DefaultCPUMillis = 100
 	DefaultRAM       = 256 * MiB
 	DefaultGrace     = 30 * time.Second
+	DefaultLostAfter = time.Minute
 	DefaultBackoff   = time.Second
 )
 
@@ -30,6 +31,7 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	full.Resources = cmp.Or(full.Resources, &Resources{})
 	full.Resources.CpuMillis = cmp.Or(full.Resources.CpuMillis, DefaultCPUMillis)
 	full.Resources.RamBytes = cmp.Or(full.Resources.RamBytes, DefaultRAM)
+	full.LostAfter = cmp.Or(full.LostAfter, durationpb.New(DefaultLostAfter))
 	if full.Kind == JobSpec_ALLOC_SET { // It has no process to stop or restart.
 		return full
 	}

@@ -613,7 +613,10 @@ type Placement struct {
 	// It is not sent to its borglet until the victims of its whole gang have gone.
 	Gated bool `protobuf:"varint,14,opt,name=gated,proto3" json:"gated,omitempty"`
 	// It is being stopped to make room for other work.
-	Evicted       bool `protobuf:"varint,15,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	Evicted bool `protobuf:"varint,15,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	// Its machine has been unreachable for too long, so its task is pending again. It ends only
+	// when that is placed, and is taken up as it is if the machine answers first.
+	Lost          bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -749,6 +752,13 @@ func (x *Placement) GetGated() bool {
 func (x *Placement) GetEvicted() bool {
 	if x != nil {
 		return x.Evicted
+	}
+	return false
+}
+
+func (x *Placement) GetLost() bool {
+	if x != nil {
+		return x.Lost
 	}
 	return false
 }
@@ -1163,7 +1173,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\battempts\x18\x01 \x01(\rR\battempts\x12#\n" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
-	"\brefusals\x18\x04 \x01(\rR\brefusals\"\xa4\x03\n" +
+	"\brefusals\x18\x04 \x01(\rR\brefusals\"\xb8\x03\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1182,7 +1192,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x04gpus\x18\f \x03(\rR\x04gpus\x12\x19\n" +
 	"\balloc_id\x18\r \x01(\x04R\aallocId\x12\x14\n" +
 	"\x05gated\x18\x0e \x01(\bR\x05gated\x12\x18\n" +
-	"\aevicted\x18\x0f \x01(\bR\aevicted\"\xa2\x01\n" +
+	"\aevicted\x18\x0f \x01(\bR\aevicted\x12\x12\n" +
+	"\x04lost\x18\x10 \x01(\bR\x04lost\"\xa2\x01\n" +
 	"\x04Hold\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +

@@ -117,7 +117,11 @@ type JobSpec struct {
 	// An alloc set of the same owner, by its name alone. Task i runs in its alloc i modulo its replicas.
 	Alloc string `protobuf:"bytes,24,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	// What its tasks ask for and do not use is never lent to other work.
-	NoReclaim     bool `protobuf:"varint,25,opt,name=no_reclaim,json=noReclaim,proto3" json:"no_reclaim,omitempty"`
+	NoReclaim bool `protobuf:"varint,25,opt,name=no_reclaim,json=noReclaim,proto3" json:"no_reclaim,omitempty"`
+	// How long a task's machine must have been unreachable before the task is placed elsewhere.
+	LostAfter *durationpb.Duration `protobuf:"bytes,26,opt,name=lost_after,json=lostAfter,proto3" json:"lost_after,omitempty"`
+	// A task is not placed elsewhere until its machine has confirmed its end, or is forgotten.
+	AtMostOnce    bool `protobuf:"varint,27,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +331,20 @@ func (x *JobSpec) GetNoReclaim() bool {
 	return false
 }
 
+func (x *JobSpec) GetLostAfter() *durationpb.Duration {
+	if x != nil {
+		return x.LostAfter
+	}
+	return nil
+}
+
+func (x *JobSpec) GetAtMostOnce() bool {
+	if x != nil {
+		return x.AtMostOnce
+	}
+	return false
+}
+
 // Resources is an amount of each thing that tasks use up.
 type Resources struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -510,7 +528,8 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xe3\t\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xbf\n" +
+	"\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -539,7 +558,11 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x04pool\x18\x17 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05alloc\x18\x18 \x01(\tR\x05alloc\x12\x1d\n" +
 	"\n" +
-	"no_reclaim\x18\x19 \x01(\bR\tnoReclaim\x1a9\n" +
+	"no_reclaim\x18\x19 \x01(\bR\tnoReclaim\x128\n" +
+	"\n" +
+	"lost_after\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\tlostAfter\x12 \n" +
+	"\fat_most_once\x18\x1b \x01(\bR\n" +
+	"atMostOnce\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -613,11 +636,12 @@ var file_cell_spec_proto_depIdxs = []int32{
 	9,  // 8: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
 	9,  // 9: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
 	9,  // 10: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // 11: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }

@@ -70,6 +70,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 		v.process()
 		v.service()
 	}
+	v.duration("lost_after", s.LostAfter, 0, 365*Day)
 	v.resources()
 	v.placement()
 	return v.problems

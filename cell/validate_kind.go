@@ -85,6 +85,8 @@ func (v *validator) alloc() {
 	if s.Alloc == "" {
 		return
 	}
+	v.forbid("a task in an alloc is lost when its alloc is: set this on the alloc set",
+		use{"lost_after", s.LostAfter != nil && s.LostAfter.AsDuration() != DefaultLostAfter})
 	if err := CheckLabel(s.Alloc); err != nil {
 		v.fail("alloc", "", "name an alloc set of the job's own owner, without the owner: %v", err)
 	} else if s.Alloc == s.Name {

@@ -45,7 +45,7 @@ var validSpecs = []string{
 	`kind: BATCH gang: true replicas: 10000 time_limit {seconds: 1} grace {seconds: 900}`,
 	`kind: BATCH priority: 120 grace {seconds: 901}`,
 	`alloc: "room" resources {gpu_millis: 999}`,
-		`grace {seconds: 86400}`,
+	`grace {seconds: 86400}`,
 }
 
 var invalidSpecs = map[string]string{
@@ -167,7 +167,7 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 
 func TestDefaultsMakeEqualSpecsEqual(t *testing.T) {
 	bare := specWith(t, "")
-	full := specWith(t, `owner: "ann" replicas: 1 priority: 120 resources {cpu_millis: 100 ram_bytes: 268435456} grace {seconds: 30} backoff {seconds: 1}`)
+	full := specWith(t, `owner: "ann" replicas: 1 priority: 120 resources {cpu_millis: 100 ram_bytes: 268435456} grace {seconds: 30} backoff {seconds: 1} lost_after {seconds: 60}`)
 	if got := bare.WithDefaults("ann"); !proto.Equal(got, full) || bare.Owner != "" {
 		t.Errorf("got %v from %v", got, bare)
 	}

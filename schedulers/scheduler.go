@@ -76,9 +76,11 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 		case *state.Record_Task:
 			changed[kind.Task.JobId] = struct{}{}
 		case *state.Record_Placement:
-			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() {
+			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost {
 				changed[p.JobId] = struct{}{}
 				s.observePlacement(p, record.Deleted)
+			} else if s.queues.byJob[p.JobId] != nil { // It may have been lost until now.
+				changed[p.JobId] = struct{}{}
 			}
 		case *state.Record_Machine:
 			s.queues.noteImproved(kind.Machine.Name, true)

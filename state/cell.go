@@ -25,6 +25,7 @@ type Cell struct {
 	receipts map[string]*Receipt
 	quotas   map[AccountKey]*cell.Quota
 	pools    map[string]*Pool
+	silences map[string]*Silence
 	holds    map[string]*cell.Hold
 
 	machines map[string]*Machine
@@ -109,6 +110,8 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, c.setPool(kind.Pool, keep), (*Pool).record)
 	case *Record_Reclaimed:
 		return undo(record, c.setReclaimed(kind.Reclaimed, keep), (*Reclaimed).record)
+	case *Record_Silence:
+		return undo(record, swap(&c.silences, kind.Silence.Machine, kind.Silence, keep), (*Silence).record)
 	case *Record_Hold:
 		return undo(record, c.setHold(kind.Hold, keep), holdRecord)
 	case *Record_Machine:
@@ -164,6 +167,7 @@ func (c *Cell) Records() []*Record {
 			records = append(records, machine.reclaimed.record())
 		}
 	}
+	records = appendRecords(records, c.silences, (*Silence).record)
 	records = appendRecords(records, c.versions, func(v *version) *Record { return versionRecord(v.Version) })
 	for _, job := range c.jobs {
 		records = append(records, jobRecord(job.Job))

@@ -79,6 +79,7 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 	if m.Unreachable {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = false })
 		tx.logMachine("up", m, "it answers again")
+		tx.endSilence(m)
 	}
 	if info == nil || proto.Equal(info, m.Info) {
 		return nil
@@ -95,8 +96,11 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 	return nil
 }
 
-// Missed records that a machine does not answer. Its tasks stay, since they may well be running.
+// Missed records that a machine does not answer. Its tasks stay for now, since they may well be running.
 func (tx *Tx) Missed(m *Machine, cause string) {
+	if tx.silences[m.Name] == nil {
+		tx.put((&Silence{Machine: m.Name, SinceMs: tx.now}).record())
+	}
 	if !m.Unreachable {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = true })
 		tx.logMachine("unreachable", m, "%s", cause)
@@ -122,12 +126,9 @@ func (tx *Tx) Forget(name string) (int, error) {
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(len(ids), "task"))
 	}
 	for _, id := range ids {
-		last := m.Placements[id].Progress
-		tx.Report(m, id, &cell.Progress{
-			Phase: cell.Progress_ENDED, Restarts: last.GetRestarts(), StartedMs: last.GetStartedMs(),
-			Exit: &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine was forgotten", AtMs: tx.now},
-		})
+		tx.writeOff(m, id, "its machine was forgotten")
 	}
+	tx.endSilence(m)
 	tx.Release(m.Hold)
 	tx.Reclaim(m, nil)
 	tx.logMachine("forgotten", m, "it had %s", cell.Count(len(ids), "task"))

@@ -217,7 +217,7 @@ func (c *Cell) setTask(record *cell.Task, keep bool) *cell.Task {
 }
 
 func (j *Job) markBusy(index uint32) {
-	j.busy.SetTo(uint(index), j.placements[index] != nil || j.tasks[index].GetNotBeforeMs() != 0)
+	j.busy.SetTo(uint(index), j.placements[index] != nil && !j.placements[index].Lost || j.tasks[index].GetNotBeforeMs() != 0)
 }
 
 func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
@@ -226,7 +226,7 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 	old := swap(&job.placements, p.Index, p, keep)
 	swap(&machine.Placements, p.Id, p, keep)
 	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
-	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping()
+	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost
 	before := job.Placed
 	if old != nil {
 		if job.count(old, -1); roomChanges {
@@ -266,6 +266,8 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 
 func (j *Job) count(p *cell.Placement, sign int) {
 	switch {
+	case p.Lost: // It counts as pending.
+		return
 	case p.Stopping():
 		j.Placed.Stopping += sign
 		return

@@ -96,7 +96,8 @@ func (tx *Tx) stop(p *cell.Placement, reason string, evicted bool) {
 		return
 	}
 	stopping := proto.CloneOf(p)
-	stopping.StopReason, stopping.Evicted = reason, evicted
+	stopping.StopReason, stopping.Evicted, stopping.Lost = reason, evicted, false
+	tx.reviewSilence(p.Machine)
 	tx.put(placementRecord(stopping))
 	tx.stopInside(stopping, "its alloc is stopping: "+reason)
 }

@@ -121,6 +121,9 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	default:
 		return false
 	}
+	if lost := job.placements[claim.Index]; lost != nil {
+		tx.writeOff(tx.machines[lost.Machine], lost.Id, "its machine, "+lost.Machine+", was lost")
+	}
 	p.Id = tx.newID()
 	p.Ports = m.choosePorts(p.Id, job.Spec.Ports, job.Class)
 	if task := job.tasks[claim.Index]; task != nil {

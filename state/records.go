@@ -26,6 +26,8 @@ func (r *Record) Key() string {
 		return "g" + kind.Pool.Name
 	case *Record_Reclaimed:
 		return "n" + kind.Reclaimed.Machine
+	case *Record_Silence:
+		return "o" + kind.Silence.Machine
 	case *Record_Hold:
 		return "x" + kind.Hold.Machine
 	case *Record_Machine:
@@ -53,6 +55,7 @@ func (m *Meta) record() *Record      { return &Record{Kind: &Record_Meta{m}} }
 func (o *Owner) record() *Record     { return &Record{Kind: &Record_Owner{o}} }
 func (p *Pool) record() *Record      { return &Record{Kind: &Record_Pool{p}} }
 func (r *Reclaimed) record() *Record { return &Record{Kind: &Record_Reclaimed{r}} }
+func (s *Silence) record() *Record   { return &Record{Kind: &Record_Silence{s}} }
 func (u *User) record() *Record      { return &Record{Kind: &Record_User{u}} }
 func (t *Token) record() *Record     { return &Record{Kind: &Record_Token{t}} }
 func (r *Receipt) record() *Record   { return &Record{Kind: &Record_Receipt{r}} }
@@ -68,8 +71,8 @@ func placementRecord(p *cell.Placement) *Record { return &Record{Kind: &Record_P
 // Empty reports whether nothing happened.
 func (c *Changes) Empty() bool { return len(c.Records) == 0 && len(c.Events) == 0 }
 
-// Soft reports whether the record is left out of the store, since machines tell it anew to each master.
-func (r *Record) Soft() bool { return r.GetReclaimed() != nil }
+// Soft reports whether the record is left out of the store, since each master finds it out anew.
+func (r *Record) Soft() bool { return r.GetReclaimed() != nil || r.GetSilence() != nil }
 
 // Soft reports whether there is nothing to store.
 func (c *Changes) Soft() bool {

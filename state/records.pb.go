@@ -41,6 +41,7 @@ type Record struct {
 	//	*Record_Pool
 	//	*Record_Hold
 	//	*Record_Reclaimed
+	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// The record goes. Its last value stays in kind, to say which it was.
 	Deleted       bool `protobuf:"varint,15,opt,name=deleted,proto3" json:"deleted,omitempty"`
@@ -211,6 +212,15 @@ func (x *Record) GetReclaimed() *Reclaimed {
 	return nil
 }
 
+func (x *Record) GetSilence() *Silence {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Silence); ok {
+			return x.Silence
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetDeleted() bool {
 	if x != nil {
 		return x.Deleted
@@ -275,8 +285,12 @@ type Record_Hold struct {
 }
 
 type Record_Reclaimed struct {
-	// Soft: it is in the feed, and never stored.
+	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
+}
+
+type Record_Silence struct {
+	Silence *Silence `protobuf:"bytes,16,opt,name=silence,proto3,oneof"`
 }
 
 func (*Record_Meta) isRecord_Kind() {}
@@ -306,6 +320,8 @@ func (*Record_Pool) isRecord_Kind() {}
 func (*Record_Hold) isRecord_Kind() {}
 
 func (*Record_Reclaimed) isRecord_Kind() {}
+
+func (*Record_Silence) isRecord_Kind() {}
 
 // Meta is what the cell knows of itself.
 type Meta struct {
@@ -649,6 +665,77 @@ func (x *Reclaimed) GetAmount() *cell.Resources {
 	return nil
 }
 
+// Silence is how long this master has itself found a machine unreachable. It is not stored,
+// so a master that has just taken over gives up no task before it has tried the machine for as long.
+type Silence struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Machine string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	SinceMs int64                  `protobuf:"varint,2,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// When to look at its tasks again, and when any was last given up.
+	ReviewMs      int64 `protobuf:"varint,3,opt,name=review_ms,json=reviewMs,proto3" json:"review_ms,omitempty"`
+	GivenUpMs     int64 `protobuf:"varint,4,opt,name=given_up_ms,json=givenUpMs,proto3" json:"given_up_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Silence) Reset() {
+	*x = Silence{}
+	mi := &file_state_records_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Silence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Silence) ProtoMessage() {}
+
+func (x *Silence) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Silence.ProtoReflect.Descriptor instead.
+func (*Silence) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Silence) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Silence) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Silence) GetReviewMs() int64 {
+	if x != nil {
+		return x.ReviewMs
+	}
+	return 0
+}
+
+func (x *Silence) GetGivenUpMs() int64 {
+	if x != nil {
+		return x.GivenUpMs
+	}
+	return 0
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -666,7 +753,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +765,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +778,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{6}
+	return file_state_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Token) GetId() string {
@@ -756,7 +843,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +855,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +868,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{7}
+	return file_state_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Receipt) GetId() string {
@@ -816,7 +903,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +915,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +928,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{8}
+	return file_state_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -862,7 +949,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xa7\x05\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xdc\x05\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -878,7 +965,8 @@ const file_state_records_proto_rawDesc = "" +
 	"\x05quota\x18\v \x01(\v2\x0f.borgcell.QuotaH\x00R\x05quota\x12*\n" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
 	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
-	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x12\x18\n" +
+	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
+	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
 	"\x04kind\"U\n" +
 	"\x04Meta\x12\x12\n" +
@@ -904,7 +992,12 @@ const file_state_records_proto_rawDesc = "" +
 	"\arevoked\x18\x04 \x01(\bR\arevoked\"R\n" +
 	"\tReclaimed\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12+\n" +
-	"\x06amount\x18\x02 \x01(\v2\x13.borgcell.ResourcesR\x06amount\"\xab\x01\n" +
+	"\x06amount\x18\x02 \x01(\v2\x13.borgcell.ResourcesR\x06amount\"{\n" +
+	"\aSilence\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12\x19\n" +
+	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1b\n" +
+	"\treview_ms\x18\x03 \x01(\x03R\breviewMs\x12\x1e\n" +
+	"\vgiven_up_ms\x18\x04 \x01(\x03R\tgivenUpMs\"\xab\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -935,7 +1028,7 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
@@ -943,46 +1036,48 @@ var file_state_records_proto_goTypes = []any{
 	(*Pool)(nil),           // 3: borgcell.state.Pool
 	(*User)(nil),           // 4: borgcell.state.User
 	(*Reclaimed)(nil),      // 5: borgcell.state.Reclaimed
-	(*Token)(nil),          // 6: borgcell.state.Token
-	(*Receipt)(nil),        // 7: borgcell.state.Receipt
-	(*Changes)(nil),        // 8: borgcell.state.Changes
-	(*cell.Machine)(nil),   // 9: borgcell.Machine
-	(*cell.Version)(nil),   // 10: borgcell.Version
-	(*cell.Job)(nil),       // 11: borgcell.Job
-	(*cell.Task)(nil),      // 12: borgcell.Task
-	(*cell.Placement)(nil), // 13: borgcell.Placement
-	(*cell.Quota)(nil),     // 14: borgcell.Quota
-	(*cell.Hold)(nil),      // 15: borgcell.Hold
-	(*cell.Limits)(nil),    // 16: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 17: borgcell.UnixUser
-	(*cell.Resources)(nil), // 18: borgcell.Resources
-	(*cell.Event)(nil),     // 19: borgcell.Event
+	(*Silence)(nil),        // 6: borgcell.state.Silence
+	(*Token)(nil),          // 7: borgcell.state.Token
+	(*Receipt)(nil),        // 8: borgcell.state.Receipt
+	(*Changes)(nil),        // 9: borgcell.state.Changes
+	(*cell.Machine)(nil),   // 10: borgcell.Machine
+	(*cell.Version)(nil),   // 11: borgcell.Version
+	(*cell.Job)(nil),       // 12: borgcell.Job
+	(*cell.Task)(nil),      // 13: borgcell.Task
+	(*cell.Placement)(nil), // 14: borgcell.Placement
+	(*cell.Quota)(nil),     // 15: borgcell.Quota
+	(*cell.Hold)(nil),      // 16: borgcell.Hold
+	(*cell.Limits)(nil),    // 17: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 18: borgcell.UnixUser
+	(*cell.Resources)(nil), // 19: borgcell.Resources
+	(*cell.Event)(nil),     // 20: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
 	2,  // 1: borgcell.state.Record.owner:type_name -> borgcell.state.Owner
 	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
-	6,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
-	7,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	9,  // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	10, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	11, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	12, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	13, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	14, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	7,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
+	8,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
+	10, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	11, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	12, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	13, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	14, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	15, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
-	15, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	16, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
 	5,  // 13: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	16, // 14: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	17, // 15: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	18, // 16: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 17: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	19, // 18: borgcell.state.Changes.events:type_name -> borgcell.Event
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	6,  // 14: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	17, // 15: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	18, // 16: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	19, // 17: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 18: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	20, // 19: borgcell.state.Changes.events:type_name -> borgcell.Event
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1005,6 +1100,7 @@ func file_state_records_proto_init() {
 		(*Record_Pool)(nil),
 		(*Record_Hold)(nil),
 		(*Record_Reclaimed)(nil),
+		(*Record_Silence)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1012,7 +1108,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

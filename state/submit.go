@@ -134,7 +134,7 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 
 // asTasksSeeIt leaves out what can change under a running task.
 func asTasksSeeIt(spec *cell.JobSpec) *cell.JobSpec {
 	seen := proto.CloneOf(spec)
-	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread = nil, nil, nil, nil
+	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread, seen.LostAfter, seen.AtMostOnce = nil, nil, nil, nil, nil, false
 	return seen
 }
 
@@ -147,6 +147,7 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	tx.put(jobRecord(record))
 	job := tx.jobs[record.Id]
 	tx.dropUnusedVersion(job, record.Version-1)
+	tx.reconsiderLost(job)
 	tx.logJob("submitted", job, "version %d, %s", job.Version, cell.Count(job.Replicas, "task"))
 	return job
 }

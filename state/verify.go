@@ -91,7 +91,7 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	}
 	var pending uint32
 	for index := range job.Replicas {
-		placed, waiting := job.placements[index] != nil, job.tasks[index] != nil
+		placed, waiting := job.placements[index] != nil && !job.placements[index].Lost, job.tasks[index] != nil
 		succeeded, failed := cell.Ranges(job.Succeeded).Contains(index), cell.Ranges(job.Failed).Contains(index)
 		if count(placed, waiting, succeeded, failed) > 1 {
 			return fmt.Errorf("%s is in two states", cell.TaskName(job.Name, index))
@@ -112,6 +112,9 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 		return fmt.Errorf("only part of the gang %s is placed", job.Name)
 	}
 	for _, p := range job.placements {
+		if p.Lost && (p.Stopping() || !c.machines[p.Machine].Unreachable || job.Spec.AtMostOnce) {
+			return fmt.Errorf("%s is wrongly given up", cell.TaskName(job.Name, p.Index))
+		}
 		if unwanted := !job.Active() || p.Index >= job.Replicas || p.Version < job.FirstVersion; unwanted && !p.Stopping() {
 			return fmt.Errorf("%s is not wanted, and has not been told to stop", cell.TaskName(job.Name, p.Index))
 		}

@@ -21,6 +21,7 @@ const (
 func Step(tx *state.Tx) {
 	tx.Expire()
 	tx.OpenGates()
+	giveUpLost(tx)
 	for _, job := range tx.Rolling() {
 		replaceOutdated(tx, job)
 	}

@@ -87,7 +87,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 			if m.IsNews(report.PlacementId, report.Progress) {
 				differences.Reports = append(differences.Reports, report)
 			} else if id := report.PlacementId; isStray(c, m, report) && !t.told[id] {
-				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "its machine was forgotten"}), true
+				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "it was given up while its machine was out of reach"}), true
 			}
 		}
 		if reply.Usage != nil && m.IsNewReclaimed(reply.Usage.Reclaimed) {
@@ -113,7 +113,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 }
 
 // isStray reports whether a placement goes on although the cell has committed its end,
-// as it does for those of a machine that is forgotten and then enrols again.
+// as it does for those of a machine that was lost or forgotten, and then comes back.
 func isStray(c *state.Cell, m *state.Machine, report *api.Report) bool {
 	return m.Placements[report.PlacementId] == nil && report.PlacementId <= c.Meta().LastId && report.Progress.GetPhase() != cell.Progress_ENDED
 }

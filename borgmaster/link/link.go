@@ -11,7 +11,6 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
-	"borgcell/state"
 )
 
 const (
@@ -51,6 +50,7 @@ func (l *link) wake() {
 func (l *link) run(ctx context.Context) {
 	var misses int
 	var firstMiss time.Time
+	var declared bool
 	for {
 		answered, err := l.poll(ctx)
 		if ctx.Err() != nil {
@@ -58,13 +58,13 @@ func (l *link) run(ctx context.Context) {
 		}
 		l.shard.Failures.Inc()
 		if answered || misses == 0 {
-			misses, firstMiss = 0, time.Now()
+			misses, firstMiss, declared = 0, time.Now(), false
 		}
 		misses++
 		silence := time.Since(firstMiss)
 		lapse := Differences{Machine: l.name, KeyID: l.keyID, Stale: true}
-		if misses >= missesToUnreachable && silence >= timeToUnreachable && !l.knownUnreachable() {
-			lapse.Missed = Cause(err)
+		if misses >= missesToUnreachable && silence >= timeToUnreachable && !declared {
+			lapse.Missed, declared = Cause(err), true
 		}
 		if l.usage.Swap(nil) != nil || lapse.Missed != "" {
 			_ = l.shard.Commit(ctx, lapse) // If this commit fails the master's term ends, and ctx with it.
@@ -77,14 +77,6 @@ func (l *link) run(ctx context.Context) {
 			return
 		}
 	}
-}
-
-func (l *link) knownUnreachable() (known bool) {
-	l.shard.View.Read(func(c *state.Cell) {
-		m := c.Machine(l.name)
-		known = m == nil || m.Unreachable
-	})
-	return known
 }
 
 // poll holds one stream until it fails, and reports whether it ever worked.

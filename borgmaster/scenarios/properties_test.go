@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"pgregory.net/rapid"
@@ -125,6 +126,20 @@ func checkNoFinishedTaskRanAgain(w *world) {
 			if p := event.Ended; p.GetProgress().GetExit().Succeeded() && replay.Job(p.JobId).IsBatch() && !replay.Job(p.JobId).Spec.Gang {
 				succeeded[fmt.Sprint(p.JobId, p.Version, p.Index)] = true
 			}
+		}
+	}
+}
+
+func checkNoPinnedTaskWasGivenUp(w *world) {
+	replay := state.New()
+	for _, changes := range w.feed {
+		for _, event := range changes.Events {
+			if p := event.Ended; p != nil && strings.HasSuffix(p.Progress.Exit.Reason, "was lost") && replay.Job(p.JobId).Spec.AtMostOnce {
+				w.t.Fatalf("task %d of %s was given up", p.Index, event.Job)
+			}
+		}
+		for _, record := range changes.Records {
+			replay.Apply(record)
 		}
 	}
 }

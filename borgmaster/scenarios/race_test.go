@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"flag"
+	"slices"
 	"testing"
 	"time"
 
@@ -44,6 +45,7 @@ func anySpec(t *rapid.T) *cell.JobSpec {
 		},
 		Ports: rapid.SampledFrom([][]*cell.Port{nil, nil, {{Name: "a"}}, {{Name: "a"}, {Name: "b", Number: 20001}}, {{Name: "a", Number: 8080}}}).Draw(t, "ports"),
 	}
+	spec.AtMostOnce = rapid.IntRange(0, 4).Draw(t, "at_most_once") == 4
 	if spec.Kind == cell.JobSpec_BATCH {
 		spec.Retries = rapid.Uint32Range(0, 1).Draw(t, "retries")
 		spec.TimeLimit = rapid.SampledFrom([]*durationpb.Duration{nil, {Seconds: 5}, {Seconds: 600}}).Draw(t, "time_limit")
@@ -77,7 +79,8 @@ func anyInfo(t *rapid.T) *cell.MachineInfo {
 func racingActions(w *world) map[string]func(*rapid.T) {
 	onPlacement := func(act func(*rapid.T, *cell.Placement)) func(*rapid.T) {
 		return func(t *rapid.T) {
-			if all := w.placements(); len(all) > 0 {
+			all := slices.DeleteFunc(w.placements(), func(p *cell.Placement) bool { return w.cell.Machine(p.Machine).Unreachable })
+			if len(all) > 0 {
 				act(t, all[rapid.IntRange(0, len(all)-1).Draw(t, "placement")])
 			}
 		}
@@ -179,6 +182,7 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 		checkEvictionsComeToAnEnd(w)
 		checkNothingSleepsThatFits(w)
 		checkNoFinishedTaskRanAgain(w)
+		checkNoPinnedTaskWasGivenUp(w)
 		checkQuotaIsAllGivenBack(w)
 	})
 }

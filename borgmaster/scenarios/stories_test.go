@@ -76,7 +76,14 @@ func (s *step) run() error {
 	case "machine":
 		return s.machines()
 	case "unreachable":
-		s.must(func(tx *state.Tx) { tx.Missed(tx.Machine(s.words[0]), "no answer") })
+		for _, name := range s.words {
+			s.must(func(tx *state.Tx) { tx.Missed(tx.Machine(name), "no answer") })
+		}
+	case "takeover":
+		s.cell = s.reload()
+		for i, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
+			s.workers[i] = &worker{Scheduler: schedulers.New(policy, s.reload(), 0), seen: len(s.feed)}
+		}
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])

@@ -41,7 +41,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	counts.Succeeded, counts.Failed = job.Finished()
 	if c.UnreachableCount() > 0 {
 		for p := range job.Placements() {
-			if !p.Stopping() && c.Machine(p.Machine).Unreachable {
+			if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
 				counts.Unreachable++
 			}
 		}
@@ -79,7 +79,7 @@ func failureOf(job *state.Job, counts *api.TaskCounts) *api.TaskFailure {
 	var worst *cell.Placement
 	for p := range job.Placements() {
 		exits := p.Progress.GetQuickExits()
-		if p.Stopping() || job.Outdated(p) || exits == 0 {
+		if p.Stopping() || p.Lost || job.Outdated(p) || exits == 0 {
 			continue
 		}
 		if worst == nil || exits > worst.Progress.QuickExits || exits == worst.Progress.QuickExits && p.Index < worst.Index {

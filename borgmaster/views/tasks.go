@@ -11,6 +11,8 @@ import (
 // TaskState returns a task's state, or "" if the job has no such task.
 func TaskState(job *state.Job, index uint32) string {
 	switch p := job.Placement(index); {
+	case p.GetLost():
+		return Pending
 	case p.Stopping():
 		return Stopping
 	case p.GetProgress().GetPhase() == cell.Progress_RUNNING:
@@ -78,6 +80,9 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	}
 	if m.Unreachable {
 		unreachable = "its machine is unreachable"
+	}
+	if p.Lost {
+		unreachable = "its machine is lost, and it waits for room elsewhere"
 	}
 	if progress.GetPhase() == cell.Progress_RUNNING {
 		status.Pid = progress.Pid

@@ -157,6 +157,18 @@ var fields = []field{
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.TimeLimit) },
 	},
 	{
+		name: "lost_after",
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
+			s.LostAfter = durationpb.New(parsed(r, v, cell.ParseDuration))
+		},
+		show: func(s *cell.JobSpec) []Setting { return showDuration(s.LostAfter) },
+	},
+	{
+		name: "at_most_once",
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.AtMostOnce = r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.AtMostOnce) },
+	},
+	{
 		name: "gang", only: cell.JobSpec_BATCH, aliases: []string{"all_at_once"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Gang = r.truth(v) },
 		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Gang) },

@@ -1,0 +1,34 @@
+package control
+
+import (
+	"time"
+
+	"borgcell/state"
+)
+
+// When much of the cell vanishes at once the fault is more likely the network's, and
+// the tasks are probably running. So machines are then given up much more slowly.
+const (
+	lossInterval     = 100 * time.Millisecond
+	massLossInterval = 10 * time.Second
+	// massLoss is more than this many machines, and more than a third of all.
+	massLoss = 2
+)
+
+// giveUpLost gives up the tasks of at most one machine.
+func giveUpLost(tx *state.Tx) {
+	silences, now, interval := tx.Silences(), tx.Now().UnixMilli(), lossInterval
+	if lost := len(silences); lost > massLoss && 3*lost > tx.MachineCount() {
+		interval = massLossInterval
+	}
+	for _, silence := range silences {
+		if now-silence.GivenUpMs < interval.Milliseconds() {
+			return
+		}
+	}
+	for _, silence := range silences {
+		if silence.ReviewMs <= now && tx.GiveUp(silence) {
+			return
+		}
+	}
+}

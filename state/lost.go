@@ -1,0 +1,104 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell"
+)
+
+// Silences returns, by name, the machines that this master has found unreachable.
+func (c *Cell) Silences() []*Silence { return sortedValues(c.silences) }
+
+// GiveUp makes pending the tasks of a silent machine whose lost_after has passed, and reports whether there were any.
+func (tx *Tx) GiveUp(silence *Silence) bool {
+	m, next := tx.machines[silence.Machine], proto.CloneOf(silence)
+	before := tx.Size()
+	next.ReviewMs = tx.now + cell.Day.Milliseconds()
+	for _, p := range sortedValues(m.Placements) {
+		// Tasks in an alloc go when it does. Giving up a gang's member may have stopped this one.
+		if p = m.Placements[p.Id]; p == nil || p.Lost || m.Placements[p.AllocId] != nil || tx.pinned(p) {
+			continue
+		}
+		job := tx.jobs[p.JobId]
+		switch due := time.UnixMilli(silence.SinceMs).Add(job.Spec.LostAfter.AsDuration()).UnixMilli(); {
+		case due > tx.now:
+			next.ReviewMs = min(next.ReviewMs, due)
+		case p.Stopping() || job.Spec.Gang: // Neither would be of use if its machine came back.
+			tx.writeOff(m, p.Id, "its machine, "+m.Name+", was lost")
+		default:
+			tx.setLost(p, true)
+		}
+	}
+	gaveUp := tx.Size() > before
+	if gaveUp {
+		next.GivenUpMs = tx.now
+	}
+	tx.put(next.record())
+	return gaveUp
+}
+
+// pinned reports whether a placement, or one inside it, must not be replaced while it might be running.
+func (c *Cell) pinned(p *cell.Placement) bool {
+	return c.jobs[p.JobId].Spec.AtMostOnce || p.Stopping() && c.VersionOf(p).Spec.AtMostOnce ||
+		slices.ContainsFunc(c.machines[p.Machine].TasksInside(p.Id), c.pinned)
+}
+
+func (tx *Tx) setLost(p *cell.Placement, lost bool) {
+	changed := proto.CloneOf(p)
+	changed.Lost = lost
+	tx.put(placementRecord(changed))
+	if job := tx.jobs[p.JobId]; job.HeldTasks() > job.Pending() {
+		tx.releaseHolds(job)
+	}
+}
+
+// writeOff ends a placement, and any inside it, without its borglet's word.
+func (tx *Tx) writeOff(m *Machine, id uint64, reason string) {
+	for _, p := range append(m.TasksInside(id), m.Placements[id]) {
+		if p != nil {
+			tx.Report(m, p.Id, &cell.Progress{
+				Phase: cell.Progress_ENDED, Restarts: p.Progress.GetRestarts(), StartedMs: p.Progress.GetStartedMs(),
+				Exit: &cell.Exit{Cause: cell.Exit_LOST, Reason: reason, AtMs: tx.now},
+			})
+		}
+	}
+}
+
+// reviewSilence has a machine's tasks looked at again, if it is silent.
+func (tx *Tx) reviewSilence(machine string) {
+	if silence := tx.silences[machine]; silence.GetReviewMs() != 0 {
+		sooner := proto.CloneOf(silence)
+		sooner.ReviewMs = 0
+		tx.put(sooner.record())
+	}
+}
+
+// reconsiderLost follows a new version, whose lost_after and at_most_once may differ.
+func (tx *Tx) reconsiderLost(job *Job) {
+	if tx.unreachable == 0 {
+		return
+	}
+	for _, p := range job.PlacementsByIndex() {
+		for _, own := range []*cell.Placement{p, tx.machines[p.Machine].Placements[p.AllocId]} {
+			if own.GetLost() && tx.pinned(own) {
+				tx.setLost(own, false)
+			}
+		}
+		tx.reviewSilence(p.Machine)
+	}
+}
+
+// endSilence takes up, as they are, the tasks that have not been replaced.
+func (tx *Tx) endSilence(m *Machine) {
+	if silence := tx.silences[m.Name]; silence != nil {
+		tx.remove(silence.record())
+	}
+	for _, p := range sortedValues(m.Placements) {
+		if p.Lost {
+			tx.setLost(p, false)
+		}
+	}
+}
