@@ -107,12 +107,10 @@ func (a *agent) defend() {
 	onHost := d.host.Available() - min(d.host.RAM/50, 256*cell.MiB)
 	free, margin := min(unused, onHost)+dying, defenceMargin(prodLimits)
 
-	victims, freed := chooseVictims(f.running, wanted(margin, evictAhead)-free)
+	victims := chooseVictims(f.running, wanted(margin, evictAhead)-free)
 	evicting := len(victims)+len(f.dying) > 0
-	if evicting {
-		a.lift(max(d.lifted, dying+freed))
-	} else if unused >= 0 {
-		a.lift(0)
+	if lent := max(f.limits-capacity, 0); lent > d.lifted || unused >= 0 && !evicting {
+		a.lift(lent)
 	}
 	if free < wanted(2*margin, throttleAhead) && growth*throttleAhead.Seconds() > float64(margin) {
 		d.throttleUntil = now.Add(throttleFor)
@@ -150,11 +148,11 @@ func (a *agent) watchProd(now time.Time) (used int64, growth float64) {
 	return memory.WorkingSet, growth
 }
 
-// chooseVictims returns the tasks to evict for so much memory, and what they hold. Those that are stopping
+// chooseVictims returns the tasks to evict for so much memory. Those that are stopping
 // anyway go first, then the lowest priority, then the youngest. One whose memory would make no difference is spared.
-func chooseVictims(candidates []*task, needed int64) (victims []*task, freed int64) {
+func chooseVictims(candidates []*task, needed int64) (victims []*task) {
 	if needed <= 0 {
-		return nil, 0
+		return nil
 	}
 	rank := func(t *task) int64 {
 		if t.placement.Stopping() {
@@ -165,6 +163,7 @@ func chooseVictims(candidates []*task, needed int64) (victims []*task, freed int
 	slices.SortFunc(candidates, func(a, b *task) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), b.meter.started.Compare(a.meter.started), cmp.Compare(b.id(), a.id()))
 	})
+	var freed int64
 	for _, t := range candidates {
 		if freed >= needed {
 			break
@@ -177,11 +176,11 @@ func chooseVictims(candidates []*task, needed int64) (victims []*task, freed int
 			victims, freed = slices.Delete(victims, i, i+1), freed-held
 		}
 	}
-	return victims, freed
+	return victims
 }
 
-// lift lets tasks exceed the machine's memory by what victims still hold. The kernel passes over a
-// process that is already exiting, so if prod met the limit just then, it could be the only choice left.
+// lift lets tasks exceed the machine's memory while the borglet watches. The kernel passes over a victim that is
+// exiting and has yet to free its memory, so if prod met the limit just then, it could be the only choice left.
 func (a *agent) lift(bytes int64) {
 	if bytes != a.defence.lifted && a.tree.LimitMemory(a.room.machine.Capacity[cell.RAM]+bytes) == nil {
 		a.defence.lifted = bytes

@@ -22,6 +22,8 @@ const (
 // Tree is a borglet's cgroups. The borglet and its keeper each hold it, and the last to let go removes it.
 type Tree struct {
 	Top Cgroup
+	// RAM is the limit that Open put on all tasks together.
+	RAM int64
 	// lock is held shared, so that a tree that can be locked alone is known to be abandoned.
 	lock      int
 	processes int64
@@ -107,6 +109,7 @@ func plant(top Cgroup, ram int64) (*Tree, error) {
 
 func (t *Tree) configure(ram int64) error {
 	top := t.Top
+	t.RAM = ram
 	if !top.V2 {
 		_ = write(top.dir(memory), "memory.use_hierarchy", "1") // Later kernels know no other way.
 	}

@@ -45,7 +45,7 @@ func Connect(folders Folders, tree *isolate.Tree) (conn *Conn, err error) {
 	for range connectAttempts {
 		if conn, err = connect(folders); err == nil {
 			if tree != nil {
-				conn.requests.Put(request{Op: opHoldTree, Tree: tree.Top})
+				conn.requests.Put(request{Op: opHoldTree, Tree: tree.Top, RAM: tree.RAM})
 			}
 			return conn, nil
 		}

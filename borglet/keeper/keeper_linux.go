@@ -105,8 +105,8 @@ func (k *keeper) setEvents(events *mailbox.Box[Event]) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.events = events
-	if events == nil && k.tree != nil { // The borglet may have died while it was throttling.
-		_ = k.tree.SetPace(isolate.Yielding)
+	if events == nil && k.tree != nil { // The borglet may have died in the midst of its defence.
+		_, _ = k.tree.SetPace(isolate.Yielding), k.tree.LimitMemory(k.tree.RAM)
 	}
 	k.exitIfIdle()
 }
@@ -127,6 +127,9 @@ func (k *keeper) handle(r request) {
 	switch {
 	case r.Op == opHoldTree:
 		k.holdTree(r.Tree)
+		if k.tree != nil {
+			k.tree.RAM = r.RAM
+		}
 	case r.Op == opCondemn && l != nil:
 		k.condemn(l, r.Verdict)
 	case r.Op == opStop && l != nil:

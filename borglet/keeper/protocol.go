@@ -151,6 +151,7 @@ type request struct {
 	Seen    logs.Offsets
 	Verdict Verdict
 	Tree    isolate.Cgroup
+	RAM     int64
 }
 
 // greeting is the first thing that a keeper sends.
