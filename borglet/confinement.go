@@ -34,11 +34,16 @@ func (a *agent) isProd(t *task) bool {
 	return cell.IsProd(t.spec().GetPriority())
 }
 
-// confine gives a task's command its cgroup, and its place in the kernel's choice of victims.
+// confine gives a task's command its cgroup, its shared memory, and its place in the kernel's choice of victims.
 func (a *agent) confine(t *task, command keeper.Command) keeper.Command {
 	command.OOMScore = isolate.NonProdOOMScore
 	if a.isProd(t) {
 		command.OOMScore = isolate.ProdOOMScore
+	}
+	if t.placement.AllocId != 0 {
+		command.Scope = fmt.Sprint("alloc ", t.placement.AllocId)
+	} else if t.spec().GetGang() { // MPI talks through shared memory within a machine.
+		command.Scope = fmt.Sprint("gang ", t.placement.JobId)
 	}
 	if a.tree == nil {
 		return command

@@ -226,9 +226,9 @@ func TestIsolationEndsATaskThatForksWithoutEnd(t *testing.T) {
 	r.launch(bystander)
 	// The outer shell outlives the one that fails to fork.
 	bomb := r.batch(`sh -c 'i=0; while [ $((i += 1)) -lt 2000 ]; do read -r _ <&3 & done' 3<&1; exec sleep 1000`)
-	bomb.spec.Resources.RamBytes = 128 * cell.MiB
+	bomb.spec.Resources.RamBytes = cell.DefaultRAM
 	r.place(bomb)
-	wantExit(t, r.end(bomb), cell.Exit_OVER_LIMIT, 137, "its own limit of 768 processes")
+	wantExit(t, r.end(bomb), cell.Exit_OVER_LIMIT, 137, "its own limit of 1024 processes")
 	r.open(bystander, "go")
 	wantExit(t, r.end(bystander), cell.Exit_EXITED, 0)
 }

@@ -30,6 +30,8 @@ func (a *agent) verdictOn(t *task, process keeper.Process) *keeper.Verdict {
 		return new(outgrew(cell.RAM, t.need()[cell.RAM], process.Group.Limits.RAM))
 	case account.OverProcesses:
 		return new(outOfProcesses(process.Group.Limits.Processes))
+	case account.OOMKilled && t.placement.AllocId != 0:
+		return new(a.eviction(t, "its alloc or its machine ran out of memory, and the kernel killed it although it was within its own limit"))
 	case account.OOMKilled:
 		return new(a.eviction(t, "its machine ran out of memory, and the kernel killed it although it was within its own limit"))
 	}

@@ -65,7 +65,7 @@ func (userAPI) ListUsage(request *api.ListRequest, stream api.Master_ListUsageSe
 			for _, name := range some {
 				if m := view.Machine(name); m != nil {
 					for sample := range views.Samples(m, c.shard.Usage(name)) {
-						if jobID == 0 || sample.JobId == jobID && sample.Index >= tasks.first && sample.Index < tasks.end {
+						if jobID == 0 && !views.IsAlloc(view, sample) || sample.JobId == jobID && sample.Index >= tasks.first && sample.Index < tasks.end {
 							page = append(page, views.TaskUsage(view, sample))
 						}
 					}

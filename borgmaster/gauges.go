@@ -60,6 +60,8 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 			for sample := range views.Samples(m, usage) {
 				if tasks[views.Running] > maxTaskSeries {
 					break
+				} else if views.IsAlloc(c, sample) {
+					continue
 				}
 				name := cell.TaskName(c.Job(sample.JobId).Name, sample.Index)
 				gauge(taskCPUDesc, inUnits(sample.Used, cell.CPU), name, m.Name)

@@ -64,6 +64,9 @@ func (w *Witness) Testify() *Account {
 	account := &Account{CPU: g.CPU(), PeakRAM: max(peak-g.Memory().Cache, 0), OOMKilled: g.OOMKills() > 0, OverProcesses: g.OutOfProcesses()}
 	switch {
 	case !account.OOMKilled:
+		if peak > g.Limits.RAM-cell.MiB { // Page cache fills any limit, and may since have gone with its file.
+			account.PeakRAM = 0
+		}
 	case g.V2:
 		account.OverRAM = field(read(g.dir(memory), "memory.events"), "oom") > 0
 	case w.own >= 0 && w.parent >= 0:

@@ -29,12 +29,13 @@ type Group struct {
 	Alloc *Limits `json:"alloc,omitempty"`
 }
 
-// LimitsFor returns the limits that go with a request. Processes grow with memory, which is what they cost.
+// LimitsFor returns the limits that go with a request. Processes grow with memory, which is what they cost,
+// but asking for less memory than the default takes none away.
 func (t *Tree) LimitsFor(request cell.Amount) Limits {
 	return Limits{
 		CPUMillis: request[cell.CPU],
 		RAM:       max(request[cell.RAM], leastRAM),
-		Processes: min(512+request[cell.RAM]/(512*cell.KiB), t.processes/4),
+		Processes: min(512+max(request[cell.RAM], cell.DefaultRAM)/(512*cell.KiB), t.processes/4),
 	}
 }
 

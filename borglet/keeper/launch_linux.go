@@ -23,6 +23,7 @@ type launch struct {
 	dir     string
 	capture *logs.Capture
 	witness *isolate.Witness
+	scope   string
 	watched atomic.Bool
 
 	// killAt is when the grace of a stop ends.
@@ -62,6 +63,7 @@ func (k *keeper) start(l *launch, command Command) {
 		l.End = machineFault(err)
 	} else {
 		l.PID, l.End = k.spawner.spawn(command, l.dir)
+		l.scope = command.Scope
 	}
 	if l.End != nil {
 		l.save()
@@ -178,6 +180,9 @@ func (k *keeper) finish(l *launch) {
 	go func() {
 		if l.capture != nil {
 			l.capture.Finish()
+		}
+		if k.spawner.shm != nil {
+			k.spawner.shm.release(l.scope)
 		}
 		if l.Group != nil {
 			k.settleGroup(l)

@@ -65,6 +65,8 @@ type Command struct {
 	// Group is nil on a machine without cgroups.
 	Group    *isolate.Group
 	OOMScore int
+	// Launches of one Scope see the same shared memory. With none, a launch has its own.
+	Scope string
 }
 
 // Limit bounds a launch. The keeper enforces it, so that it holds while there is no borglet.

@@ -25,6 +25,8 @@ type spawner struct {
 	calls chan func()
 	stdin *os.File
 	door  isolate.Door
+	// shm is nil without the right to mount.
+	shm *sharedMemory
 	// oomScore is the keeper's own.
 	oomScore int
 }
@@ -44,6 +46,7 @@ func newSpawner(work string) (*spawner, error) {
 		err = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
 		if err == nil && os.Geteuid() == 0 {
 			err = errors.Join(expose(work), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+			s.shm = newSharedMemory(work)
 		}
 		unix.Umask(privateFiles)
 	})
@@ -86,9 +89,15 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 	return pid, failure
 }
 
-// executeConfined takes on the task's cgroup and OOM score for the moment of the
+// executeConfined takes on the task's namespaces, cgroup and OOM score for the moment of the
 // fork. Set afterwards, they would miss a child that the task had started by then.
 func (s *spawner) executeConfined(command Command, attributes *syscall.ProcAttr) (int, *End) {
+	if s.shm != nil {
+		defer s.shm.leave()
+		if err := s.shm.enter(command.Scope); err != nil {
+			return 0, machineFault(err)
+		}
+	}
 	if command.OOMScore != s.oomScore && isolate.SetOOMScore(command.OOMScore) == nil {
 		defer func() { _ = isolate.SetOOMScore(s.oomScore) }()
 	}

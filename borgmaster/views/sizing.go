@@ -44,7 +44,7 @@ func Size(requested cell.Amount, measures []Measure) *api.Sizing {
 
 	ideal := cell.Amount{cell.CPU: roundUpCPU(max(peak[cell.CPU]*11/10, leastCPU)), cell.RAM: roundUpRAM(max(peak[cell.RAM]*5/4, leastRAM))}
 	if peak[cell.RAM] >= requested[cell.RAM]*19/20 { // The limit hides what it would have used.
-		ideal[cell.RAM] = roundUpRAM(2 * requested[cell.RAM])
+		ideal[cell.RAM] = roundUpRAM(max(requested[cell.RAM], peak[cell.RAM]) * 3 / 2)
 	}
 	sizing, recommended := &api.Sizing{Tasks: uint32(len(measures)), Requested: requested.Resources(), Peak: peak.Resources()}, requested
 	basis := fmt.Sprintf("%s, over up to %s", cell.Count(len(measures), "task"), cell.FormatDuration(max(seen.Round(time.Second), time.Second)))

@@ -22,7 +22,7 @@ func TestSizing(t *testing.T) {
 		"one outlier decides memory, and not CPU":   {typical, amount(220, 384)},
 		"a close fit is left alone":                 {[]Measure{{Peak: amount(1700, 800), Seen: time.Hour}}, requested},
 		"a task just started gives nothing up":      {[]Measure{{Peak: amount(1, 1), Seen: time.Second}}, requested},
-		"one at its memory limit gets more at once": {[]Measure{{Peak: amount(1, 1024), Seen: time.Second}}, amount(2000, 2048)},
+		"one at its memory limit gets more at once": {[]Measure{{Peak: amount(1, 1024), Seen: time.Second}}, amount(2000, 1536)},
 		"one that uses more CPU than it asks for":   {[]Measure{{Peak: amount(3900, 800), Seen: time.Hour}}, amount(4300, 1024)},
 	} {
 		sizing := Size(requested, c.measures)

@@ -42,6 +42,11 @@ func MachineUsage(m *state.Machine, usage *cell.Usage) (sum cell.Amount) {
 	return sum
 }
 
+// IsAlloc reports whether a sample only sums up those of the tasks inside it.
+func IsAlloc(c *state.Cell, sample Sample) bool {
+	return c.VersionOf(sample.Placement).Spec.Kind == cell.JobSpec_ALLOC_SET
+}
+
 // TaskUsage describes a sample.
 func TaskUsage(c *state.Cell, sample Sample) *api.TaskUsage {
 	spec := c.VersionOf(sample.Placement).Spec
