@@ -93,7 +93,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		walks:    semaphore.NewWeighted(parallelWalks),
 		sampler:  sampler{interval: min(max(h.reclaimAfter/4, leastSampleInterval), sampleInterval)},
 		lending:  lending{estimator: reclaim.New(reclaim.Config{Window: h.reclaimAfter}), unheard: map[*task]struct{}{}},
-		defence:  defence{host: h.whole},
+		defence:  defence{host: h.whole, lifted: -1},
 	}
 	var found *snapshot
 	if a.store, found, err = openStore(f.path(storeDir), log); err != nil {
@@ -109,6 +109,9 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	a.preparer = newPreparer(h, f, cache, masters)
 	a.lifetime, a.end = context.WithCancel(context.Background())
 	a.restore(found, boot)
+	if a.tree != nil {
+		a.defend()
+	}
 	a.endTurn()
 	first := a.keeper
 	go a.loop()
@@ -218,7 +221,9 @@ func (a *agent) close() error {
 	for _, t := range a.tasks {
 		t.dropLaunch()
 	}
-	a.standDown()
+	if a.defence.timer != nil { // The keeper takes over the defence.
+		a.defence.timer.Stop()
+	}
 	a.saveHistory()
 	a.store.commit()
 	return a.store.close()

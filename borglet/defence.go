@@ -36,7 +36,7 @@ type defence struct {
 	looked        time.Time
 	throttleUntil time.Time
 	pace          isolate.Pace
-	// lifted is by how much the limit of all tasks together exceeds the machine's memory.
+	// lifted is by how much the limit of all tasks together exceeds the machine's memory, or -1 until that is first set.
 	lifted int64
 }
 
@@ -209,7 +209,7 @@ func (a *agent) setPace(pace isolate.Pace) {
 	}
 }
 
-// standDown leaves the cgroups as they should be while nobody watches.
+// standDown is for a machine that has nothing to evict.
 func (a *agent) standDown() {
 	if a.defence.timer != nil {
 		a.defence.timer.Stop()

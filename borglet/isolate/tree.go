@@ -22,7 +22,7 @@ const (
 // Tree is a borglet's cgroups. The borglet and its keeper each hold it, and the last to let go removes it.
 type Tree struct {
 	Top Cgroup
-	// RAM is the limit that Open put on all tasks together.
+	// RAM is what all tasks together may use. Open leaves it to the caller to set that limit, since memory may be lent.
 	RAM int64
 	// lock is held shared, so that a tree that can be locked alone is known to be abandoned.
 	lock      int
@@ -122,7 +122,6 @@ func (t *Tree) configure(ram int64) error {
 		return err
 	}
 	_, _ = t.Class(true).setIOWeight(1000), t.Class(false).setIOWeight(10) // Unenforced tells if that fails.
-	_ = t.LimitMemory(ram)                                                 // On v1 it fails while tasks use more than a machine that has shrunk.
 	return errors.Join(top.limitProcesses(t.processes*3/4), t.Class(false).limitProcesses(t.processes/2), t.SetPace(Yielding))
 }
 

@@ -20,32 +20,24 @@ func (k *keeper) holdTree(top isolate.Cgroup) {
 	var err error
 	if k.tree, err = isolate.Hold(top); err != nil {
 		log.Printf("holding the cgroups: %v", err)
-	} else {
-		go k.followOOMKills()
+	} else if !top.V2 {
+		go k.killOOMSurvivors()
 	}
 }
 
-// followOOMKills kills the rest of a task that has lost a process, as memory.oom.group does on v2.
-// It goes by the host's count of kills, since v1 announces none that are for want of the host's memory.
-func (k *keeper) followOOMKills() {
+// killOOMSurvivors does what memory.oom.group does on v2. It goes by the host's
+// count of kills, since v1 announces none that are for want of the host's memory.
+func (k *keeper) killOOMSurvivors() {
 	// The host counts a kill just before the cgroup does, so each rise is looked into twice.
 	var earlier, latest int64
-	hastened := false
 	for range time.Tick(oomCheckInterval) {
-		now, dying := isolate.OOMKills(), false
-		if now != earlier || hastened {
+		now := isolate.OOMKills()
+		if now != earlier {
 			k.mu.Lock()
 			for _, l := range k.launches {
 				if l.Group != nil && !l.finished && l.Group.OOMKills() > 0 {
 					k.kill(l)
-					dying = true
 				}
-			}
-			// A victim needs the CPU to give its memory back, while prod spins for that. A borglet sees to it, if there is one.
-			if alone := k.events == nil; alone && dying {
-				hastened = k.tree.SetPace(isolate.Hastened) == nil
-			} else if hastened {
-				hastened, _ = false, k.tree.SetPace(isolate.Yielding)
 			}
 			k.mu.Unlock()
 		}

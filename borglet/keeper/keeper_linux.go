@@ -44,7 +44,8 @@ type keeper struct {
 	// events is nil while no borglet is connected.
 	events *mailbox.Box[Event]
 	// tree is nil on a machine without cgroups.
-	tree *isolate.Tree
+	tree    *isolate.Tree
+	standIn *standIn
 }
 
 func run(folders Folders) error {
@@ -105,9 +106,7 @@ func (k *keeper) setEvents(events *mailbox.Box[Event]) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.events = events
-	if events == nil && k.tree != nil { // The borglet may have died in the midst of its defence.
-		_, _ = k.tree.SetPace(isolate.Yielding), k.tree.LimitMemory(k.tree.RAM)
-	}
+	k.changeGuard()
 	k.exitIfIdle()
 }
 

@@ -20,7 +20,6 @@ beside this one, and prints one line of JSON for each run.`,
 	}
 	var rig rig
 	rig.declare(root.PersistentFlags())
-	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig))
-	root.AddCommand(colocateCommand(&rig))
+	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig))
 	program.Main(root)
 }

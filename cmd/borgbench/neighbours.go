@@ -35,11 +35,7 @@ func serviceMillis() int64 { return int64(runtime.NumCPU())*1000 - unreservedMil
 
 // asTasks runs the service in production and the hogs in batch, on a borglet that offers every core.
 func asTasks(ctx context.Context, bed *testbed.Cell, self string, hashes int) (*neighbours, error) {
-	token, err := bed.Token(ctx, "machine")
-	if err == nil {
-		_, err = bed.Start(ctx, "borglet", "serve", "--dir", filepath.Join(bed.Dir, "borglet"), "--join", token, "--listen", "127.0.0.1:0",
-			"--cpu", strconv.Itoa(runtime.NumCPU()), "--reclaim-after", reclaimAfter)
-	}
+	_, err := addBorglet(ctx, bed, "borglet", "--cpu", strconv.Itoa(runtime.NumCPU()), "--reclaim-after", reclaimAfter)
 	if err != nil {
 		return nil, err
 	}

@@ -76,6 +76,15 @@ func addMachines(ctx context.Context, bed *testbed.Cell, count int, cpu, ram str
 	return err
 }
 
+// addBorglet enrols a real machine.
+func addBorglet(ctx context.Context, bed *testbed.Cell, name string, flags ...string) (*testbed.Process, error) {
+	token, err := bed.Token(ctx, "machine")
+	if err != nil {
+		return nil, err
+	}
+	return bed.Start(ctx, "borglet", append([]string{"serve", "--dir", filepath.Join(bed.Dir, name), "--name", name, "--join", token, "--listen", "127.0.0.1:0"}, flags...)...)
+}
+
 // awaitJobs returns once reached holds for that many of the cell's jobs.
 func awaitJobs(ctx context.Context, client api.MasterClient, count int, reached func(*api.JobStatus) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -102,7 +111,11 @@ func footprintOf(process *testbed.Process) (footprint, error) {
 		return footprint{}, err
 	}
 	stat, err := proc.Stat()
-	return footprint{stat.CPUTime(), float64(stat.ResidentMemory()) / float64(cell.MiB)}, err
+	return footprintIn(stat), err
+}
+
+func footprintIn(stat procfs.ProcStat) footprint {
+	return footprint{stat.CPUTime(), float64(stat.ResidentMemory()) / float64(cell.MiB)}
 }
 
 func round(value float64, decimals int) float64 {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -64,13 +63,12 @@ func measureShares(ctx context.Context, bed *testbed.Cell) (sharesResult, error)
 		{name: "heavy", Weight: 2, demand: cell.Amount{cell.CPU: 1000, cell.RAM: cell.GiB}},
 		{name: "light", Weight: 1, demand: cell.Amount{cell.CPU: 500, cell.RAM: 4 * cell.GiB}},
 	}}
-	token, err := bed.Token(ctx, "machine")
+	var err error
 	if os.Geteuid() != 0 {
 		err = errors.New("this needs root, without which a borglet serves only one owner")
 	}
 	for i := 0; err == nil && i < shareMachines; i++ {
-		_, err = bed.Start(ctx, "borglet", "serve", "--dir", filepath.Join(bed.Dir, fmt.Sprint("m", i)), "--name", fmt.Sprint("m", i), "--join", token,
-			"--listen", "127.0.0.1:0", "--cpu", cell.CPU.Format(shareMachine[cell.CPU]), "--ram", cell.RAM.Format(shareMachine[cell.RAM]))
+		_, err = addBorglet(ctx, bed, fmt.Sprint("m", i), "--cpu", cell.CPU.Format(shareMachine[cell.CPU]), "--ram", cell.RAM.Format(shareMachine[cell.RAM]))
 	}
 	for _, team := range result.Teams {
 		if err == nil {
