@@ -33,10 +33,15 @@ type Borglet struct {
 	log           *slog.Logger
 	name, address string
 	folder        *folder
-	enrolment     *enrolment
 	masters       *grpc.ClientConn
 	agent         *agent
 	background    sync.WaitGroup
+
+	// Once the borglet serves, only amend touches the enrolment.
+	enrolment *enrolment
+	amending  sync.Mutex
+	// registerProblem is the last that was logged.
+	registerProblem string
 
 	// closers undo Start, and run last first.
 	closers []func() error
@@ -103,8 +108,9 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	}
 	b.onClose(b.agent.close)
 
+	registered := b.enrolment.Address
 	server := api.NewServer(keyring.AsMachine())
-	api.RegisterBorgletServer(server, &service{agent: b.agent})
+	api.RegisterBorgletServer(server, &service{agent: b.agent, borglet: b})
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	b.background.Go(func() {
 		if err := server.Serve(listener); err != nil && lifetime.Err() == nil {
@@ -117,7 +123,7 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 		b.background.Wait()
 		return nil
 	})
-	return b.announce(ctx, lifetime)
+	return b.announce(ctx, lifetime, registered)
 }
 
 func (b *Borglet) startAgent(ctx context.Context) error {

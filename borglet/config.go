@@ -36,6 +36,8 @@ type Config struct {
 	// Owner is whom a borglet without root serves, by default the maker of the token. Root serves everyone.
 	Owner string
 	Offer
+	// Ephemeral has the cell forget the machine once it is lost.
+	Ephemeral bool
 	// TaskPorts defaults to a range that the kernel does not use for outgoing connections.
 	TaskPorts PortRange
 	// KeepFinished defaults to DefaultKeepFinished.
@@ -118,6 +120,7 @@ func measure(c Config, dir string, whole isolate.Host, devices gpus.Set) (*cell.
 		},
 		Attrs:          c.Attrs,
 		Pool:           c.Pool,
+		Ephemeral:      c.Ephemeral,
 		GpuModel:       devices.Model,
 		Arch:           runtime.GOARCH,
 		Os:             runtime.GOOS,

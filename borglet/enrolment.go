@@ -9,10 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"slices"
-	"time"
 
 	"borgcell/borglet/enrol"
 	"borgcell/cell"
@@ -20,9 +18,6 @@ import (
 	"borgcell/cell/durable"
 	"borgcell/cell/identity"
 )
-
-// maxRegisterDelay bounds the wait between attempts to tell the cell a new address.
-const maxRegisterDelay = 10 * time.Second
 
 // ErrNotEnrolled is returned by Start for a new folder and no token.
 var ErrNotEnrolled = errors.New("this machine has not joined a cell yet: it needs a token from `borgcfg token create machine`")
@@ -125,55 +120,31 @@ func (b *Borglet) masterAddresses(known []string) []string {
 	return known
 }
 
-// announce tells the cell where the machine is. Only the first time does it wait for a master.
-func (b *Borglet) announce(ctx, lifetime context.Context) error {
-	if !b.enrolment.admitted() {
-		return b.register(ctx)
+// amend stores a change to the enrolment, if change says that it made one.
+func (b *Borglet) amend(change func(*enrolment) bool) error {
+	b.amending.Lock()
+	defer b.amending.Unlock()
+	changed := *b.enrolment
+	if !change(&changed) {
+		return nil
 	}
-	// With no host given, the master uses the one that the call comes from, which may have changed.
-	host, _, _ := net.SplitHostPort(b.address)
-	if b.address != b.enrolment.Address || b.config.Join != "" || host == "" || net.ParseIP(host).IsUnspecified() {
-		b.background.Go(func() { b.keepRegistering(lifetime) })
+	if err := changed.save(b.folder.path(enrolmentFile)); err != nil {
+		return err
 	}
+	*b.enrolment = changed
 	return nil
 }
 
-func (b *Borglet) register(ctx context.Context) error {
-	reply, err := enrol.Register(ctx, b.masters, b.config.Join, b.address)
-	if err != nil {
-		return err
+// learnMasters takes the addresses from a request that was obeyed. Most have none.
+func (b *Borglet) learnMasters(masters []string) {
+	if len(masters) == 0 {
+		return
 	}
-	b.enrolment.Cell, b.enrolment.Address = reply.Cell, b.address
-	return b.enrolment.save(b.folder.path(enrolmentFile))
-}
-
-func (b *Borglet) keepRegistering(ctx context.Context) {
-	var lastProblem string
-	for delay := 100 * time.Millisecond; ; delay = min(2*delay, maxRegisterDelay) {
-		err := b.register(ctx)
-		if err == nil || ctx.Err() != nil {
-			return
-		}
-		if failure, ok := errors.AsType[*enrol.Error](err); ok && failure.Refused() {
-			b.log.Error("the cell no longer knows this machine: start the borglet with a new token to join again", "error", err)
-			return
-		}
-		if err.Error() != lastProblem {
-			lastProblem = err.Error()
-			b.log.Warn("could not tell the cell this machine's address; trying on", "address", b.address, "error", err)
-		}
-		if !sleep(ctx, delay) {
-			return
-		}
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
+	if err := b.amend(func(e *enrolment) bool {
+		known := e.Masters
+		e.Masters = masters
+		return !slices.Equal(known, masters)
+	}); err != nil {
+		b.log.Warn("could not store the masters' addresses", "error", err)
 	}
 }

@@ -17,7 +17,8 @@ import (
 // service answers masters. Nobody else gets past the TLS handshake.
 type service struct {
 	api.UnimplementedBorgletServer
-	agent *agent
+	agent   *agent
+	borglet *Borglet
 }
 
 func (s *service) Describe(context.Context, *api.DescribeMachineRequest) (*cell.MachineInfo, error) {
@@ -28,6 +29,9 @@ func (s *service) Poll(stream api.Borglet_PollServer) error {
 	return s.agent.board.Serve(stream, func(request *api.PollRequest) (refusal error) {
 		if err := s.agent.ask(func() { refusal = s.agent.obey(request) }); err != nil {
 			return status.Error(codes.Unavailable, err.Error())
+		}
+		if refusal == nil {
+			s.borglet.learnMasters(request.Masters)
 		}
 		return refusal
 	})

@@ -47,17 +47,20 @@ func (machineAPI) Certify(ctx context.Context, request *api.CertifyRequest) (*ap
 func (machineAPI) Register(ctx context.Context, request *api.RegisterRequest) (*api.RegisterReply, error) {
 	c := callOf(ctx)
 	invited := func(view *state.Cell) error {
-		if view.Honours(c.who) {
-			return nil
-		} else if request.Token == "" {
-			return status.Errorf(codes.PermissionDenied, "the cell has forgotten the machine %s: start it with an empty --dir and a new --join token", c.who.Name)
-		}
-		_, err := view.CheckToken(request.Token, state.MachineToken, time.Now())
-		return err
+		return view.CheckAdmission(c.who, request.Token, time.Now())
 	}
 	// Checked before the call back too, so that a stranger cannot have the master dial anywhere.
-	if _, err := c.read(ctx, invited); err != nil {
+	var dismissal error
+	if _, err := c.read(ctx, func(view *state.Cell) error {
+		err := invited(view)
+		if request.Incarnation == view.Meta().Incarnation { // It has polled the machine, so it is no backup from before.
+			dismissal, err = err, nil
+		}
+		return err
+	}); err != nil {
 		return nil, err
+	} else if dismissal != nil {
+		return &api.RegisterReply{Dismissal: status.Convert(dismissal).Message()}, nil
 	}
 	address, err := callersAddress(ctx, request.Address)
 	if err != nil {

@@ -149,7 +149,9 @@ type MachineInfo struct {
 	// What enforces limits: "cgroup v2", "cgroup v1", or empty for nothing.
 	Isolation string `protobuf:"bytes,12,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// Phrases for what it cannot enforce and why, such as "CPU is not shared by weight: it is not root".
-	Unenforced    []string `protobuf:"bytes,13,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
+	Unenforced []string `protobuf:"bytes,13,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
+	// The cell forgets it once it is lost.
+	Ephemeral     bool `protobuf:"varint,14,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +277,13 @@ func (x *MachineInfo) GetUnenforced() []string {
 	return nil
 }
 
+func (x *MachineInfo) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
+}
+
 // Usage is what a machine's tasks use at present. It is never stored by a master.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -396,7 +405,7 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x06faults\x18\x06 \x01(\rR\x06faults\x120\n" +
 	"\x14quarantined_until_ms\x18\a \x01(\x03R\x12quarantinedUntilMs\x12\x1d\n" +
 	"\n" +
-	"last_fault\x18\b \x01(\tR\tlastFault\"\xe2\x03\n" +
+	"last_fault\x18\b \x01(\tR\tlastFault\"\x80\x04\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -414,7 +423,8 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\tisolation\x18\f \x01(\tR\tisolation\x12\x1e\n" +
 	"\n" +
 	"unenforced\x18\r \x03(\tR\n" +
-	"unenforced\x1a8\n" +
+	"unenforced\x12\x1c\n" +
+	"\tephemeral\x18\x0e \x01(\bR\tephemeral\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

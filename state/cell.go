@@ -28,6 +28,8 @@ type Cell struct {
 	silences map[string]*Silence
 	holds    map[string]*cell.Hold
 
+	departures map[string]*Departure
+
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
 	slots        []*Machine
@@ -114,6 +116,9 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, swap(&c.silences, kind.Silence.Machine, kind.Silence, keep), (*Silence).record)
 	case *Record_Hold:
 		return undo(record, c.setHold(kind.Hold, keep), holdRecord)
+	case *Record_Departure:
+		c.dueBy(kind.Departure.ExpiresMs)
+		return undo(record, swap(&c.departures, kind.Departure.id(), kind.Departure, keep), (*Departure).record)
 	case *Record_Machine:
 		return undo(record, c.setMachine(kind.Machine, keep), machineRecord)
 	case *Record_Version:
@@ -161,6 +166,7 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.receipts, (*Receipt).record)
 	records = appendRecords(records, c.quotas, quotaRecord)
 	records = appendRecords(records, c.pools, (*Pool).record)
+	records = appendRecords(records, c.departures, (*Departure).record)
 	for machine := range c.Machines() {
 		records = append(records, machineRecord(machine.Machine))
 		if machine.reclaimed != nil {

@@ -53,6 +53,11 @@ func (tx *Tx) Expire() {
 			due = append(due, receipt.record())
 		}
 	}
+	for _, departure := range tx.departures {
+		if passed(departure.ExpiresMs) {
+			due = append(due, departure.record())
+		}
+	}
 	slices.SortFunc(due, func(a, b *Record) int { return cmp.Compare(a.Key(), b.Key()) })
 	for _, record := range due {
 		tx.remove(record)

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
+	"borgcell/cell/identity"
 )
 
 const (
@@ -32,6 +33,20 @@ func (c *Cell) CheckMachineName(name, keyID string) error {
 	return nil
 }
 
+// CheckAdmission refuses a machine that is not known, and has no valid token either.
+func (c *Cell) CheckAdmission(who identity.Identity, token string, now time.Time) error {
+	switch {
+	case c.Honours(who) || c.MayReturn(who):
+	case token == "":
+		return status.Errorf(codes.PermissionDenied, "the cell has forgotten the machine %s: start it with a new --join token", who.Name)
+	default:
+		if _, err := c.CheckToken(token, MachineToken, now); err != nil {
+			return err
+		}
+	}
+	return c.CheckMachineName(who.Name, who.KeyID)
+}
+
 // Register admits a machine that has just answered at its address, or records the new address of a known one.
 func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) error {
 	if err := tx.CheckMachineName(name, keyID); err != nil {
@@ -41,6 +56,9 @@ func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) erro
 	if m == nil {
 		if err := checkInfo(info); err != nil {
 			return err
+		}
+		if departure := tx.departure(name, keyID); departure != nil {
+			tx.remove(departure.record())
 		}
 		tx.put(machineRecord(&cell.Machine{Name: name, KeyId: keyID, Address: address, Info: info}))
 		tx.Reclaim(tx.machines[name], &cell.Resources{})
@@ -117,23 +135,32 @@ func (c *Cell) FindMachine(name string) (*Machine, error) {
 
 // Forget removes a machine on an operator's word that it is gone, and returns how many tasks were on it.
 func (tx *Tx) Forget(name string) (int, error) {
+	if tx.barReturn(name) && tx.machines[name] == nil {
+		tx.log(&cell.Event{Kind: "forgotten", Machine: name, Message: "it now needs a token to return"})
+		return 0, nil
+	}
 	m, err := tx.FindMachine(name)
 	if err != nil {
 		return 0, err
 	}
-	ids := slices.Sorted(maps.Keys(m.Placements))
-	if len(ids) > 0 && !m.Unreachable {
-		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(len(ids), "task"))
+	tasks := len(m.Placements)
+	if tasks > 0 && !m.Unreachable {
+		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(tasks, "task"))
 	}
-	for _, id := range ids {
-		tx.writeOff(m, id, "its machine was forgotten")
+	tx.removeMachine(m, "its machine was forgotten")
+	tx.logMachine("forgotten", m, "it had %s", cell.Count(tasks, "task"))
+	return tasks, nil
+}
+
+// removeMachine writes off its tasks for a reason.
+func (tx *Tx) removeMachine(m *Machine, reason string) {
+	for _, id := range slices.Sorted(maps.Keys(m.Placements)) {
+		tx.writeOff(m, id, reason)
 	}
 	tx.endSilence(m)
 	tx.Release(m.Hold)
 	tx.Reclaim(m, nil)
-	tx.logMachine("forgotten", m, "it had %s", cell.Count(len(ids), "task"))
 	tx.remove(machineRecord(m.Machine))
-	return len(ids), nil
 }
 
 // judgeMachine quarantines a machine that keeps failing to start tasks, so that it does not swallow the whole queue.

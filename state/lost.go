@@ -12,25 +12,40 @@ import (
 // Silences returns, by name, the machines that this master has found unreachable.
 func (c *Cell) Silences() []*Silence { return sortedValues(c.silences) }
 
-// GiveUp makes pending the tasks of a silent machine whose lost_after has passed, and reports whether there were any.
+// GiveUp makes pending the tasks of a silent machine whose lost_after has passed, forgets
+// an ephemeral machine that has no others, and reports whether it did any of that.
 func (tx *Tx) GiveUp(silence *Silence) bool {
 	m, next := tx.machines[silence.Machine], proto.CloneOf(silence)
-	before := tx.Size()
+	before, awaited := tx.Size(), false
 	next.ReviewMs = tx.now + cell.Day.Milliseconds()
+	waitFor := func(lostAfter time.Duration) bool {
+		due := silence.SinceMs + lostAfter.Milliseconds()
+		if due > tx.now {
+			next.ReviewMs, awaited = min(next.ReviewMs, due), true
+		}
+		return due > tx.now
+	}
+	if m.Info.Ephemeral && len(m.Placements) == 0 {
+		waitFor(cell.DefaultLostAfter)
+	}
 	for _, p := range sortedValues(m.Placements) {
 		// Tasks in an alloc go when it does. Giving up a gang's member may have stopped this one.
-		if p = m.Placements[p.Id]; p == nil || p.Lost || m.Placements[p.AllocId] != nil || tx.pinned(p) {
+		if p = m.Placements[p.Id]; p == nil || p.Lost || m.Placements[p.AllocId] != nil {
 			continue
 		}
-		job := tx.jobs[p.JobId]
-		switch due := time.UnixMilli(silence.SinceMs).Add(job.Spec.LostAfter.AsDuration()).UnixMilli(); {
-		case due > tx.now:
-			next.ReviewMs = min(next.ReviewMs, due)
+		switch job := tx.jobs[p.JobId]; {
+		case tx.pinned(p):
+			awaited = true
+		case waitFor(job.Spec.LostAfter.AsDuration()):
 		case p.Stopping() || job.Spec.Gang: // Neither would be of use if its machine came back.
-			tx.writeOff(m, p.Id, "its machine, "+m.Name+", was lost")
+			tx.writeOff(m, p.Id, lossOf(m))
 		default:
 			tx.setLost(p, true)
 		}
+	}
+	if m.Info.Ephemeral && !awaited {
+		tx.forgetEphemeral(m)
+		return true
 	}
 	gaveUp := tx.Size() > before
 	if gaveUp {
@@ -39,6 +54,8 @@ func (tx *Tx) GiveUp(silence *Silence) bool {
 	tx.put(next.record())
 	return gaveUp
 }
+
+func lossOf(m *Machine) string { return "its machine, " + m.Name + ", was lost" }
 
 // pinned reports whether a placement, or one inside it, must not be replaced while it might be running.
 func (c *Cell) pinned(p *cell.Placement) bool {

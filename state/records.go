@@ -30,6 +30,8 @@ func (r *Record) Key() string {
 		return "o" + kind.Silence.Machine
 	case *Record_Hold:
 		return "x" + kind.Hold.Machine
+	case *Record_Departure:
+		return "l" + kind.Departure.id()
 	case *Record_Machine:
 		return "m" + kind.Machine.Name
 	case *Record_Version:

@@ -40,6 +40,7 @@ type Record struct {
 	//	*Record_Quota
 	//	*Record_Pool
 	//	*Record_Hold
+	//	*Record_Departure
 	//	*Record_Reclaimed
 	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
@@ -203,6 +204,15 @@ func (x *Record) GetHold() *cell.Hold {
 	return nil
 }
 
+func (x *Record) GetDeparture() *Departure {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Departure); ok {
+			return x.Departure
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetReclaimed() *Reclaimed {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Reclaimed); ok {
@@ -284,6 +294,10 @@ type Record_Hold struct {
 	Hold *cell.Hold `protobuf:"bytes,13,opt,name=hold,proto3,oneof"`
 }
 
+type Record_Departure struct {
+	Departure *Departure `protobuf:"bytes,24,opt,name=departure,proto3,oneof"`
+}
+
 type Record_Reclaimed struct {
 	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
@@ -318,6 +332,8 @@ func (*Record_Quota) isRecord_Kind() {}
 func (*Record_Pool) isRecord_Kind() {}
 
 func (*Record_Hold) isRecord_Kind() {}
+
+func (*Record_Departure) isRecord_Kind() {}
 
 func (*Record_Reclaimed) isRecord_Kind() {}
 
@@ -736,6 +752,67 @@ func (x *Silence) GetGivenUpMs() int64 {
 	return 0
 }
 
+// Departure is an ephemeral machine that was forgotten by itself, and may return with its key.
+type Departure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Machine       string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	KeyId         string                 `protobuf:"bytes,2,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	ExpiresMs     int64                  `protobuf:"varint,3,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_state_records_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Departure) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Departure) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
+}
+
+func (x *Departure) GetExpiresMs() int64 {
+	if x != nil {
+		return x.ExpiresMs
+	}
+	return 0
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -753,7 +830,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +842,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +855,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{7}
+	return file_state_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Token) GetId() string {
@@ -843,7 +920,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +932,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +945,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{8}
+	return file_state_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Receipt) GetId() string {
@@ -903,7 +980,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[9]
+	mi := &file_state_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +992,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[9]
+	mi := &file_state_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1005,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{9}
+	return file_state_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -949,7 +1026,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xdc\x05\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\x97\x06\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -965,6 +1042,7 @@ const file_state_records_proto_rawDesc = "" +
 	"\x05quota\x18\v \x01(\v2\x0f.borgcell.QuotaH\x00R\x05quota\x12*\n" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
 	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
+	"\tdeparture\x18\x18 \x01(\v2\x19.borgcell.state.DepartureH\x00R\tdeparture\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
@@ -997,7 +1075,12 @@ const file_state_records_proto_rawDesc = "" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x19\n" +
 	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1b\n" +
 	"\treview_ms\x18\x03 \x01(\x03R\breviewMs\x12\x1e\n" +
-	"\vgiven_up_ms\x18\x04 \x01(\x03R\tgivenUpMs\"\xab\x01\n" +
+	"\vgiven_up_ms\x18\x04 \x01(\x03R\tgivenUpMs\"[\n" +
+	"\tDeparture\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
+	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12\x1d\n" +
+	"\n" +
+	"expires_ms\x18\x03 \x01(\x03R\texpiresMs\"\xab\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -1028,7 +1111,7 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
@@ -1037,47 +1120,49 @@ var file_state_records_proto_goTypes = []any{
 	(*User)(nil),           // 4: borgcell.state.User
 	(*Reclaimed)(nil),      // 5: borgcell.state.Reclaimed
 	(*Silence)(nil),        // 6: borgcell.state.Silence
-	(*Token)(nil),          // 7: borgcell.state.Token
-	(*Receipt)(nil),        // 8: borgcell.state.Receipt
-	(*Changes)(nil),        // 9: borgcell.state.Changes
-	(*cell.Machine)(nil),   // 10: borgcell.Machine
-	(*cell.Version)(nil),   // 11: borgcell.Version
-	(*cell.Job)(nil),       // 12: borgcell.Job
-	(*cell.Task)(nil),      // 13: borgcell.Task
-	(*cell.Placement)(nil), // 14: borgcell.Placement
-	(*cell.Quota)(nil),     // 15: borgcell.Quota
-	(*cell.Hold)(nil),      // 16: borgcell.Hold
-	(*cell.Limits)(nil),    // 17: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 18: borgcell.UnixUser
-	(*cell.Resources)(nil), // 19: borgcell.Resources
-	(*cell.Event)(nil),     // 20: borgcell.Event
+	(*Departure)(nil),      // 7: borgcell.state.Departure
+	(*Token)(nil),          // 8: borgcell.state.Token
+	(*Receipt)(nil),        // 9: borgcell.state.Receipt
+	(*Changes)(nil),        // 10: borgcell.state.Changes
+	(*cell.Machine)(nil),   // 11: borgcell.Machine
+	(*cell.Version)(nil),   // 12: borgcell.Version
+	(*cell.Job)(nil),       // 13: borgcell.Job
+	(*cell.Task)(nil),      // 14: borgcell.Task
+	(*cell.Placement)(nil), // 15: borgcell.Placement
+	(*cell.Quota)(nil),     // 16: borgcell.Quota
+	(*cell.Hold)(nil),      // 17: borgcell.Hold
+	(*cell.Limits)(nil),    // 18: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 19: borgcell.UnixUser
+	(*cell.Resources)(nil), // 20: borgcell.Resources
+	(*cell.Event)(nil),     // 21: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
 	2,  // 1: borgcell.state.Record.owner:type_name -> borgcell.state.Owner
 	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
-	7,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
-	8,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	10, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	11, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	12, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	13, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	14, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	15, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	8,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
+	9,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
+	11, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	12, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	13, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	14, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	15, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	16, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
-	16, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
-	5,  // 13: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	6,  // 14: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	17, // 15: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	18, // 16: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	19, // 17: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 18: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	20, // 19: borgcell.state.Changes.events:type_name -> borgcell.Event
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	7,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
+	5,  // 14: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	6,  // 15: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	18, // 16: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	19, // 17: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	20, // 18: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 19: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	21, // 20: borgcell.state.Changes.events:type_name -> borgcell.Event
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1099,6 +1184,7 @@ func file_state_records_proto_init() {
 		(*Record_Quota)(nil),
 		(*Record_Pool)(nil),
 		(*Record_Hold)(nil),
+		(*Record_Departure)(nil),
 		(*Record_Reclaimed)(nil),
 		(*Record_Silence)(nil),
 	}
@@ -1108,7 +1194,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -89,6 +89,13 @@ func (m *Master) Machine(name string) Machine {
 	return m.machines[name]
 }
 
+// Forget removes a machine.
+func (m *Master) Forget(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.machines, name)
+}
+
 // TLS returns the configuration with which the master dials a machine.
 func (m *Master) TLS(machine Machine) *tls.Config {
 	return m.keyring.ToMachine(machine.Name, machine.KeyID)
@@ -122,6 +129,8 @@ func (m *Master) Register(ctx context.Context, request *api.RegisterRequest) (*a
 	switch known := m.Machine(caller.Name); {
 	case m.Down.Load():
 		return nil, errDown
+	case known.Name == "" && request.Token != m.Token.String() && request.Incarnation == 1:
+		return &api.RegisterReply{Dismissal: "it was forgotten"}, nil
 	case known.Name == "" && request.Token != m.Token.String():
 		return nil, errBadToken
 	case known.Name != "" && known.KeyID != caller.KeyID:

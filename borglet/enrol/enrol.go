@@ -75,9 +75,14 @@ func Certify(ctx context.Context, masters grpc.ClientConnInterface, token identi
 }
 
 // Register admits the machine whose certificate the connection presents, which
-// must be serving at address already. A registered machine may leave token empty.
-func Register(ctx context.Context, masters grpc.ClientConnInterface, token, address string) (*api.RegisterReply, error) {
-	return call(ctx, api.NewEnrolmentClient(masters).Register, &api.RegisterRequest{Token: token, Address: address})
+// must be serving at the address already.
+func Register(ctx context.Context, masters grpc.ClientConnInterface, request *api.RegisterRequest) (*api.RegisterReply, error) {
+	return call(ctx, api.NewEnrolmentClient(masters).Register, request)
+}
+
+// Dismissal is the refusal in a reply that has one.
+func Dismissal(reply *api.RegisterReply) *Error {
+	return &Error{Code: codes.PermissionDenied, Message: "the cell has written off this machine's tasks, which are now stopped: " + reply.Dismissal}
 }
 
 // Address returns what to register for a listener. Advertise may be empty, or lack a port.

@@ -33,6 +33,7 @@ type Board struct {
 	usage    *cell.Usage
 	reports  map[uint64]*cell.Progress
 	sessions []*session
+	polls    uint64
 }
 
 // session is one stream. Replies are sent from a timer, so that an idle
@@ -61,6 +62,13 @@ func (b *Board) Info() *cell.MachineInfo {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.info
+}
+
+// Polls counts the requests that have been obeyed.
+func (b *Board) Polls() uint64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.polls
 }
 
 // SetInfo replaces the machine's description.
@@ -177,6 +185,7 @@ func (b *Board) leave(s *session) {
 func (b *Board) hold(s *session, request *api.PollRequest) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.polls++
 	s.request, s.open = request.Number, true
 	if s.news || request.WaitMs == 0 {
 		return true

@@ -16,6 +16,7 @@ import (
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/identity"
 	"borgcell/cell/jobfile"
 	"borgcell/constraints"
 	"borgcell/schedulers"
@@ -79,6 +80,13 @@ func (s *step) run() error {
 		for _, name := range s.words {
 			s.must(func(tx *state.Tx) { tx.Missed(tx.Machine(name), "no answer") })
 		}
+	case "machines":
+		for m := range s.cell.Machines() {
+			machine := views.Machine(m, nil)
+			s.say("%s", strings.Join(append([]string{machine.Name, machine.State}, machine.Notes...), " "))
+		}
+	case "admission":
+		return s.cell.CheckAdmission(identity.Identity{Kind: identity.Machine, Name: s.words[0], KeyID: cmp.Or(s.options["key"], "key")}, "", s.now)
 	case "takeover":
 		s.cell = s.reload()
 		for i, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
@@ -163,12 +171,12 @@ func (s *step) run() error {
 func (s *step) machines() error {
 	info := &cell.MachineInfo{
 		Capacity: &cell.Resources{CpuMillis: option(s, "cpu", "4", cell.ParseCPU), RamBytes: option(s, "ram", "8G", cell.ParseSize), GpuMillis: option(s, "gpu", "0", cell.ParseCPU)},
-		Pool:     s.options["pool"], GpuModel: s.options["model"],
+		Pool:     s.options["pool"], GpuModel: s.options["model"], Ephemeral: s.options["ephemeral"] != "",
 		Condition: strings.ReplaceAll(s.options["condition"], "_", " "), SoleOwner: s.options["owner"],
 		Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
 	}
 	maps.DeleteFunc(info.Attrs, func(key, _ string) bool {
-		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model"}, key)
+		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model", "ephemeral"}, key)
 	})
 	names := s.words
 	if count := option(s, "count", "0", strconv.Atoi); count > 0 {

@@ -17,10 +17,13 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements)),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.Reclaimed().Resources(), Used: MachineUsage(m, usage).Resources(),
-		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond),
+		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral,
 	}
 	if m.Unreachable {
 		status.State = "unreachable"
+	}
+	if m.Info.Ephemeral {
+		status.Notes = append(status.Notes, "ephemeral")
 	}
 	if m.Info.Condition != "" {
 		status.Notes = append(status.Notes, "takes no new tasks: "+m.Info.Condition)

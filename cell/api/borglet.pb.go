@@ -148,7 +148,9 @@ type PollRequest struct {
 	// The job version of each placement in this request.
 	Launches []*Launch `protobuf:"bytes,5,rep,name=launches,proto3" json:"launches,omitempty"`
 	// Placements whose end is committed, and need not be reported again.
-	Confirmed     []uint64 `protobuf:"varint,6,rep,packed,name=confirmed,proto3" json:"confirmed,omitempty"`
+	Confirmed []uint64 `protobuf:"varint,6,rep,packed,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// The addresses of all masters: in the first request of a stream, and when they have changed.
+	Masters       []string `protobuf:"bytes,7,rep,name=masters,proto3" json:"masters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +223,13 @@ func (x *PollRequest) GetLaunches() []*Launch {
 func (x *PollRequest) GetConfirmed() []uint64 {
 	if x != nil {
 		return x.Confirmed
+	}
+	return nil
+}
+
+func (x *PollRequest) GetMasters() []string {
+	if x != nil {
+		return x.Masters
 	}
 	return nil
 }
@@ -605,7 +614,7 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xf7\x01\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\x91\x02\n" +
 	"\vPollRequest\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x122\n" +
 	"\bposition\x18\x02 \x01(\v2\x16.borgcell.api.PositionR\bposition\x12\x17\n" +
@@ -614,7 +623,8 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"placements\x18\x04 \x03(\v2\x13.borgcell.PlacementR\n" +
 	"placements\x120\n" +
 	"\blaunches\x18\x05 \x03(\v2\x14.borgcell.api.LaunchR\blaunches\x12\x1c\n" +
-	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\"w\n" +
+	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\x12\x18\n" +
+	"\amasters\x18\a \x03(\tR\amasters\"w\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +

@@ -2932,7 +2932,9 @@ type RegisterRequest struct {
 	// Needed unless the machine is registered already.
 	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// HOST:PORT. An empty or unspecified host stands for the address that this call came from.
-	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// That of the latest orders which the machine has obeyed, if any.
+	Incarnation   uint64 `protobuf:"varint,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2981,10 +2983,20 @@ func (x *RegisterRequest) GetAddress() string {
 	return ""
 }
 
+func (x *RegisterRequest) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
 type RegisterReply struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cell          string                 `protobuf:"bytes,1,opt,name=cell,proto3" json:"cell,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cell    string                 `protobuf:"bytes,1,opt,name=cell,proto3" json:"cell,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// Why the machine is not admitted, if the cell has forgotten it and so written off
+	// its tasks. It is to stop them. A machine that the cell never knew gets an error.
+	Dismissal     string `protobuf:"bytes,3,opt,name=dismissal,proto3" json:"dismissal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3029,6 +3041,13 @@ func (x *RegisterReply) GetCell() string {
 func (x *RegisterReply) GetAddress() string {
 	if x != nil {
 		return x.Address
+	}
+	return ""
+}
+
+func (x *RegisterReply) GetDismissal() string {
+	if x != nil {
+		return x.Dismissal
 	}
 	return ""
 }
@@ -3334,13 +3353,15 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fCertifyReply\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12\x0e\n" +
 	"\x02ca\x18\x02 \x01(\tR\x02ca\x12#\n" +
-	"\rtoken_creator\x18\x03 \x01(\tR\ftokenCreator\"A\n" +
+	"\rtoken_creator\x18\x03 \x01(\tR\ftokenCreator\"c\n" +
 	"\x0fRegisterRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"=\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
+	"\vincarnation\x18\x03 \x01(\x04R\vincarnation\"[\n" +
 	"\rRegisterReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"P\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1c\n" +
+	"\tdismissal\x18\x03 \x01(\tR\tdismissal\"P\n" +
 	"\x13FetchPackageRequest\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +

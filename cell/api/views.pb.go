@@ -522,7 +522,9 @@ type MachineStatus struct {
 	// What prod has asked for and other work may use.
 	Reclaimed *cell.Resources `protobuf:"bytes,13,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
 	// CPU and memory, as last sampled.
-	Used          *cell.Resources `protobuf:"bytes,14,opt,name=used,proto3" json:"used,omitempty"`
+	Used *cell.Resources `protobuf:"bytes,14,opt,name=used,proto3" json:"used,omitempty"`
+	// It is forgotten once it is lost.
+	Ephemeral     bool `protobuf:"varint,15,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -653,6 +655,13 @@ func (x *MachineStatus) GetUsed() *cell.Resources {
 		return x.Used
 	}
 	return nil
+}
+
+func (x *MachineStatus) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
 }
 
 type MasterStatus struct {
@@ -1709,7 +1718,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\xc6\x04\n" +
+	"_exit_code\"\xe4\x04\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -1725,7 +1734,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x12\x1c\n" +
 	"\tisolation\x18\f \x01(\tR\tisolation\x121\n" +
 	"\treclaimed\x18\r \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12'\n" +
-	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x1a8\n" +
+	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x12\x1c\n" +
+	"\tephemeral\x18\x0f \x01(\bR\tephemeral\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -32,6 +32,7 @@ type options struct {
 	Owner        string `json:"owner,omitempty"`
 	KeepFinished string `json:"keep-finished,omitempty"`
 	ReclaimAfter string `json:"reclaim-after,omitempty"`
+	Ephemeral    bool   `json:"ephemeral,omitempty"`
 	machineflags.Flags
 }
 
@@ -43,6 +44,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Listen, "listen", "", "the `HOST:PORT` to listen on (default :7710)")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `HOST:PORT` at which masters reach the machine (default where its calls come from)")
 	o.Declare(flags, machineflags.Measured)
+	flags.BoolVar(&o.Ephemeral, "ephemeral", false, "have the cell forget the machine once it is lost, as suits a spot instance")
 	flags.StringVar(&o.TaskPorts, "task-ports", "", "the `LOW-HIGH` range of tasks' ports (default below the kernel's ephemeral ports)")
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")
 	flags.StringVar(&o.KeepFinished, "keep-finished", "", "the `DURATION` for which finished tasks' folders and logs are kept (default 24h)")
@@ -90,6 +92,7 @@ func (o *options) config() (borglet.Config, error) {
 		Advertise:    o.Advertise,
 		Owner:        machineflags.Parse(&problems, "owner", o.Owner, machineflags.Checked(checkOwner)),
 		Offer:        o.Offer(&problems),
+		Ephemeral:    o.Ephemeral,
 		TaskPorts:    machineflags.Parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
 		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, machineflags.ParseDuration),
 		ReclaimAfter: machineflags.Parse(&problems, "reclaim-after", o.ReclaimAfter, machineflags.ParseDuration),

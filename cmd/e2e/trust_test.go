@@ -210,7 +210,7 @@ func TestOnlyALiveMachineTokenEnrols(t *testing.T) {
 		if _, err := r.certify(token, "newcomer"); status.Code(err) != codes.PermissionDenied {
 			t.Errorf("Certify with %s: %v", what, err)
 		}
-		if _, err := enrol.Register(r.ctx, r.dialMaster(certified), token, r.address(1)); status.Code(err) != codes.PermissionDenied {
+		if _, err := enrol.Register(r.ctx, r.dialMaster(certified), &api.RegisterRequest{Token: token, Address: r.address(1)}); status.Code(err) != codes.PermissionDenied {
 			t.Errorf("Register with %s: %v", what, err)
 		}
 		wantText(t, r.expect(3, r.Command("borglet", r.joinArgs("refused", "--join", token)...)), "the cell refuses this machine")

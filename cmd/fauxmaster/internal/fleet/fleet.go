@@ -145,7 +145,7 @@ func (f *Fleet) enrolOne(ctx context.Context, masters *grpc.ClientConn, name str
 		return err
 	}
 	defer own.Close()
-	_, err = enrol.Register(ctx, own, f.config.Token.String(), f.address)
+	_, err = enrol.Register(ctx, own, &api.RegisterRequest{Token: f.config.Token.String(), Address: f.address})
 	return err
 }
 
