@@ -25,6 +25,7 @@ import (
 	"borgcell/borglet/reclaim"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
+	"borgcell/cell/identity"
 )
 
 // Borglet is a running machine agent.
@@ -33,6 +34,7 @@ type Borglet struct {
 	log           *slog.Logger
 	name, address string
 	folder        *folder
+	keyring       *identity.Keyring
 	masters       *grpc.ClientConn
 	agent         *agent
 	background    sync.WaitGroup
@@ -94,11 +96,10 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 		return err
 	}
 	b.name = b.enrolment.Name
-	keyring, err := b.enrolment.Keyring()
-	if err != nil {
+	if b.keyring, err = b.enrolment.Keyring(); err != nil {
 		return err
 	}
-	if b.masters, err = client.Dial(b.masterAddresses(b.enrolment.Masters), keyring.ToMaster()); err != nil {
+	if b.masters, err = client.Dial(b.masterAddresses(b.enrolment.Masters), b.keyring.ToMaster()); err != nil {
 		return err
 	}
 	b.onClose(b.masters.Close)
@@ -109,7 +110,7 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	b.onClose(b.agent.close)
 
 	registered := b.enrolment.Address
-	server := api.NewServer(keyring.AsMachine())
+	server := api.NewServer(b.keyring.AsMachine())
 	api.RegisterBorgletServer(server, &service{agent: b.agent, borglet: b})
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	b.background.Go(func() {

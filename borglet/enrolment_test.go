@@ -37,11 +37,11 @@ func TestNoCallWorksWithoutAMastersCertificate(t *testing.T) {
 		"another cell's master": borglettest.NewMaster(t).Issue(t, identity.Master, "master"),
 	} {
 		config := r.master.TLS(machine)
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		config.GetClientCertificate = func(asked *tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			if keyring == nil {
 				return &tls.Certificate{}, nil
 			}
-			return &keyring.ToMaster().Certificates[0], nil
+			return keyring.ToMaster().GetClientCertificate(asked)
 		}
 		connection, err := borglettest.Dial(machine, config)
 		check(t, err)

@@ -50,17 +50,16 @@ func (machineAPI) Register(ctx context.Context, request *api.RegisterRequest) (*
 		return view.CheckAdmission(c.who, request.Token, time.Now())
 	}
 	// Checked before the call back too, so that a stranger cannot have the master dial anywhere.
-	var dismissal error
+	dismissed := &api.RegisterReply{}
 	if _, err := c.read(ctx, func(view *state.Cell) error {
 		err := invited(view)
-		if request.Incarnation == view.Meta().Incarnation { // It has polled the machine, so it is no backup from before.
-			dismissal, err = err, nil
+		if request.Incarnation != view.Meta().Incarnation { // The cell may be from a backup that is older than the machine.
+			return err
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	} else if dismissal != nil {
-		return &api.RegisterReply{Dismissal: status.Convert(dismissal).Message()}, nil
+		dismissed.Dismissal = status.Convert(err).Message()
+		return nil
+	}); err != nil || dismissed.Dismissal != "" {
+		return dismissed, err
 	}
 	address, err := callersAddress(ctx, request.Address)
 	if err != nil {

@@ -69,7 +69,7 @@ func (x LogData_Stream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LogData_Stream.Descriptor instead.
 func (LogData_Stream) EnumDescriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{7, 0}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{9, 0}
 }
 
 // Position orders the cell's commits. A borglet stores it before it acts on
@@ -466,6 +466,87 @@ func (*DescribeMachineRequest) Descriptor() ([]byte, []int) {
 	return file_cell_api_borglet_proto_rawDescGZIP(), []int{5}
 }
 
+type RenewMachineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// PEM.
+	Certificate   string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewMachineRequest) Reset() {
+	*x = RenewMachineRequest{}
+	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewMachineRequest) ProtoMessage() {}
+
+func (x *RenewMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewMachineRequest.ProtoReflect.Descriptor instead.
+func (*RenewMachineRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RenewMachineRequest) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+type RenewMachineReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewMachineReply) Reset() {
+	*x = RenewMachineReply{}
+	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewMachineReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewMachineReply) ProtoMessage() {}
+
+func (x *RenewMachineReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewMachineReply.ProtoReflect.Descriptor instead.
+func (*RenewMachineReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{7}
+}
+
 type ReadLogRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	PlacementId uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
@@ -482,7 +563,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	mi := &file_cell_api_borglet_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +575,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	mi := &file_cell_api_borglet_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +588,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadLogRequest) GetPlacementId() uint64 {
@@ -557,7 +638,7 @@ type LogData struct {
 
 func (x *LogData) Reset() {
 	*x = LogData{}
-	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	mi := &file_cell_api_borglet_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +650,7 @@ func (x *LogData) String() string {
 func (*LogData) ProtoMessage() {}
 
 func (x *LogData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	mi := &file_cell_api_borglet_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +663,7 @@ func (x *LogData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogData.ProtoReflect.Descriptor instead.
 func (*LogData) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogData) GetStream() LogData_Stream {
@@ -638,7 +719,10 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\x06Report\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12.\n" +
 	"\bprogress\x18\x02 \x01(\v2\x12.borgcell.ProgressR\bprogress\"\x18\n" +
-	"\x16DescribeMachineRequest\"\xb1\x01\n" +
+	"\x16DescribeMachineRequest\"7\n" +
+	"\x13RenewMachineRequest\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\x13\n" +
+	"\x11RenewMachineReply\"\xb1\x01\n" +
 	"\x0eReadLogRequest\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x16\n" +
@@ -656,11 +740,12 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDERR\x10\x01\x12\n" +
 	"\n" +
-	"\x06NOTICE\x10\x022\xd4\x01\n" +
+	"\x06NOTICE\x10\x022\xa1\x02\n" +
 	"\aBorglet\x12>\n" +
 	"\x04Poll\x12\x19.borgcell.api.PollRequest\x1a\x17.borgcell.api.PollReply(\x010\x01\x12G\n" +
 	"\bDescribe\x12$.borgcell.api.DescribeMachineRequest\x1a\x15.borgcell.MachineInfo\x12@\n" +
-	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01B\x13Z\x11borgcell/cell/apib\x06proto3"
+	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12K\n" +
+	"\x05Renew\x12!.borgcell.api.RenewMachineRequest\x1a\x1f.borgcell.api.RenewMachineReplyB\x13Z\x11borgcell/cell/apib\x06proto3"
 
 var (
 	file_cell_api_borglet_proto_rawDescOnce sync.Once
@@ -675,7 +760,7 @@ func file_cell_api_borglet_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_borglet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_borglet_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_cell_api_borglet_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_cell_api_borglet_proto_goTypes = []any{
 	(LogData_Stream)(0),            // 0: borgcell.api.LogData.Stream
 	(*Position)(nil),               // 1: borgcell.api.Position
@@ -684,32 +769,36 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*PollReply)(nil),              // 4: borgcell.api.PollReply
 	(*Report)(nil),                 // 5: borgcell.api.Report
 	(*DescribeMachineRequest)(nil), // 6: borgcell.api.DescribeMachineRequest
-	(*ReadLogRequest)(nil),         // 7: borgcell.api.ReadLogRequest
-	(*LogData)(nil),                // 8: borgcell.api.LogData
-	(*cell.Placement)(nil),         // 9: borgcell.Placement
-	(*cell.Version)(nil),           // 10: borgcell.Version
-	(*cell.MachineInfo)(nil),       // 11: borgcell.MachineInfo
-	(*cell.Usage)(nil),             // 12: borgcell.Usage
-	(*cell.Progress)(nil),          // 13: borgcell.Progress
+	(*RenewMachineRequest)(nil),    // 7: borgcell.api.RenewMachineRequest
+	(*RenewMachineReply)(nil),      // 8: borgcell.api.RenewMachineReply
+	(*ReadLogRequest)(nil),         // 9: borgcell.api.ReadLogRequest
+	(*LogData)(nil),                // 10: borgcell.api.LogData
+	(*cell.Placement)(nil),         // 11: borgcell.Placement
+	(*cell.Version)(nil),           // 12: borgcell.Version
+	(*cell.MachineInfo)(nil),       // 13: borgcell.MachineInfo
+	(*cell.Usage)(nil),             // 14: borgcell.Usage
+	(*cell.Progress)(nil),          // 15: borgcell.Progress
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
-	9,  // 1: borgcell.api.PollRequest.placements:type_name -> borgcell.Placement
+	11, // 1: borgcell.api.PollRequest.placements:type_name -> borgcell.Placement
 	3,  // 2: borgcell.api.PollRequest.launches:type_name -> borgcell.api.Launch
-	10, // 3: borgcell.api.Launch.version:type_name -> borgcell.Version
-	11, // 4: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
+	12, // 3: borgcell.api.Launch.version:type_name -> borgcell.Version
+	13, // 4: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
 	5,  // 5: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
-	12, // 6: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
-	13, // 7: borgcell.api.Report.progress:type_name -> borgcell.Progress
+	14, // 6: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
+	15, // 7: borgcell.api.Report.progress:type_name -> borgcell.Progress
 	0,  // 8: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
 	2,  // 9: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
 	6,  // 10: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
-	7,  // 11: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	4,  // 12: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	11, // 13: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	8,  // 14: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	12, // [12:15] is the sub-list for method output_type
-	9,  // [9:12] is the sub-list for method input_type
+	9,  // 11: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
+	7,  // 12: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 13: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	13, // 14: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	10, // 15: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	8,  // 16: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	13, // [13:17] is the sub-list for method output_type
+	9,  // [9:13] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -726,7 +815,7 @@ func file_cell_api_borglet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_borglet_proto_rawDesc), len(file_cell_api_borglet_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

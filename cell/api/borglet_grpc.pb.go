@@ -23,6 +23,7 @@ const (
 	Borglet_Poll_FullMethodName     = "/borgcell.api.Borglet/Poll"
 	Borglet_Describe_FullMethodName = "/borgcell.api.Borglet/Describe"
 	Borglet_ReadLog_FullMethodName  = "/borgcell.api.Borglet/ReadLog"
+	Borglet_Renew_FullMethodName    = "/borgcell.api.Borglet/Renew"
 )
 
 // BorgletClient is the client API for Borglet service.
@@ -43,6 +44,8 @@ type BorgletClient interface {
 	Describe(ctx context.Context, in *DescribeMachineRequest, opts ...grpc.CallOption) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogData], error)
+	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
+	Renew(ctx context.Context, in *RenewMachineRequest, opts ...grpc.CallOption) (*RenewMachineReply, error)
 }
 
 type borgletClient struct {
@@ -95,6 +98,16 @@ func (c *borgletClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ..
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogClient = grpc.ServerStreamingClient[LogData]
 
+func (c *borgletClient) Renew(ctx context.Context, in *RenewMachineRequest, opts ...grpc.CallOption) (*RenewMachineReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewMachineReply)
+	err := c.cc.Invoke(ctx, Borglet_Renew_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BorgletServer is the server API for Borglet service.
 // All implementations must embed UnimplementedBorgletServer
 // for forward compatibility.
@@ -113,6 +126,8 @@ type BorgletServer interface {
 	Describe(context.Context, *DescribeMachineRequest) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error
+	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
+	Renew(context.Context, *RenewMachineRequest) (*RenewMachineReply, error)
 	mustEmbedUnimplementedBorgletServer()
 }
 
@@ -131,6 +146,9 @@ func (UnimplementedBorgletServer) Describe(context.Context, *DescribeMachineRequ
 }
 func (UnimplementedBorgletServer) ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error {
 	return status.Error(codes.Unimplemented, "method ReadLog not implemented")
+}
+func (UnimplementedBorgletServer) Renew(context.Context, *RenewMachineRequest) (*RenewMachineReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
 }
 func (UnimplementedBorgletServer) mustEmbedUnimplementedBorgletServer() {}
 func (UnimplementedBorgletServer) testEmbeddedByValue()                 {}
@@ -189,6 +207,24 @@ func _Borglet_ReadLog_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogServer = grpc.ServerStreamingServer[LogData]
 
+func _Borglet_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BorgletServer).Renew(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Borglet_Renew_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BorgletServer).Renew(ctx, req.(*RenewMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Borglet_ServiceDesc is the grpc.ServiceDesc for Borglet service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -199,6 +235,10 @@ var Borglet_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Describe",
 			Handler:    _Borglet_Describe_Handler,
+		},
+		{
+			MethodName: "Renew",
+			Handler:    _Borglet_Renew_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

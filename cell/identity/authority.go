@@ -14,11 +14,18 @@ import (
 	"time"
 )
 
-const (
-	lifetime = 10 * 365 * 24 * time.Hour
-	// Certificates are dated back, so that a machine whose clock is behind accepts a new one.
-	clockSkew = 24 * time.Hour
+// Lifetime is how long a certificate lasts. The CA's has no end.
+const Lifetime = 365 * 24 * time.Hour
+
+var (
+	// Certificates are valid from the earliest time that a clock can show, so that one that is behind refuses none.
+	longAgo = time.Unix(0, 0)
+	// never is how RFC 5280 says that a certificate does not expire.
+	never = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
 )
+
+// RenewalDue reports whether a certificate that expires then has spent a third of its life.
+func RenewalDue(expires time.Time) bool { return time.Until(expires) < Lifetime-Lifetime/3 }
 
 // Key is a private key that has not left the party that made it.
 type Key struct {
@@ -60,8 +67,8 @@ func NewAuthority(cellName string) ([]byte, error) {
 	}
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Borgcell CA", Organization: []string{cellName}},
-		NotBefore:             time.Now().Add(-clockSkew),
-		NotAfter:              time.Now().Add(lifetime),
+		NotBefore:             longAgo,
+		NotAfter:              never,
 		KeyUsage:              x509.KeyUsageCertSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
@@ -95,8 +102,8 @@ func (a *Authority) Certify(kind Kind, name string, publicKey []byte, hosts ...s
 	}
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: name, OrganizationalUnit: []string{string(kind)}},
-		NotBefore:   time.Now().Add(-clockSkew),
-		NotAfter:    a.pair.Leaf.NotAfter,
+		NotBefore:   longAgo,
+		NotAfter:    time.Now().Add(Lifetime),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
@@ -117,6 +124,17 @@ func (a *Authority) Certify(kind Kind, name string, publicKey []byte, hosts ...s
 		}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.pair.Leaf, public, a.pair.PrivateKey)
+	return encodePEM("CERTIFICATE", der), err
+}
+
+// Renew signs a certificate that says the same as an earlier one of this CA, which may have expired.
+func (a *Authority) Renew(old *x509.Certificate) (string, error) {
+	if err := old.CheckSignatureFrom(a.pair.Leaf); err != nil {
+		return "", fmt.Errorf("the certificate is not of this cell: %w", err)
+	}
+	template := *old
+	template.SerialNumber, template.NotAfter = nil, time.Now().Add(Lifetime)
+	der, err := x509.CreateCertificate(rand.Reader, &template, a.pair.Leaf, old.PublicKey, a.pair.PrivateKey)
 	return encodePEM("CERTIFICATE", der), err
 }
 
