@@ -44,6 +44,7 @@ var withoutDatabases = map[string]string{
 	"allocs":             "the state machine calls it",
 	"schedulers":         "simulations run them with no store",
 	"borgmaster/control": "simulations run it with no store",
+	"borgmaster/backup":  "simulations and borgcfg read backups",
 	"borglet/reclaim":    "simulations replay traces through it",
 	"cmd/borgcfg":        "it must start at once",
 }

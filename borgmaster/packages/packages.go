@@ -57,7 +57,12 @@ func (s *Store) Read(key Key) (*os.File, error) { return os.Open(s.path(key)) }
 
 // Put stores an archive durably, if it matches its digest.
 func (s *Store) Put(key Key, archive io.Reader) error {
-	return durable.Copy(s.path(key), &verifier{source: archive, want: key.Digest, sum: sha256.New()}, 0o600)
+	return durable.Copy(s.path(key), Verified(key, archive), 0o600)
+}
+
+// Verified reads an archive, and fails at its end unless it matches its digest.
+func Verified(key Key, archive io.Reader) io.Reader {
+	return &verifier{source: archive, want: key.Digest, sum: sha256.New()}
 }
 
 type verifier struct {
