@@ -40,7 +40,19 @@ func (a *agent) obey(request *api.PollRequest) error {
 		a.confirm(id)
 	}
 	a.retainStrays()
+	if len(request.Survey) > 0 {
+		a.describePlacements(request.Survey)
+	}
 	return nil
+}
+
+// describePlacements tells a restored master of those that its backup cannot know.
+func (a *agent) describePlacements(ids []*cell.IdRange) {
+	survey := poll.NewSurvey(ids)
+	for _, t := range a.tasks {
+		survey.Add(t.placement, t.spec())
+	}
+	a.afterCommit(func() { a.board.PostSurvey(survey) })
 }
 
 // advance syncs only for a new master. A mere step in the sequence reaches the
@@ -90,7 +102,7 @@ func (a *agent) accept(order *cell.Placement, launch *api.Launch) {
 		a.resume(t)
 	case order.Stopping():
 		a.finish(t, stoppedExit(t))
-	case placement.Progress.Compare(nil) > 0:
+	case placement.Progress.Compare(nil) > 0 || placement.Inherited:
 		a.finish(t, exitNow(cell.Exit_LOST, "its machine has no record of it"))
 	case a.shutdown != nil:
 		a.finish(t, stoppedExit(t))

@@ -3,6 +3,7 @@
 package borglet
 
 import (
+	"bytes"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -146,4 +147,50 @@ func TestWhatArrivesDuringAShutdownIsRefused(t *testing.T) {
 	r.open(holder, "go")
 	check(t, <-done)
 	r.borglet = nil
+}
+
+func TestAnInheritedPlacementIsNeverLaunched(t *testing.T) {
+	r := started(t)
+	o := r.batch("true")
+	o.Inherited = true
+	r.place(o)
+	wantExit(t, r.end(o), cell.Exit_LOST, noCode)
+	if exists(r.workFile(o, "")) {
+		t.Error("it was prepared")
+	}
+}
+
+func TestARestoredMasterIsToldOfLaterPlacementsAndTheOldOneIsRefused(t *testing.T) {
+	r := started(t)
+	known, later, finished := r.service(idle), r.service(idle), r.batch("true")
+	r.launch(known)
+	pid := r.launch(later)
+	r.run(finished)
+	old := r.Link
+	restored := r.master.Poll(t, machineName, &api.Position{Incarnation: 9})
+	restored.Send(&api.PollRequest{Survey: []*cell.IdRange{{After: known.Id, Through: 1 << 50}}})
+
+	found := map[uint64]*cell.Unknown{}
+	for _, unknown := range restored.Survey().GetPlacements() {
+		found[unknown.Placement.Id] = unknown
+	}
+	got := found[later.Id]
+	if len(found) != 2 || !found[finished.Id].GetPlacement().GetProgress().GetExit().Succeeded() ||
+		got.GetJob() != later.spec.JobName() || int(got.Placement.Progress.Pid) != pid || !bytes.Equal(got.Fingerprint, later.spec.Fingerprint()) {
+		t.Errorf("the survey has %v", found)
+	}
+	stale := request(later.stopping())
+	stale.Position = &api.Position{Incarnation: 1, Epoch: 99, Sequence: 99}
+	if old.Send(stale); status.Code(old.Err()) != codes.FailedPrecondition || !running(pid) {
+		t.Errorf("the old master's stop gave %v", old.Err())
+	}
+}
+
+func TestAVersionNumberThatARestoreGaveOutAgainRunsItsOwnSpec(t *testing.T) {
+	r := started(t)
+	old, anew := r.service(idle), r.batch("echo anew")
+	r.launch(old)
+	anew.JobId, anew.Version, anew.VersionIncarnation = old.JobId, old.Version, 9
+	anew.launch.Version.JobId, anew.launch.Version.Incarnation = old.JobId, 9
+	wantText(t, r.run(anew), "anew\n")
 }

@@ -28,20 +28,23 @@ const (
 )
 
 type versionKey struct {
-	job    uint64
-	number uint32
+	job         uint64
+	number      uint32
+	incarnation uint64
 }
 
-func versionOf(p *cell.Placement) versionKey { return versionKey{p.JobId, p.Version} }
+func versionOf(p *cell.Placement) versionKey {
+	return versionKey{p.JobId, p.Version, p.VersionIncarnation}
+}
 
 func versionIn(l *api.Launch) versionKey {
-	return versionKey{l.GetVersion().GetJobId(), l.GetVersion().GetNumber()}
+	return versionKey{l.GetVersion().GetJobId(), l.GetVersion().GetNumber(), l.GetVersion().GetIncarnation()}
 }
 
 func idKey(kind byte, id uint64) []byte { return binary.BigEndian.AppendUint64([]byte{kind}, id) }
 
 func (v versionKey) key() []byte {
-	return binary.BigEndian.AppendUint32(idKey(kindLaunch, v.job), v.number)
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(idKey(kindLaunch, v.job), v.number), v.incarnation)
 }
 
 // store gathers changes until commit. It belongs to the agent's goroutine.
@@ -137,7 +140,7 @@ func (found *snapshot) add(key, value []byte) error {
 			return errors.Join(errors.New("it is not the end of a placement"), err)
 		}
 		found.finished[binary.BigEndian.Uint64(key[1:])] = progress
-	case len(key) == 13 && key[0] == kindLaunch:
+	case len(key) == 21 && key[0] == kindLaunch:
 		launch := &api.Launch{}
 		if err := proto.Unmarshal(value, launch); err != nil || !slices.Equal(versionIn(launch).key(), key) {
 			return errors.Join(errors.New("it is not that job version"), err)

@@ -73,7 +73,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type Exit_Cause int32
@@ -153,7 +153,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -183,9 +183,11 @@ type Job struct {
 	// The user who last submitted, scaled or stopped it.
 	ChangedBy string `protobuf:"bytes,14,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
 	// A gang's tasks share one past.
-	GangPast      *Past `protobuf:"bytes,15,opt,name=gang_past,json=gangPast,proto3" json:"gang_past,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	GangPast *Past `protobuf:"bytes,15,opt,name=gang_past,json=gangPast,proto3" json:"gang_past,omitempty"`
+	// It is at_most_once, and some machine that has been silent since a restore may be running it. None of its tasks is placed.
+	AwaitsMachines bool `protobuf:"varint,16,opt,name=awaits_machines,json=awaitsMachines,proto3" json:"awaits_machines,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -323,6 +325,13 @@ func (x *Job) GetGangPast() *Past {
 	return nil
 }
 
+func (x *Job) GetAwaitsMachines() bool {
+	if x != nil {
+		return x.AwaitsMachines
+	}
+	return false
+}
+
 // Failure names a task and says how it failed.
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -378,10 +387,12 @@ func (x *Failure) GetExit() *Exit {
 
 // Version is one spec of a job, with its defaults filled in.
 type Version struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         uint64                 `protobuf:"varint,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	Number        uint32                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	Spec          *JobSpec               `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	JobId  uint64                 `protobuf:"varint,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Number uint32                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Spec   *JobSpec               `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The restored cell that made it, or zero. A restore gives out version numbers again, and borglets must tell those apart.
+	Incarnation   uint64 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -435,6 +446,13 @@ func (x *Version) GetSpec() *JobSpec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *Version) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
 }
 
 // Task is what is remembered of a task between two placements.
@@ -616,9 +634,13 @@ type Placement struct {
 	Evicted bool `protobuf:"varint,15,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	// Its machine has been unreachable for too long, so its task is pending again. It ends only
 	// when that is placed, and is taken up as it is if the machine answers first.
-	Lost          bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Lost bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
+	// It is older than a restore, and may have come and gone since the backup. So it is never launched.
+	Inherited bool `protobuf:"varint,17,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	// That of its Version.
+	VersionIncarnation uint64 `protobuf:"varint,18,opt,name=version_incarnation,json=versionIncarnation,proto3" json:"version_incarnation,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
@@ -763,6 +785,152 @@ func (x *Placement) GetLost() bool {
 	return false
 }
 
+func (x *Placement) GetInherited() bool {
+	if x != nil {
+		return x.Inherited
+	}
+	return false
+}
+
+func (x *Placement) GetVersionIncarnation() uint64 {
+	if x != nil {
+		return x.VersionIncarnation
+	}
+	return 0
+}
+
+// Unknown is a placement that a borglet runs, and that the backup from which the cell was restored knows nothing of.
+type Unknown struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Placement *Placement             `protobuf:"bytes,1,opt,name=placement,proto3" json:"placement,omitempty"`
+	// owner/job.
+	Job       string     `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Resources *Resources `protobuf:"bytes,3,opt,name=resources,proto3" json:"resources,omitempty"`
+	// JobSpec.Fingerprint of what it runs.
+	Fingerprint   []byte `protobuf:"bytes,4,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	AtMostOnce    bool   `protobuf:"varint,5,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unknown) Reset() {
+	*x = Unknown{}
+	mi := &file_cell_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unknown) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unknown) ProtoMessage() {}
+
+func (x *Unknown) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
+func (*Unknown) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Unknown) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *Unknown) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Unknown) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Unknown) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
+}
+
+func (x *Unknown) GetAtMostOnce() bool {
+	if x != nil {
+		return x.AtMostOnce
+	}
+	return false
+}
+
+// IdRange is the ids of jobs and placements above one, through another.
+type IdRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	After         uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	Through       uint64                 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdRange) Reset() {
+	*x = IdRange{}
+	mi := &file_cell_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdRange) ProtoMessage() {}
+
+func (x *IdRange) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
+func (*IdRange) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *IdRange) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *IdRange) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
 // Hold keeps room on a machine, as it comes free, for tasks that smaller ones would otherwise starve.
 type Hold struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -779,7 +947,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +959,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +972,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Hold) GetMachine() string {
@@ -871,7 +1039,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +1051,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +1064,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -965,7 +1133,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1145,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1158,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -1049,7 +1217,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1229,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1242,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -1137,7 +1305,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xd9\x03\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x82\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1155,14 +1323,16 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rfirst_failure\x18\r \x01(\v2\x11.borgcell.FailureR\ffirstFailure\x12\x1d\n" +
 	"\n" +
 	"changed_by\x18\x0e \x01(\tR\tchangedBy\x12+\n" +
-	"\tgang_past\x18\x0f \x01(\v2\x0e.borgcell.PastR\bgangPast\"C\n" +
+	"\tgang_past\x18\x0f \x01(\v2\x0e.borgcell.PastR\bgangPast\x12'\n" +
+	"\x0fawaits_machines\x18\x10 \x01(\bR\x0eawaitsMachines\"C\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\"\n" +
-	"\x04exit\x18\x02 \x01(\v2\x0e.borgcell.ExitR\x04exit\"_\n" +
+	"\x04exit\x18\x02 \x01(\v2\x0e.borgcell.ExitR\x04exit\"\x81\x01\n" +
 	"\aVersion\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\x04R\x05jobId\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12%\n" +
-	"\x04spec\x18\x03 \x01(\v2\x11.borgcell.JobSpecR\x04spec\"\xa8\x01\n" +
+	"\x04spec\x18\x03 \x01(\v2\x11.borgcell.JobSpecR\x04spec\x12 \n" +
+	"\vincarnation\x18\x04 \x01(\x04R\vincarnation\"\xa8\x01\n" +
 	"\x04Task\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\x04R\x05jobId\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\"\n" +
@@ -1173,7 +1343,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\battempts\x18\x01 \x01(\rR\battempts\x12#\n" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
-	"\brefusals\x18\x04 \x01(\rR\brefusals\"\xb8\x03\n" +
+	"\brefusals\x18\x04 \x01(\rR\brefusals\"\x87\x04\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1193,7 +1363,19 @@ const file_cell_job_proto_rawDesc = "" +
 	"\balloc_id\x18\r \x01(\x04R\aallocId\x12\x14\n" +
 	"\x05gated\x18\x0e \x01(\bR\x05gated\x12\x18\n" +
 	"\aevicted\x18\x0f \x01(\bR\aevicted\x12\x12\n" +
-	"\x04lost\x18\x10 \x01(\bR\x04lost\"\xa2\x01\n" +
+	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1c\n" +
+	"\tinherited\x18\x11 \x01(\bR\tinherited\x12/\n" +
+	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\"\xc5\x01\n" +
+	"\aUnknown\x121\n" +
+	"\tplacement\x18\x01 \x01(\v2\x13.borgcell.PlacementR\tplacement\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +
+	"\tresources\x18\x03 \x01(\v2\x13.borgcell.ResourcesR\tresources\x12 \n" +
+	"\vfingerprint\x18\x04 \x01(\fR\vfingerprint\x12 \n" +
+	"\fat_most_once\x18\x05 \x01(\bR\n" +
+	"atMostOnce\"9\n" +
+	"\aIdRange\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x18\n" +
+	"\athrough\x18\x02 \x01(\x04R\athrough\"\xa2\x01\n" +
 	"\x04Hold\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1260,7 +1442,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 0: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 1: borgcell.Exit.Cause
@@ -1270,32 +1452,36 @@ var file_cell_job_proto_goTypes = []any{
 	(*Task)(nil),        // 5: borgcell.Task
 	(*Past)(nil),        // 6: borgcell.Past
 	(*Placement)(nil),   // 7: borgcell.Placement
-	(*Hold)(nil),        // 8: borgcell.Hold
-	(*Progress)(nil),    // 9: borgcell.Progress
-	(*Exit)(nil),        // 10: borgcell.Exit
-	(*Event)(nil),       // 11: borgcell.Event
-	(*JobSpec)(nil),     // 12: borgcell.JobSpec
-	(*Resources)(nil),   // 13: borgcell.Resources
+	(*Unknown)(nil),     // 8: borgcell.Unknown
+	(*IdRange)(nil),     // 9: borgcell.IdRange
+	(*Hold)(nil),        // 10: borgcell.Hold
+	(*Progress)(nil),    // 11: borgcell.Progress
+	(*Exit)(nil),        // 12: borgcell.Exit
+	(*Event)(nil),       // 13: borgcell.Event
+	(*JobSpec)(nil),     // 14: borgcell.JobSpec
+	(*Resources)(nil),   // 15: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	3,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
 	6,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	10, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
-	12, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	12, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
+	14, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
 	6,  // 4: borgcell.Task.past:type_name -> borgcell.Past
-	10, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	12, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
 	6,  // 6: borgcell.Placement.past:type_name -> borgcell.Past
-	9,  // 7: borgcell.Placement.progress:type_name -> borgcell.Progress
-	0,  // 8: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	10, // 9: borgcell.Progress.exit:type_name -> borgcell.Exit
-	1,  // 10: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	13, // 11: borgcell.Exit.peak:type_name -> borgcell.Resources
-	7,  // 12: borgcell.Event.ended:type_name -> borgcell.Placement
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	11, // 7: borgcell.Placement.progress:type_name -> borgcell.Progress
+	7,  // 8: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	15, // 9: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	0,  // 10: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	12, // 11: borgcell.Progress.exit:type_name -> borgcell.Exit
+	1,  // 12: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	15, // 13: borgcell.Exit.peak:type_name -> borgcell.Resources
+	7,  // 14: borgcell.Event.ended:type_name -> borgcell.Placement
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -1304,15 +1490,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[8].OneofWrappers = []any{}
-	file_cell_job_proto_msgTypes[9].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -21,6 +21,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// After a restore a machine takes no task until it has said what it runs.
+type Machine_Survey int32
+
+const (
+	Machine_SURVEYED Machine_Survey = 0
+	// The whole cell waits for it.
+	Machine_AWAITED Machine_Survey = 1
+	// It was found unreachable first. Only at_most_once jobs wait for it.
+	Machine_OVERDUE Machine_Survey = 2
+	// It has enrolled since the restore, perhaps not for the first time.
+	Machine_JOINED Machine_Survey = 3
+)
+
+// Enum value maps for Machine_Survey.
+var (
+	Machine_Survey_name = map[int32]string{
+		0: "SURVEYED",
+		1: "AWAITED",
+		2: "OVERDUE",
+		3: "JOINED",
+	}
+	Machine_Survey_value = map[string]int32{
+		"SURVEYED": 0,
+		"AWAITED":  1,
+		"OVERDUE":  2,
+		"JOINED":   3,
+	}
+)
+
+func (x Machine_Survey) Enum() *Machine_Survey {
+	p := new(Machine_Survey)
+	*p = x
+	return p
+}
+
+func (x Machine_Survey) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Machine_Survey) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_machine_proto_enumTypes[0].Descriptor()
+}
+
+func (Machine_Survey) Type() protoreflect.EnumType {
+	return &file_cell_machine_proto_enumTypes[0]
+}
+
+func (x Machine_Survey) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Machine_Survey.Descriptor instead.
+func (Machine_Survey) EnumDescriptor() ([]byte, []int) {
+	return file_cell_machine_proto_rawDescGZIP(), []int{0, 0}
+}
+
 // Machine is an enrolled borglet.
 type Machine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -34,8 +90,9 @@ type Machine struct {
 	// Placements in a row that failed to start through its fault.
 	Faults uint32 `protobuf:"varint,6,opt,name=faults,proto3" json:"faults,omitempty"`
 	// While set, it takes no new tasks.
-	QuarantinedUntilMs int64  `protobuf:"varint,7,opt,name=quarantined_until_ms,json=quarantinedUntilMs,proto3" json:"quarantined_until_ms,omitempty"`
-	LastFault          string `protobuf:"bytes,8,opt,name=last_fault,json=lastFault,proto3" json:"last_fault,omitempty"`
+	QuarantinedUntilMs int64          `protobuf:"varint,7,opt,name=quarantined_until_ms,json=quarantinedUntilMs,proto3" json:"quarantined_until_ms,omitempty"`
+	LastFault          string         `protobuf:"bytes,8,opt,name=last_fault,json=lastFault,proto3" json:"last_fault,omitempty"`
+	Survey             Machine_Survey `protobuf:"varint,9,opt,name=survey,proto3,enum=borgcell.Machine_Survey" json:"survey,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -124,6 +181,13 @@ func (x *Machine) GetLastFault() string {
 		return x.LastFault
 	}
 	return ""
+}
+
+func (x *Machine) GetSurvey() Machine_Survey {
+	if x != nil {
+		return x.Survey
+	}
+	return Machine_SURVEYED
 }
 
 // MachineInfo is what a borglet says of its machine. Any of it may change.
@@ -395,7 +459,7 @@ var File_cell_machine_proto protoreflect.FileDescriptor
 
 const file_cell_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x84\x02\n" +
+	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xf4\x02\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x15\n" +
@@ -405,7 +469,14 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x06faults\x18\x06 \x01(\rR\x06faults\x120\n" +
 	"\x14quarantined_until_ms\x18\a \x01(\x03R\x12quarantinedUntilMs\x12\x1d\n" +
 	"\n" +
-	"last_fault\x18\b \x01(\tR\tlastFault\"\x80\x04\n" +
+	"last_fault\x18\b \x01(\tR\tlastFault\x120\n" +
+	"\x06survey\x18\t \x01(\x0e2\x18.borgcell.Machine.SurveyR\x06survey\"<\n" +
+	"\x06Survey\x12\f\n" +
+	"\bSURVEYED\x10\x00\x12\v\n" +
+	"\aAWAITED\x10\x01\x12\v\n" +
+	"\aOVERDUE\x10\x02\x12\n" +
+	"\n" +
+	"\x06JOINED\x10\x03\"\x80\x04\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -452,24 +523,27 @@ func file_cell_machine_proto_rawDescGZIP() []byte {
 	return file_cell_machine_proto_rawDescData
 }
 
+var file_cell_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_cell_machine_proto_goTypes = []any{
-	(*Machine)(nil),     // 0: borgcell.Machine
-	(*MachineInfo)(nil), // 1: borgcell.MachineInfo
-	(*Usage)(nil),       // 2: borgcell.Usage
-	nil,                 // 3: borgcell.MachineInfo.AttrsEntry
-	(*Resources)(nil),   // 4: borgcell.Resources
+	(Machine_Survey)(0), // 0: borgcell.Machine.Survey
+	(*Machine)(nil),     // 1: borgcell.Machine
+	(*MachineInfo)(nil), // 2: borgcell.MachineInfo
+	(*Usage)(nil),       // 3: borgcell.Usage
+	nil,                 // 4: borgcell.MachineInfo.AttrsEntry
+	(*Resources)(nil),   // 5: borgcell.Resources
 }
 var file_cell_machine_proto_depIdxs = []int32{
-	1, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
-	4, // 1: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
-	3, // 2: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
-	4, // 3: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	2, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
+	0, // 1: borgcell.Machine.survey:type_name -> borgcell.Machine.Survey
+	5, // 2: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
+	4, // 3: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
+	5, // 4: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_cell_machine_proto_init() }
@@ -483,13 +557,14 @@ func file_cell_machine_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_machine_proto_rawDesc), len(file_cell_machine_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_cell_machine_proto_goTypes,
 		DependencyIndexes: file_cell_machine_proto_depIdxs,
+		EnumInfos:         file_cell_machine_proto_enumTypes,
 		MessageInfos:      file_cell_machine_proto_msgTypes,
 	}.Build()
 	File_cell_machine_proto = out.File

@@ -42,7 +42,7 @@ func (s *survey) outlook() (outlook, sentence string) {
 			inTime++ // One of its own tasks will end.
 		}
 		if !slices.ContainsFunc(state.Refusals(job, m, s.now), lastsForEver) {
-			room := state.NewTrial(job.Class, m, nil).Room(min(needed, cmp.Or(job.Spec.MaxPerMachine, needed)))
+			room := state.EmptyTrial(job.Class, m).Room(min(needed, cmp.Or(job.Spec.MaxPerMachine, needed)))
 			ever, mayBorrow = ever+room, mayBorrow || room > 0 && m.MayLendTo(job.Class)
 		}
 	}
@@ -111,6 +111,9 @@ func (s *survey) describeOccupants(m *state.Machine) string {
 	}
 	if more := len(jobs) - namedJobs; more > 0 {
 		parts = append(parts, cell.Count(more, "more job"))
+	}
+	if len(m.Unknown) > 0 {
+		parts = append(parts, cell.Count(len(m.Unknown), "unknown task")+" (see `borgcfg get unknown`)")
 	}
 	return strings.Join(parts, ", ")
 }

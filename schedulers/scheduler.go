@@ -85,6 +85,10 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 		case *state.Record_Machine:
 			s.queues.noteImproved(kind.Machine.Name, true)
 			s.doubt(kind.Machine.Name)
+		case *state.Record_Unknown:
+			s.queues.noteImproved(kind.Unknown.Placement.Machine, true)
+			s.queues.allocsChanged = true
+			s.doubt(kind.Unknown.Placement.Machine)
 		case *state.Record_Reclaimed:
 			s.queues.noteImproved(kind.Reclaimed.Machine, true)
 			s.doubt(kind.Reclaimed.Machine)
@@ -148,6 +152,10 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // Plan returns the next proposal. It is empty only if nothing can be done before the cell
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
+	if s.cell.Paused() {
+		s.review = time.Time{}
+		return state.Proposal{}
+	}
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
 	r := &round{
 		Scheduler: s, tx: s.cell.Begin(now), open: s.cell.Slots(),

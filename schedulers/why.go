@@ -25,6 +25,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	case c.MachineCount() == 0:
 		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
 		explanation.Remedies = []string{"Add a machine: `borgcfg token create machine` prints the command."}
+	case explainRestore(c, job, explanation, waiting):
 	case job.Deferred() > 0 && !job.Placeable():
 		explanation.Outlook, explanation.Summary = notYet, waiting+", waiting a moment after being turned away: "+job.LastRefusal()+"."
 	case !job.Placeable():

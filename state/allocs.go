@@ -32,7 +32,7 @@ func (c *Cell) CheckAlloc(job *Job, index uint32) (alloc *cell.Placement, first 
 		return nil, Refusal{Cause: NoAlloc}
 	}
 	m, space := c.machines[alloc.Machine], c.SpaceOf(alloc)
-	if m.Unreachable {
+	if m.outOfTouch() {
 		return alloc, Refusal{Cause: Unreachable}
 	}
 	if d, short := space.Shortage(m.Inside(alloc.Id), job.Class.Demand); short {

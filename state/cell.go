@@ -37,6 +37,10 @@ type Cell struct {
 	capacity     cell.Amount
 	unreachable  int
 	reachChanges uint64
+	// surveys counts the machines by their Survey.
+	surveys [cell.Machine_JOINED + 1]int
+	// unknown is by the job's name and then the task's index, oldest first.
+	unknown map[string]map[uint32][]*cell.Unknown
 
 	versions   map[versionKey]*version
 	jobs       map[uint64]*Job
@@ -119,6 +123,8 @@ func (c *Cell) apply(record *Record) *Record {
 	case *Record_Departure:
 		c.dueBy(kind.Departure.ExpiresMs)
 		return undo(record, swap(&c.departures, kind.Departure.id(), kind.Departure, keep), (*Departure).record)
+	case *Record_Unknown:
+		return undo(record, c.setUnknown(kind.Unknown, keep), unknownRecord)
 	case *Record_Machine:
 		return undo(record, c.setMachine(kind.Machine, keep), machineRecord)
 	case *Record_Version:
@@ -172,6 +178,7 @@ func (c *Cell) Records() []*Record {
 		if machine.reclaimed != nil {
 			records = append(records, machine.reclaimed.record())
 		}
+		records = appendRecords(records, machine.Unknown, unknownRecord)
 	}
 	records = appendRecords(records, c.silences, (*Silence).record)
 	records = appendRecords(records, c.versions, func(v *version) *Record { return versionRecord(v.Version) })

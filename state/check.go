@@ -98,7 +98,7 @@ func (m *Machine) objections(class *Class, more more) bool {
 	info := m.Info
 	if info.Pool != class.Pool && !more(Refusal{Cause: OtherPool}) ||
 		info.Pool == class.Pool && class.barred && !more(Refusal{Cause: Barred}) ||
-		m.Unreachable && !more(Refusal{Cause: Unreachable}) ||
+		m.outOfTouch() && !more(Refusal{Cause: Unreachable}) ||
 		info.Condition != "" && !more(Refusal{Cause: Condition}) ||
 		m.QuarantinedUntilMs != 0 && !more(Refusal{Cause: Quarantined}) ||
 		info.SoleOwner != "" && info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) {

@@ -60,7 +60,11 @@ func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) erro
 		if departure := tx.departure(name, keyID); departure != nil {
 			tx.remove(departure.record())
 		}
-		tx.put(machineRecord(&cell.Machine{Name: name, KeyId: keyID, Address: address, Info: info}))
+		record := &cell.Machine{Name: name, KeyId: keyID, Address: address, Info: info}
+		if tx.restored() {
+			record.Survey = cell.Machine_JOINED
+		}
+		tx.put(machineRecord(record))
 		tx.Reclaim(tx.machines[name], &cell.Resources{})
 		tx.logMachine("enrolled", tx.machines[name], "at %s, with %s", address, info.Capacity.Amount())
 		return nil
@@ -123,6 +127,9 @@ func (tx *Tx) Missed(m *Machine, cause string) {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = true })
 		tx.logMachine("unreachable", m, "%s", cause)
 	}
+	if m.Survey == cell.Machine_AWAITED {
+		tx.setSurvey(m, cell.Machine_OVERDUE)
+	}
 }
 
 // FindMachine is Machine with an error for the user.
@@ -143,7 +150,7 @@ func (tx *Tx) Forget(name string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	tasks := len(m.Placements)
+	tasks := len(m.Placements) + len(m.Unknown)
 	if tasks > 0 && !m.Unreachable {
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(tasks, "task"))
 	}
@@ -157,6 +164,10 @@ func (tx *Tx) removeMachine(m *Machine, reason string) {
 	for _, id := range slices.Sorted(maps.Keys(m.Placements)) {
 		tx.writeOff(m, id, reason)
 	}
+	for _, unknown := range sortedValues(m.Unknown) {
+		tx.endUnknown(unknown, reason)
+	}
+	tx.setSurvey(m, cell.Machine_SURVEYED)
 	tx.endSilence(m)
 	tx.Release(m.Hold)
 	tx.Reclaim(m, nil)

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/bits-and-blooms/bitset"
 
@@ -55,6 +56,8 @@ type version struct {
 	account    *Account
 	stake      *stake
 	placements int
+	// fingerprint is worked out when first needed, perhaps by several readers at once.
+	fingerprint func() []byte
 }
 
 // Active reports whether the job has tasks to run.
@@ -104,7 +107,7 @@ func (j *Job) Pending() uint32 {
 // Placeable reports whether there is something to claim. A gang waits until all its tasks are pending.
 func (j *Job) Placeable() bool {
 	pending := j.Pending()
-	return pending > 0 && (!j.Spec.Gang || pending == j.Replicas && len(j.placements) == 0)
+	return pending > 0 && !j.AwaitsMachines && (!j.Spec.Gang || pending == j.Replicas && len(j.placements) == 0)
 }
 
 // Displaced returns how many tasks have had a placement and now wait for another.
@@ -141,6 +144,7 @@ func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {
 
 func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
 	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec), stake: c.stakeOf(record.Spec)}
+	entry.fingerprint = sync.OnceValue(record.Spec.Fingerprint)
 	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
 		return old.Version
 	}

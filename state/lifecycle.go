@@ -70,6 +70,7 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, tx.actor })
 	tx.logJob("scaled", job, "from %d to %d", before, replicas)
 	tx.settle(job)
+	tx.matchJob(job)
 	return before, tx.checkQuota(charged)
 }
 

@@ -43,7 +43,7 @@ func (tx *Tx) GiveUp(silence *Silence) bool {
 			tx.setLost(p, true)
 		}
 	}
-	if m.Info.Ephemeral && !awaited {
+	if m.Info.Ephemeral && !awaited && !tx.mayHidePinned(m) {
 		tx.forgetEphemeral(m)
 		return true
 	}

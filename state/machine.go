@@ -20,6 +20,8 @@ type Machine struct {
 	Used cell.Load
 	// Placements is by id, and must not be changed.
 	Placements map[uint64]*cell.Placement
+	// Unknown is by id too. It counts in Used.
+	Unknown map[uint64]*cell.Unknown
 	// Hold is nil, or keeps room for Holder.
 	Hold   *cell.Hold
 	Holder *Job
@@ -121,7 +123,11 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 	if keep && record.Unreachable {
 		c.unreachable++
 	}
+	if old != nil {
+		c.surveys[old.Survey]--
+	}
 	if keep {
+		c.surveys[record.Survey]++
 		c.addCapacity(m, 1)
 		c.dueBy(record.QuarantinedUntilMs)
 	} else {

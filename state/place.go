@@ -95,13 +95,14 @@ func (tx *Tx) Place(claim Claim) bool { return tx.place(claim, false) }
 
 func (tx *Tx) place(claim Claim, gated bool) bool {
 	job, m := tx.jobs[claim.JobID], tx.machines[claim.Machine]
-	if job == nil || m == nil || job.Version != claim.Version {
+	if job == nil || m == nil || job.Version != claim.Version || job.AwaitsMachines || tx.Paused() {
 		return false
 	}
 	if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index {
 		return false
 	}
 	p := &cell.Placement{JobId: job.Id, Version: job.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
+	p.VersionIncarnation = tx.VersionOf(p).Incarnation
 	switch demand := job.Class.Demand; {
 	case job.Spec.Alloc != "":
 		alloc, refusal := tx.CheckAlloc(job, claim.Index)
@@ -123,6 +124,9 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	}
 	if lost := job.placements[claim.Index]; lost != nil {
 		tx.writeOff(tx.machines[lost.Machine], lost.Id, "its machine, "+lost.Machine+", was lost")
+		if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index { // An unknown copy has taken its place.
+			return true
+		}
 	}
 	p.Id = tx.newID()
 	p.Ports = m.choosePorts(p.Id, job.Spec.Ports, job.Class)

@@ -32,6 +32,8 @@ func (r *Record) Key() string {
 		return "x" + kind.Hold.Machine
 	case *Record_Departure:
 		return "l" + kind.Departure.id()
+	case *Record_Unknown:
+		return numberedKey('w', kind.Unknown.Placement.Id, 0)
 	case *Record_Machine:
 		return "m" + kind.Machine.Name
 	case *Record_Version:
@@ -68,6 +70,7 @@ func machineRecord(m *cell.Machine) *Record     { return &Record{Kind: &Record_M
 func versionRecord(v *cell.Version) *Record     { return &Record{Kind: &Record_Version{v}} }
 func jobRecord(j *cell.Job) *Record             { return &Record{Kind: &Record_Job{j}} }
 func taskRecord(t *cell.Task) *Record           { return &Record{Kind: &Record_Task{t}} }
+func unknownRecord(u *cell.Unknown) *Record     { return &Record{Kind: &Record_Unknown{u}} }
 func placementRecord(p *cell.Placement) *Record { return &Record{Kind: &Record_Placement{p}} }
 
 // Empty reports whether nothing happened.

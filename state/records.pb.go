@@ -41,6 +41,7 @@ type Record struct {
 	//	*Record_Pool
 	//	*Record_Hold
 	//	*Record_Departure
+	//	*Record_Unknown
 	//	*Record_Reclaimed
 	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
@@ -213,6 +214,15 @@ func (x *Record) GetDeparture() *Departure {
 	return nil
 }
 
+func (x *Record) GetUnknown() *cell.Unknown {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Unknown); ok {
+			return x.Unknown
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetReclaimed() *Reclaimed {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Reclaimed); ok {
@@ -298,6 +308,10 @@ type Record_Departure struct {
 	Departure *Departure `protobuf:"bytes,24,opt,name=departure,proto3,oneof"`
 }
 
+type Record_Unknown struct {
+	Unknown *cell.Unknown `protobuf:"bytes,25,opt,name=unknown,proto3,oneof"`
+}
+
 type Record_Reclaimed struct {
 	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
@@ -335,6 +349,8 @@ func (*Record_Hold) isRecord_Kind() {}
 
 func (*Record_Departure) isRecord_Kind() {}
 
+func (*Record_Unknown) isRecord_Kind() {}
+
 func (*Record_Reclaimed) isRecord_Kind() {}
 
 func (*Record_Silence) isRecord_Kind() {}
@@ -345,7 +361,9 @@ type Meta struct {
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The last id given to a job or a placement.
-	LastId        uint64 `protobuf:"varint,3,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
+	LastId uint64 `protobuf:"varint,3,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
+	// What each restore has jumped over: the ids that may have been given out after its backup.
+	Skipped       []*cell.IdRange `protobuf:"bytes,8,rep,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +417,13 @@ func (x *Meta) GetLastId() uint64 {
 		return x.LastId
 	}
 	return 0
+}
+
+func (x *Meta) GetSkipped() []*cell.IdRange {
+	if x != nil {
+		return x.Skipped
+	}
+	return nil
 }
 
 // Owner is a name that jobs belong to: a user's, or a team's.
@@ -1026,7 +1051,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\x97\x06\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xc6\x06\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -1042,15 +1067,17 @@ const file_state_records_proto_rawDesc = "" +
 	"\x05quota\x18\v \x01(\v2\x0f.borgcell.QuotaH\x00R\x05quota\x12*\n" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
 	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
-	"\tdeparture\x18\x18 \x01(\v2\x19.borgcell.state.DepartureH\x00R\tdeparture\x129\n" +
+	"\tdeparture\x18\x18 \x01(\v2\x19.borgcell.state.DepartureH\x00R\tdeparture\x12-\n" +
+	"\aunknown\x18\x19 \x01(\v2\x11.borgcell.UnknownH\x00R\aunknown\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
-	"\x04kind\"U\n" +
+	"\x04kind\"\x82\x01\n" +
 	"\x04Meta\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x17\n" +
-	"\alast_id\x18\x03 \x01(\x04R\x06lastId\"\xe5\x01\n" +
+	"\alast_id\x18\x03 \x01(\x04R\x06lastId\x12+\n" +
+	"\askipped\x18\b \x03(\v2\x11.borgcell.IdRangeR\askipped\"\xe5\x01\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
@@ -1131,10 +1158,12 @@ var file_state_records_proto_goTypes = []any{
 	(*cell.Placement)(nil), // 15: borgcell.Placement
 	(*cell.Quota)(nil),     // 16: borgcell.Quota
 	(*cell.Hold)(nil),      // 17: borgcell.Hold
-	(*cell.Limits)(nil),    // 18: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 19: borgcell.UnixUser
-	(*cell.Resources)(nil), // 20: borgcell.Resources
-	(*cell.Event)(nil),     // 21: borgcell.Event
+	(*cell.Unknown)(nil),   // 18: borgcell.Unknown
+	(*cell.IdRange)(nil),   // 19: borgcell.IdRange
+	(*cell.Limits)(nil),    // 20: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 21: borgcell.UnixUser
+	(*cell.Resources)(nil), // 22: borgcell.Resources
+	(*cell.Event)(nil),     // 23: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
@@ -1151,18 +1180,20 @@ var file_state_records_proto_depIdxs = []int32{
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
 	17, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
 	7,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
-	5,  // 14: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	6,  // 15: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	18, // 16: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	19, // 17: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	20, // 18: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 19: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	21, // 20: borgcell.state.Changes.events:type_name -> borgcell.Event
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
+	5,  // 15: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	6,  // 16: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	19, // 17: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
+	20, // 18: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	21, // 19: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	22, // 20: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 21: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	23, // 22: borgcell.state.Changes.events:type_name -> borgcell.Event
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1185,6 +1216,7 @@ func file_state_records_proto_init() {
 		(*Record_Pool)(nil),
 		(*Record_Hold)(nil),
 		(*Record_Departure)(nil),
+		(*Record_Unknown)(nil),
 		(*Record_Reclaimed)(nil),
 		(*Record_Silence)(nil),
 	}

@@ -24,6 +24,9 @@ const (
 // IsNews reports whether a report from m would change anything.
 func (m *Machine) IsNews(placementID uint64, progress *cell.Progress) bool {
 	p := m.Placements[placementID]
+	if p == nil {
+		p = m.Unknown[placementID].GetPlacement()
+	}
 	if p == nil || progress == nil {
 		return false
 	}
@@ -37,6 +40,10 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 		return
 	}
 	old := m.Placements[placementID]
+	if old == nil {
+		tx.reportUnknown(m.Unknown[placementID], progress)
+		return
+	}
 	p, job := proto.CloneOf(old), tx.jobs[old.JobId]
 	p.Progress, p.ReportedMs = progress, tx.now
 	tx.judgeMachine(m, progress)
@@ -92,6 +99,9 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	}
 	if tx.settle(job); gang {
 		tx.regroup(job)
+	}
+	if tx.matchTask(job.Name, index); gang && len(job.placements) == 0 {
+		tx.matchJob(job)
 	}
 }
 
@@ -150,7 +160,7 @@ func EndReason(p *cell.Placement) string {
 // LastRefusal says why the first of the job's deferred tasks was turned away.
 func (j *Job) LastRefusal() string {
 	for _, task := range sortedValues(j.tasks) {
-		if task.NotBeforeMs != 0 {
+		if task.NotBeforeMs != 0 && task.NotBeforeMs != whileUnknownRuns {
 			return task.LastExit.GetReason()
 		}
 	}

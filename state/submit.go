@@ -55,6 +55,9 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 			return nil, err
 		}
 	}
+	for _, spec := range request.File.Jobs {
+		tx.matchJob(tx.jobsByName[spec.JobName()])
+	}
 	return changes, nil
 }
 
@@ -124,18 +127,11 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 
 		tx.rebind(job, record.Replicas)
 	}
 	kept := liveTasks(job) + tx.tasksInside(job)
-	if !proto.Equal(asTasksSeeIt(job.Spec), asTasksSeeIt(spec)) {
+	if !proto.Equal(job.Spec.AsTasksSeeIt(), spec.AsTasksSeeIt()) {
 		record.RunnableVersion, kept = record.Version, 0
 	}
 	tx.putVersion(record, spec)
 	return live - kept
-}
-
-// asTasksSeeIt leaves out what can change under a running task.
-func asTasksSeeIt(spec *cell.JobSpec) *cell.JobSpec {
-	seen := proto.CloneOf(spec)
-	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread, seen.LostAfter, seen.AtMostOnce = nil, nil, nil, nil, nil, false
-	return seen
 }
 
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
@@ -143,7 +139,11 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	if job := tx.jobs[record.Id]; job != nil {
 		tx.releaseHolds(job)
 	}
-	tx.put(versionRecord(&cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}))
+	version := &cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}
+	if tx.restored() {
+		version.Incarnation = tx.meta.Incarnation
+	}
+	tx.put(versionRecord(version))
 	tx.put(jobRecord(record))
 	job := tx.jobs[record.Id]
 	tx.dropUnusedVersion(job, record.Version-1)

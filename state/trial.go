@@ -69,11 +69,14 @@ type Trial struct {
 	clashes, ports int
 }
 
-// NewTrial begins with the given occupants. Ports of tasks inside allocs always count as taken.
+// NewTrial begins with the given occupants. Unknown placements, and the ports of tasks inside allocs, always count.
 func NewTrial(class *Class, m *Machine, occupants []Occupant) *Trial {
-	t := &Trial{machine: m, class: class}
+	t := EmptyTrial(class, m)
 	for _, occupant := range occupants {
 		t.Add(occupant)
+	}
+	if len(m.Unknown) > 0 {
+		t.addUnknown()
 	}
 	if len(class.FixedPorts)+class.AnyPorts > 0 && len(m.allocs) > 0 {
 		for _, p := range m.Placements {
@@ -84,6 +87,9 @@ func NewTrial(class *Class, m *Machine, occupants []Occupant) *Trial {
 	}
 	return t
 }
+
+// EmptyTrial begins with nothing at all on the machine.
+func EmptyTrial(class *Class, m *Machine) *Trial { return &Trial{machine: m, class: class} }
 
 // Add puts an occupant there.
 func (t *Trial) Add(o Occupant) { t.count(o, 1) }

@@ -17,13 +17,15 @@ import (
 
 const (
 	// firstUID begins a range that Linux distributions leave unused. Owners are never removed, so none is used twice.
-	firstUID  = 1_900_000_000
-	minWeight = 0.001
-	maxWeight = 1000
+	firstUID = 1_900_000_000
+	// A restore skips some, since owners that it has lost may have left tasks and files.
+	uidsPerRestore = 100_000
+	minWeight      = 0.001
+	maxWeight      = 1000
 )
 
 func (c *Cell) newOwner(name string) *Owner {
-	return &Owner{Name: name, Uid: firstUID + uint32(len(c.owners)), Weight: 1}
+	return &Owner{Name: name, Uid: firstUID + uint32(len(c.owners)+uidsPerRestore*len(c.meta.GetSkipped())), Weight: 1}
 }
 
 // Users returns the users by name.

@@ -37,7 +37,7 @@ func (c *Cell) Verify() error {
 		for key, s := range c.stakes {
 			swap(&stakes, key, *s, *s != stake{})
 		}
-		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
+		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
@@ -99,6 +99,9 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 		ready := job.Active() && count(placed, succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
 		if next, ok := job.NextPending(index); ready != (ok && next == index) {
 			return fmt.Errorf("%s is wrongly taken for pending, or passed over", cell.TaskName(job.Name, index))
+		}
+		if ready && !job.placements[index].GetLost() && c.pinningCopy(job, index) != nil {
+			return fmt.Errorf("%s could start beside an unknown copy", cell.TaskName(job.Name, index))
 		}
 		pending += uint32(count(ready))
 	}

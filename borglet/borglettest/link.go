@@ -22,6 +22,7 @@ type Link struct {
 	sent     uint64
 	info     *cell.MachineInfo
 	usage    *cell.Usage
+	survey   *api.Survey
 	reports  map[uint64][]*cell.Progress
 	answered uint64
 	err      error
@@ -56,6 +57,9 @@ func (l *Link) receive() {
 		}
 		if reply.Usage != nil {
 			l.usage = reply.Usage
+		}
+		if reply.Survey != nil {
+			l.survey = reply.Survey
 		}
 		for _, report := range reply.Reports {
 			l.reports[report.PlacementId] = append(l.reports[report.PlacementId], report.Progress)
@@ -110,6 +114,13 @@ func (l *Link) Info() *cell.MachineInfo {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.info
+}
+
+// Survey returns the latest that the stream has told, or nil.
+func (l *Link) Survey() *api.Survey {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.survey
 }
 
 // Usage returns the machine's latest usage.

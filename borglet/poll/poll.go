@@ -50,6 +50,7 @@ type session struct {
 	untold    map[uint64]struct{}
 	toldInfo  *cell.MachineInfo
 	toldUsage *cell.Usage
+	survey    *api.Survey // Until it is told.
 }
 
 // NewBoard returns a board with no reports, and nothing in use.
@@ -210,7 +211,8 @@ func (b *Board) compose(s *session) *api.PollReply {
 	}
 	s.open, s.news = false, false
 	s.timer.Stop()
-	reply := &api.PollReply{Answers: s.request}
+	reply := &api.PollReply{Answers: s.request, Survey: s.survey}
+	s.survey = nil
 	if s.toldInfo != b.info {
 		reply.Info, s.toldInfo = b.info, b.info
 	}

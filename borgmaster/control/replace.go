@@ -20,6 +20,9 @@ const (
 // Step does all that is due.
 func Step(tx *state.Tx) {
 	tx.Expire()
+	if tx.Paused() {
+		return
+	}
 	tx.OpenGates()
 	giveUpLost(tx)
 	for _, job := range tx.Rolling() {

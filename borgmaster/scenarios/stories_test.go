@@ -92,6 +92,8 @@ func (s *step) run() error {
 		for i, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
 			s.workers[i] = &worker{Scheduler: schedulers.New(policy, s.reload(), 0), seen: len(s.feed)}
 		}
+	case "backup", "restore", "survey", "unknown", "stop-unknown", "end-unknown", "events":
+		return s.restoring()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])

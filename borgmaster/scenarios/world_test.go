@@ -35,6 +35,9 @@ type world struct {
 	unverified bool
 	// checkedID is the last id given out before the proposal that is being checked.
 	checkedID uint64
+	// backup is a copy of the disk, and lost the world that went on after it.
+	backup map[string][]byte
+	lost   *world
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -234,7 +237,7 @@ func (w *world) obey() bool {
 	acted := false
 	for _, p := range slices.Backward(w.placements()) {
 		switch {
-		case w.cell.Machine(p.Machine).Unreachable:
+		case w.cell.Machine(p.Machine).Unreachable || w.cell.Machine(p.Machine).Survey != cell.Machine_SURVEYED:
 		case p.Stopping():
 			acted = true
 			w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})

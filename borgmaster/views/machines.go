@@ -15,7 +15,7 @@ import (
 func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	status := &api.MachineStatus{
 		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
-		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements)),
+		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements) + len(m.Unknown)),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.Reclaimed().Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral,
 	}
@@ -24,6 +24,12 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	}
 	if m.Info.Ephemeral {
 		status.Notes = append(status.Notes, "ephemeral")
+	}
+	if m.Survey != cell.Machine_SURVEYED {
+		status.Notes = append(status.Notes, "has not said what it runs since the restore")
+	}
+	if len(m.Unknown) > 0 {
+		status.Notes = append(status.Notes, "runs "+cell.Count(len(m.Unknown), "unknown task"))
 	}
 	if m.Info.Condition != "" {
 		status.Notes = append(status.Notes, "takes no new tasks: "+m.Info.Condition)

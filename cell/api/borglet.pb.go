@@ -69,7 +69,7 @@ func (x LogData_Stream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LogData_Stream.Descriptor instead.
 func (LogData_Stream) EnumDescriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{9, 0}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{10, 0}
 }
 
 // Position orders the cell's commits. A borglet stores it before it acts on
@@ -142,15 +142,17 @@ type PollRequest struct {
 	WaitMs   uint32    `protobuf:"varint,3,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
 	// Placements that belong on the machine. One that has a stop_reason is to be
 	// stopped, or never started; it comes again when it gains that reason. One
-	// that has progress past STARTING, and that the borglet does not know, is
-	// reported LOST rather than launched a second time.
+	// that is inherited or has progress past STARTING, and that the borglet does
+	// not know, is reported LOST rather than launched a second time.
 	Placements []*cell.Placement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
 	// The job version of each placement in this request.
 	Launches []*Launch `protobuf:"bytes,5,rep,name=launches,proto3" json:"launches,omitempty"`
 	// Placements whose end is committed, and need not be reported again.
 	Confirmed []uint64 `protobuf:"varint,6,rep,packed,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// The addresses of all masters: in the first request of a stream, and when they have changed.
-	Masters       []string `protobuf:"bytes,7,rep,name=masters,proto3" json:"masters,omitempty"`
+	Masters []string `protobuf:"bytes,7,rep,name=masters,proto3" json:"masters,omitempty"`
+	// Asks for a survey of the placements with these ids, which a restore has skipped.
+	Survey        []*cell.IdRange `protobuf:"bytes,12,rep,name=survey,proto3" json:"survey,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +232,13 @@ func (x *PollRequest) GetConfirmed() []uint64 {
 func (x *PollRequest) GetMasters() []string {
 	if x != nil {
 		return x.Masters
+	}
+	return nil
+}
+
+func (x *PollRequest) GetSurvey() []*cell.IdRange {
+	if x != nil {
+		return x.Survey
 	}
 	return nil
 }
@@ -315,7 +324,9 @@ type PollReply struct {
 	Reports []*Report `protobuf:"bytes,3,rep,name=reports,proto3" json:"reports,omitempty"`
 	// In the first reply of a stream, and in any other if there has been a sample since it was last
 	// sent. It is news, and so ends a poll's wait, only when reclaimed has fallen, or risen notably.
-	Usage         *cell.Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	Usage *cell.Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	// In the first reply after it was asked for.
+	Survey        *Survey `protobuf:"bytes,5,opt,name=survey,proto3" json:"survey,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +389,58 @@ func (x *PollReply) GetUsage() *cell.Usage {
 	return nil
 }
 
+func (x *PollReply) GetSurvey() *Survey {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
+}
+
+// Survey describes placements whose end is not confirmed.
+type Survey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Placements    []*cell.Unknown        `protobuf:"bytes,1,rep,name=placements,proto3" json:"placements,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Survey) Reset() {
+	*x = Survey{}
+	mi := &file_cell_api_borglet_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Survey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Survey) ProtoMessage() {}
+
+func (x *Survey) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_borglet_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Survey.ProtoReflect.Descriptor instead.
+func (*Survey) Descriptor() ([]byte, []int) {
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Survey) GetPlacements() []*cell.Unknown {
+	if x != nil {
+		return x.Placements
+	}
+	return nil
+}
+
 type Report struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PlacementId   uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
@@ -388,7 +451,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_cell_api_borglet_proto_msgTypes[4]
+	mi := &file_cell_api_borglet_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +463,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[4]
+	mi := &file_cell_api_borglet_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +476,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{4}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Report) GetPlacementId() uint64 {
@@ -438,7 +501,7 @@ type DescribeMachineRequest struct {
 
 func (x *DescribeMachineRequest) Reset() {
 	*x = DescribeMachineRequest{}
-	mi := &file_cell_api_borglet_proto_msgTypes[5]
+	mi := &file_cell_api_borglet_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +513,7 @@ func (x *DescribeMachineRequest) String() string {
 func (*DescribeMachineRequest) ProtoMessage() {}
 
 func (x *DescribeMachineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[5]
+	mi := &file_cell_api_borglet_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +526,7 @@ func (x *DescribeMachineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeMachineRequest.ProtoReflect.Descriptor instead.
 func (*DescribeMachineRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{5}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{6}
 }
 
 type RenewMachineRequest struct {
@@ -476,7 +539,7 @@ type RenewMachineRequest struct {
 
 func (x *RenewMachineRequest) Reset() {
 	*x = RenewMachineRequest{}
-	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	mi := &file_cell_api_borglet_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +551,7 @@ func (x *RenewMachineRequest) String() string {
 func (*RenewMachineRequest) ProtoMessage() {}
 
 func (x *RenewMachineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[6]
+	mi := &file_cell_api_borglet_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +564,7 @@ func (x *RenewMachineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewMachineRequest.ProtoReflect.Descriptor instead.
 func (*RenewMachineRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RenewMachineRequest) GetCertificate() string {
@@ -519,7 +582,7 @@ type RenewMachineReply struct {
 
 func (x *RenewMachineReply) Reset() {
 	*x = RenewMachineReply{}
-	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	mi := &file_cell_api_borglet_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +594,7 @@ func (x *RenewMachineReply) String() string {
 func (*RenewMachineReply) ProtoMessage() {}
 
 func (x *RenewMachineReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[7]
+	mi := &file_cell_api_borglet_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +607,7 @@ func (x *RenewMachineReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewMachineReply.ProtoReflect.Descriptor instead.
 func (*RenewMachineReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{8}
 }
 
 type ReadLogRequest struct {
@@ -563,7 +626,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_cell_api_borglet_proto_msgTypes[8]
+	mi := &file_cell_api_borglet_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +638,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[8]
+	mi := &file_cell_api_borglet_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +651,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReadLogRequest) GetPlacementId() uint64 {
@@ -638,7 +701,7 @@ type LogData struct {
 
 func (x *LogData) Reset() {
 	*x = LogData{}
-	mi := &file_cell_api_borglet_proto_msgTypes[9]
+	mi := &file_cell_api_borglet_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +713,7 @@ func (x *LogData) String() string {
 func (*LogData) ProtoMessage() {}
 
 func (x *LogData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_borglet_proto_msgTypes[9]
+	mi := &file_cell_api_borglet_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +726,7 @@ func (x *LogData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogData.ProtoReflect.Descriptor instead.
 func (*LogData) Descriptor() ([]byte, []int) {
-	return file_cell_api_borglet_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_borglet_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogData) GetStream() LogData_Stream {
@@ -695,7 +758,7 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\x91\x02\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xbc\x02\n" +
 	"\vPollRequest\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x122\n" +
 	"\bposition\x18\x02 \x01(\v2\x16.borgcell.api.PositionR\bposition\x12\x17\n" +
@@ -705,17 +768,23 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"placements\x120\n" +
 	"\blaunches\x18\x05 \x03(\v2\x14.borgcell.api.LaunchR\blaunches\x12\x1c\n" +
 	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\x12\x18\n" +
-	"\amasters\x18\a \x03(\tR\amasters\"w\n" +
+	"\amasters\x18\a \x03(\tR\amasters\x12)\n" +
+	"\x06survey\x18\f \x03(\v2\x11.borgcell.IdRangeR\x06survey\"w\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04gids\x18\x04 \x03(\rR\x04gids\"\xa7\x01\n" +
+	"\x04gids\x18\x04 \x03(\rR\x04gids\"\xd5\x01\n" +
 	"\tPollReply\x12\x18\n" +
 	"\aanswers\x18\x01 \x01(\x04R\aanswers\x12)\n" +
 	"\x04info\x18\x02 \x01(\v2\x15.borgcell.MachineInfoR\x04info\x12.\n" +
 	"\areports\x18\x03 \x03(\v2\x14.borgcell.api.ReportR\areports\x12%\n" +
-	"\x05usage\x18\x04 \x01(\v2\x0f.borgcell.UsageR\x05usage\"[\n" +
+	"\x05usage\x18\x04 \x01(\v2\x0f.borgcell.UsageR\x05usage\x12,\n" +
+	"\x06survey\x18\x05 \x01(\v2\x14.borgcell.api.SurveyR\x06survey\";\n" +
+	"\x06Survey\x121\n" +
+	"\n" +
+	"placements\x18\x01 \x03(\v2\x11.borgcell.UnknownR\n" +
+	"placements\"[\n" +
 	"\x06Report\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12.\n" +
 	"\bprogress\x18\x02 \x01(\v2\x12.borgcell.ProgressR\bprogress\"\x18\n" +
@@ -760,48 +829,54 @@ func file_cell_api_borglet_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_borglet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_borglet_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_cell_api_borglet_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_cell_api_borglet_proto_goTypes = []any{
 	(LogData_Stream)(0),            // 0: borgcell.api.LogData.Stream
 	(*Position)(nil),               // 1: borgcell.api.Position
 	(*PollRequest)(nil),            // 2: borgcell.api.PollRequest
 	(*Launch)(nil),                 // 3: borgcell.api.Launch
 	(*PollReply)(nil),              // 4: borgcell.api.PollReply
-	(*Report)(nil),                 // 5: borgcell.api.Report
-	(*DescribeMachineRequest)(nil), // 6: borgcell.api.DescribeMachineRequest
-	(*RenewMachineRequest)(nil),    // 7: borgcell.api.RenewMachineRequest
-	(*RenewMachineReply)(nil),      // 8: borgcell.api.RenewMachineReply
-	(*ReadLogRequest)(nil),         // 9: borgcell.api.ReadLogRequest
-	(*LogData)(nil),                // 10: borgcell.api.LogData
-	(*cell.Placement)(nil),         // 11: borgcell.Placement
-	(*cell.Version)(nil),           // 12: borgcell.Version
-	(*cell.MachineInfo)(nil),       // 13: borgcell.MachineInfo
-	(*cell.Usage)(nil),             // 14: borgcell.Usage
-	(*cell.Progress)(nil),          // 15: borgcell.Progress
+	(*Survey)(nil),                 // 5: borgcell.api.Survey
+	(*Report)(nil),                 // 6: borgcell.api.Report
+	(*DescribeMachineRequest)(nil), // 7: borgcell.api.DescribeMachineRequest
+	(*RenewMachineRequest)(nil),    // 8: borgcell.api.RenewMachineRequest
+	(*RenewMachineReply)(nil),      // 9: borgcell.api.RenewMachineReply
+	(*ReadLogRequest)(nil),         // 10: borgcell.api.ReadLogRequest
+	(*LogData)(nil),                // 11: borgcell.api.LogData
+	(*cell.Placement)(nil),         // 12: borgcell.Placement
+	(*cell.IdRange)(nil),           // 13: borgcell.IdRange
+	(*cell.Version)(nil),           // 14: borgcell.Version
+	(*cell.MachineInfo)(nil),       // 15: borgcell.MachineInfo
+	(*cell.Usage)(nil),             // 16: borgcell.Usage
+	(*cell.Unknown)(nil),           // 17: borgcell.Unknown
+	(*cell.Progress)(nil),          // 18: borgcell.Progress
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
-	11, // 1: borgcell.api.PollRequest.placements:type_name -> borgcell.Placement
+	12, // 1: borgcell.api.PollRequest.placements:type_name -> borgcell.Placement
 	3,  // 2: borgcell.api.PollRequest.launches:type_name -> borgcell.api.Launch
-	12, // 3: borgcell.api.Launch.version:type_name -> borgcell.Version
-	13, // 4: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
-	5,  // 5: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
-	14, // 6: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
-	15, // 7: borgcell.api.Report.progress:type_name -> borgcell.Progress
-	0,  // 8: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
-	2,  // 9: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
-	6,  // 10: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
-	9,  // 11: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	7,  // 12: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
-	4,  // 13: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	13, // 14: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	10, // 15: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	8,  // 16: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
-	13, // [13:17] is the sub-list for method output_type
-	9,  // [9:13] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	13, // 3: borgcell.api.PollRequest.survey:type_name -> borgcell.IdRange
+	14, // 4: borgcell.api.Launch.version:type_name -> borgcell.Version
+	15, // 5: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
+	6,  // 6: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
+	16, // 7: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
+	5,  // 8: borgcell.api.PollReply.survey:type_name -> borgcell.api.Survey
+	17, // 9: borgcell.api.Survey.placements:type_name -> borgcell.Unknown
+	18, // 10: borgcell.api.Report.progress:type_name -> borgcell.Progress
+	0,  // 11: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
+	2,  // 12: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
+	7,  // 13: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
+	10, // 14: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
+	8,  // 15: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 16: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	15, // 17: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	11, // 18: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	9,  // 19: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_borglet_proto_init() }
@@ -815,7 +890,7 @@ func file_cell_api_borglet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_borglet_proto_rawDesc), len(file_cell_api_borglet_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -664,6 +664,118 @@ func (x *MachineStatus) GetEphemeral() bool {
 	return false
 }
 
+// UnknownStatus is a task that a machine runs and a restored cell has not adopted.
+type UnknownStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// owner/job/index.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// starting, running or stopping.
+	State     string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Machine   string                 `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
+	Pid       int32                  `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
+	Started   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=started,proto3" json:"started,omitempty"`
+	Resources *cell.Resources        `protobuf:"bytes,6,opt,name=resources,proto3" json:"resources,omitempty"`
+	Ports     []uint32               `protobuf:"varint,7,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	Gpus      []uint32               `protobuf:"varint,8,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
+	// Why it is not adopted, or why it is stopping.
+	Reason        string `protobuf:"bytes,9,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnknownStatus) Reset() {
+	*x = UnknownStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnknownStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnknownStatus) ProtoMessage() {}
+
+func (x *UnknownStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnknownStatus.ProtoReflect.Descriptor instead.
+func (*UnknownStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UnknownStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UnknownStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *UnknownStatus) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *UnknownStatus) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *UnknownStatus) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *UnknownStatus) GetResources() *cell.Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *UnknownStatus) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *UnknownStatus) GetGpus() []uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *UnknownStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type MasterStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
@@ -675,7 +787,7 @@ type MasterStatus struct {
 
 func (x *MasterStatus) Reset() {
 	*x = MasterStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[5]
+	mi := &file_cell_api_views_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +799,7 @@ func (x *MasterStatus) String() string {
 func (*MasterStatus) ProtoMessage() {}
 
 func (x *MasterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[5]
+	mi := &file_cell_api_views_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +812,7 @@ func (x *MasterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MasterStatus.ProtoReflect.Descriptor instead.
 func (*MasterStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{5}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MasterStatus) GetAddress() string {
@@ -739,7 +851,7 @@ type EventStatus struct {
 
 func (x *EventStatus) Reset() {
 	*x = EventStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[6]
+	mi := &file_cell_api_views_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +863,7 @@ func (x *EventStatus) String() string {
 func (*EventStatus) ProtoMessage() {}
 
 func (x *EventStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[6]
+	mi := &file_cell_api_views_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +876,7 @@ func (x *EventStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventStatus.ProtoReflect.Descriptor instead.
 func (*EventStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EventStatus) GetTime() *timestamppb.Timestamp {
@@ -824,7 +936,7 @@ type TokenStatus struct {
 
 func (x *TokenStatus) Reset() {
 	*x = TokenStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +948,7 @@ func (x *TokenStatus) String() string {
 func (*TokenStatus) ProtoMessage() {}
 
 func (x *TokenStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +961,7 @@ func (x *TokenStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenStatus.ProtoReflect.Descriptor instead.
 func (*TokenStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TokenStatus) GetId() string {
@@ -903,7 +1015,7 @@ type TaskUsage struct {
 
 func (x *TaskUsage) Reset() {
 	*x = TaskUsage{}
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1027,7 @@ func (x *TaskUsage) String() string {
 func (*TaskUsage) ProtoMessage() {}
 
 func (x *TaskUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1040,7 @@ func (x *TaskUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskUsage.ProtoReflect.Descriptor instead.
 func (*TaskUsage) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TaskUsage) GetName() string {
@@ -997,7 +1109,7 @@ type Sizing struct {
 
 func (x *Sizing) Reset() {
 	*x = Sizing{}
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1121,7 @@ func (x *Sizing) String() string {
 func (*Sizing) ProtoMessage() {}
 
 func (x *Sizing) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1134,7 @@ func (x *Sizing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
 func (*Sizing) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Sizing) GetTasks() uint32 {
@@ -1077,7 +1189,7 @@ type AllocStatus struct {
 
 func (x *AllocStatus) Reset() {
 	*x = AllocStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1201,7 @@ func (x *AllocStatus) String() string {
 func (*AllocStatus) ProtoMessage() {}
 
 func (x *AllocStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1214,7 @@ func (x *AllocStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
 func (*AllocStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AllocStatus) GetName() string {
@@ -1162,7 +1274,7 @@ type UserStatus struct {
 
 func (x *UserStatus) Reset() {
 	*x = UserStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1286,7 @@ func (x *UserStatus) String() string {
 func (*UserStatus) ProtoMessage() {}
 
 func (x *UserStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1299,7 @@ func (x *UserStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserStatus.ProtoReflect.Descriptor instead.
 func (*UserStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UserStatus) GetName() string {
@@ -1242,7 +1354,7 @@ type TeamStatus struct {
 
 func (x *TeamStatus) Reset() {
 	*x = TeamStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1366,7 @@ func (x *TeamStatus) String() string {
 func (*TeamStatus) ProtoMessage() {}
 
 func (x *TeamStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1379,7 @@ func (x *TeamStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamStatus.ProtoReflect.Descriptor instead.
 func (*TeamStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TeamStatus) GetName() string {
@@ -1336,7 +1448,7 @@ type QuotaStatus struct {
 
 func (x *QuotaStatus) Reset() {
 	*x = QuotaStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1460,7 @@ func (x *QuotaStatus) String() string {
 func (*QuotaStatus) ProtoMessage() {}
 
 func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1473,7 @@ func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaStatus.ProtoReflect.Descriptor instead.
 func (*QuotaStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *QuotaStatus) GetOwner() string {
@@ -1418,7 +1530,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1542,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1555,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PoolStatus) GetName() string {
@@ -1493,7 +1605,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1617,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1630,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Explanation) GetJob() string {
@@ -1603,7 +1715,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[19]
+	mi := &file_cell_api_views_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1727,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[19]
+	mi := &file_cell_api_views_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1740,7 @@ func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation_Cause.ProtoReflect.Descriptor instead.
 func (*Explanation_Cause) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{15, 0}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Explanation_Cause) GetCause() string {
@@ -1739,7 +1851,17 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
+	"\rUnknownStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\amachine\x18\x03 \x01(\tR\amachine\x12\x10\n" +
+	"\x03pid\x18\x04 \x01(\x05R\x03pid\x124\n" +
+	"\astarted\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x121\n" +
+	"\tresources\x18\x06 \x01(\v2\x13.borgcell.ResourcesR\tresources\x12\x14\n" +
+	"\x05ports\x18\a \x03(\rR\x05ports\x12\x12\n" +
+	"\x04gpus\x18\b \x03(\rR\x04gpus\x12\x16\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\"c\n" +
 	"\fMasterStatus\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12!\n" +
@@ -1836,74 +1958,77 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
 	(*TaskCounts)(nil),            // 1: borgcell.api.TaskCounts
 	(*TaskFailure)(nil),           // 2: borgcell.api.TaskFailure
 	(*TaskStatus)(nil),            // 3: borgcell.api.TaskStatus
 	(*MachineStatus)(nil),         // 4: borgcell.api.MachineStatus
-	(*MasterStatus)(nil),          // 5: borgcell.api.MasterStatus
-	(*EventStatus)(nil),           // 6: borgcell.api.EventStatus
-	(*TokenStatus)(nil),           // 7: borgcell.api.TokenStatus
-	(*TaskUsage)(nil),             // 8: borgcell.api.TaskUsage
-	(*Sizing)(nil),                // 9: borgcell.api.Sizing
-	(*AllocStatus)(nil),           // 10: borgcell.api.AllocStatus
-	(*UserStatus)(nil),            // 11: borgcell.api.UserStatus
-	(*TeamStatus)(nil),            // 12: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),           // 13: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),            // 14: borgcell.api.PoolStatus
-	(*Explanation)(nil),           // 15: borgcell.api.Explanation
-	nil,                           // 16: borgcell.api.JobStatus.LabelsEntry
-	nil,                           // 17: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 18: borgcell.api.MachineStatus.AttrsEntry
-	(*Explanation_Cause)(nil),     // 19: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*cell.Resources)(nil),        // 21: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*cell.UnixUser)(nil),         // 23: borgcell.UnixUser
-	(*cell.Limits)(nil),           // 24: borgcell.Limits
+	(*UnknownStatus)(nil),         // 5: borgcell.api.UnknownStatus
+	(*MasterStatus)(nil),          // 6: borgcell.api.MasterStatus
+	(*EventStatus)(nil),           // 7: borgcell.api.EventStatus
+	(*TokenStatus)(nil),           // 8: borgcell.api.TokenStatus
+	(*TaskUsage)(nil),             // 9: borgcell.api.TaskUsage
+	(*Sizing)(nil),                // 10: borgcell.api.Sizing
+	(*AllocStatus)(nil),           // 11: borgcell.api.AllocStatus
+	(*UserStatus)(nil),            // 12: borgcell.api.UserStatus
+	(*TeamStatus)(nil),            // 13: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),           // 14: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),            // 15: borgcell.api.PoolStatus
+	(*Explanation)(nil),           // 16: borgcell.api.Explanation
+	nil,                           // 17: borgcell.api.JobStatus.LabelsEntry
+	nil,                           // 18: borgcell.api.TaskStatus.PortsEntry
+	nil,                           // 19: borgcell.api.MachineStatus.AttrsEntry
+	(*Explanation_Cause)(nil),     // 20: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*cell.Resources)(nil),        // 22: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 24: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 25: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
-	16, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
+	17, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
 	1,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	20, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	20, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	21, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	21, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
 	2,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
-	17, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	20, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	20, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	20, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	18, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	21, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	21, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	22, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	21, // 13: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
-	21, // 14: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
-	20, // 15: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	20, // 16: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	21, // 17: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
-	21, // 18: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
-	21, // 19: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
-	21, // 20: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
-	21, // 21: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
-	21, // 22: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
-	21, // 23: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
-	21, // 24: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	21, // 25: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	23, // 26: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
-	24, // 27: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	21, // 28: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	23, // 29: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
-	24, // 30: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	21, // 31: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	20, // 32: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	19, // 33: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	18, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	21, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	21, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	21, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	19, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	22, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	22, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	23, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	22, // 13: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	22, // 14: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	21, // 15: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
+	22, // 16: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
+	21, // 17: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	21, // 18: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	22, // 19: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	22, // 20: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	22, // 21: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	22, // 22: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	22, // 23: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	22, // 24: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	22, // 25: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	22, // 26: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	22, // 27: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	24, // 28: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	25, // 29: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	22, // 30: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	24, // 31: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	25, // 32: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	22, // 33: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	21, // 34: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	20, // 35: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -1919,7 +2044,7 @@ func file_cell_api_views_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

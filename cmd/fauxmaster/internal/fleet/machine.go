@@ -49,13 +49,16 @@ func (m *machine) obey(request *api.PollRequest) error {
 	for _, order := range request.Placements {
 		t, known := m.tasks[order.Id]
 		if !known {
-			t = &task{&cell.Placement{Id: order.Id, AllocId: order.AllocId, Past: order.Past}, specOf(order, request.Launches)}
+			t = &task{order, specOf(order, request.Launches)}
+			order.Progress = nil
 			m.tasks[order.Id] = t
 		}
 		switch {
 		case order.Stopping():
 			m.end(t, &cell.Exit{Cause: cell.Exit_STOPPED, Reason: order.StopReason})
 		case known:
+		case order.Inherited:
+			m.end(t, &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine has no record of it"})
 		case order.AllocId != 0 && !m.tasks[order.AllocId].running():
 			m.end(t, &cell.Exit{Cause: cell.Exit_REFUSED, Reason: "its alloc is not running on the machine"})
 		default:
@@ -69,6 +72,13 @@ func (m *machine) obey(request *api.PollRequest) error {
 			delete(m.tasks, id)
 			m.board.Withdraw(id)
 		}
+	}
+	if len(request.Survey) > 0 {
+		survey := poll.NewSurvey(request.Survey)
+		for _, t := range m.tasks {
+			survey.Add(t.placement, t.spec)
+		}
+		m.board.PostSurvey(survey)
 	}
 	return nil
 }
