@@ -106,6 +106,11 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	if err != nil {
 		return nil, errors.Join(err, a.store.close())
 	}
+	if a.keeper.Outdated != "" {
+		log.Warn("the keeper goes on with its old binary", "error", a.keeper.Outdated)
+	} else if a.keeper.Upgraded {
+		log.Info("the keeper now runs this borglet's binary")
+	}
 	a.preparer = newPreparer(h, f, cache, masters)
 	a.lifetime, a.end = context.WithCancel(context.Background())
 	a.restore(found, boot)

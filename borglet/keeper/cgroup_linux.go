@@ -13,16 +13,18 @@ import (
 const oomCheckInterval = 250 * time.Millisecond
 
 // holdTree keeps the borglet's cgroups until the keeper exits.
-func (k *keeper) holdTree(top isolate.Cgroup) {
-	if k.tree != nil {
-		return
+func (k *keeper) holdTree(top isolate.Cgroup, ram int64) {
+	if k.tree == nil {
+		var err error
+		if k.tree, err = isolate.Hold(top); err != nil {
+			log.Printf("holding the cgroups: %v", err)
+			return
+		}
+		if !top.V2 {
+			go k.killOOMSurvivors()
+		}
 	}
-	var err error
-	if k.tree, err = isolate.Hold(top); err != nil {
-		log.Printf("holding the cgroups: %v", err)
-	} else if !top.V2 {
-		go k.killOOMSurvivors()
-	}
+	k.tree.RAM = ram
 }
 
 // killOOMSurvivors does what memory.oom.group does on v2. It goes by the host's

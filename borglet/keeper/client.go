@@ -30,7 +30,11 @@ const (
 // A keeper exits once it has neither a connection nor a task.
 type Conn struct {
 	// PID is the keeper's.
-	PID      int
+	PID int
+	// Upgraded is set if the keeper ran another binary than this process. Outdated says why it still does.
+	Upgraded bool
+	Outdated string
+
 	socket   *net.UnixConn
 	events   *gob.Decoder
 	requests *mailbox.Box[request]
@@ -69,7 +73,7 @@ func connect(folders Folders) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.awaitGreeting(); err != nil {
+	if err := c.shakeHands(); err != nil {
 		return nil, errors.Join(err, c.socket.Close())
 	}
 	go transmit(c.requests, gob.NewEncoder(c.socket), c.socket)
@@ -100,7 +104,7 @@ func (c *Conn) startKeeper(folders Folders, address *net.UnixAddr) error {
 		return err
 	}
 	keeper := &exec.Cmd{
-		Path:        "/proc/self/exe", // It works even after the file has been replaced.
+		Path:        ownBinary,
 		Args:        []string{processName, folders.Home, folders.Logs, folders.Work},
 		Env:         []string{},
 		Dir:         "/",
@@ -119,18 +123,47 @@ func (c *Conn) startKeeper(folders Folders, address *net.UnixAddr) error {
 	return nil
 }
 
-func (c *Conn) awaitGreeting() error {
+// shakeHands brings the keeper to this process's binary. Failing that, one that speaks the same protocol will do.
+func (c *Conn) shakeHands() error {
 	_ = c.socket.SetReadDeadline(time.Now().Add(greetingTimeout))
-	c.events = gob.NewDecoder(c.socket)
-	var hello greeting
-	if err := c.events.Decode(&hello); err != nil {
+	own, err := runningBinary()
+	if err != nil {
+		return err
+	}
+	hello, err := c.awaitGreeting()
+	if err == nil && hello.Binary != own {
+		if unsent := c.sendBinary(); unsent != nil {
+			hello.Problem = unsent.Error()
+		} else {
+			hello, err = c.awaitGreeting()
+		}
+		c.Upgraded, c.Outdated = true, hello.Problem
+	}
+	if err != nil {
 		return err
 	}
 	if hello.Version != protocolVersion {
-		return fmt.Errorf("it speaks protocol %d, not %d: kill process %d, which stops no task", hello.Version, protocolVersion, hello.PID)
+		return fmt.Errorf("it speaks protocol %d, not %d, and cannot be upgraded (%s): kill process %d, which stops no task", hello.Version, protocolVersion, hello.Problem, hello.PID)
 	}
 	c.PID = hello.PID
-	return c.socket.SetReadDeadline(time.Time{})
+	_, err = c.socket.Write([]byte{answerProceed})
+	return errors.Join(err, c.socket.SetReadDeadline(time.Time{}))
+}
+
+func (c *Conn) awaitGreeting() (hello greeting, err error) {
+	c.events = gob.NewDecoder(c.socket)
+	err = c.events.Decode(&hello)
+	return hello, err
+}
+
+func (c *Conn) sendBinary() error {
+	file, err := os.Open(ownBinary)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, _, err = c.socket.WriteMsgUnix([]byte{answerUpgrade}, syscall.UnixRights(int(file.Fd())), nil)
+	return err
 }
 
 // Launch starts a process, unless that launch has been tried before. Its folder

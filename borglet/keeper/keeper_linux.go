@@ -29,9 +29,11 @@ func RunIfInvoked() {
 }
 
 type keeper struct {
-	folders Folders
-	boot    string
-	spawner *spawner
+	folders  Folders
+	boot     string
+	binary   binary
+	listener *net.UnixListener
+	spawner  *spawner
 	// reap wakes the reaper. It also receives SIGCHLD.
 	reap chan os.Signal
 
@@ -51,7 +53,11 @@ type keeper struct {
 func run(folders Folders) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // Otherwise ps calls it "exe".
 	_ = isolate.SetOOMScore(isolate.DaemonOOMScore)             // Without the right to, it is as safe as prod.
-	inherited := os.NewFile(listenerFD, "socket")
+	past, err := readHandover()
+	if err != nil {
+		return err
+	}
+	inherited := os.NewFile(uintptr(past.Listener), "socket")
 	listener, err := net.FileListener(inherited)
 	if err = errors.Join(err, inherited.Close(), shedInheritance()); err != nil {
 		return err
@@ -62,6 +68,7 @@ func run(folders Folders) error {
 	}
 	k := &keeper{
 		folders:  folders,
+		listener: listener.(*net.UnixListener),
 		reap:     make(chan os.Signal, 1),
 		launches: map[Key]*launch{},
 		children: map[int]*launch{},
@@ -70,29 +77,38 @@ func run(folders Folders) error {
 	if k.boot, err = BootID(); err != nil {
 		return err
 	}
+	if k.binary, err = runningBinary(); err != nil {
+		return err
+	}
 	if k.spawner, err = newSpawner(folders.Work); err != nil {
 		return err
 	}
 	signal.Notify(k.reap, unix.SIGCHLD)
-	go k.runReaper()
+	connection, err := k.takeOver(past)
+	if err != nil {
+		return err
+	}
+	go k.runReaper() // Only now, or it would take the exits of children that it does not know.
 	// One connection at a time: all that a dead borglet asked for is done before its successor asks what was.
 	for {
-		connection, err := listener.Accept()
-		if err != nil {
+		k.serve(connection)
+		if connection, err = k.listener.AcceptUnix(); err != nil {
 			return err
 		}
-		k.serve(connection)
 	}
 }
 
-func (k *keeper) serve(connection net.Conn) {
+func (k *keeper) serve(connection *net.UnixConn) {
+	defer k.setEvents(nil)
+	encoder, err := k.greet(connection)
+	if err != nil {
+		connection.Close()
+		return
+	}
 	events := mailbox.New[Event]()
 	defer events.Close()
-	encoder := gob.NewEncoder(connection)
-	_ = encoder.Encode(greeting{Version: protocolVersion, PID: os.Getpid()}) // If it has hung up, reading fails too.
 	go transmit(events, encoder, connection)
 	k.setEvents(events)
-	defer k.setEvents(nil)
 	for decoder := gob.NewDecoder(connection); ; {
 		var r request
 		if decoder.Decode(&r) != nil {
@@ -125,10 +141,7 @@ func (k *keeper) handle(r request) {
 	l := k.launches[r.Key]
 	switch {
 	case r.Op == opHoldTree:
-		k.holdTree(r.Tree)
-		if k.tree != nil {
-			k.tree.RAM = r.RAM
-		}
+		k.holdTree(r.Tree, r.RAM)
 	case r.Op == opCondemn && l != nil:
 		k.condemn(l, r.Verdict)
 	case r.Op == opStop && l != nil:

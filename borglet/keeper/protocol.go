@@ -4,13 +4,17 @@
 //
 // The keeper holds no policy, and nothing that it cannot read back from each
 // launch's folder. If it is killed, its successor adopts the tasks from there.
+//
+// A borglet of another binary has the keeper exec that one, so tasks stay its children.
 package keeper
 
 import (
 	"encoding/gob"
 	"io"
+	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"time"
 
 	"borgcell/borglet/internal/mailbox"
@@ -24,7 +28,7 @@ import (
 const processName = "borg-keeper"
 
 // protocolVersion rises only for a change that gob cannot bridge: fields may be added without it.
-const protocolVersion = 2
+const protocolVersion = 3
 
 // Folders says where a keeper works. All are absolute, without symbolic links.
 type Folders struct {
@@ -156,10 +160,33 @@ type request struct {
 	RAM     int64
 }
 
-// greeting is the first thing that a keeper sends.
+// greeting is the first thing that a keeper sends. The borglet answers with one byte, and only then does the
+// protocol begin. This much is the same in every version, so that any borglet can upgrade any keeper.
 type greeting struct {
 	Version int
 	PID     int
+	Binary  binary
+	// Problem says why the keeper could not become the binary that it was just sent.
+	Problem string
+}
+
+// The answers to a greeting.
+const (
+	answerProceed byte = iota
+	// answerUpgrade comes with an open binary. Another greeting follows.
+	answerUpgrade
+)
+
+// ownBinary works even after the file has been replaced.
+const ownBinary = "/proc/self/exe"
+
+// binary identifies a program's file. No other can get its inode while it runs.
+type binary struct{ Device, Inode uint64 }
+
+func runningBinary() (binary, error) {
+	var stat syscall.Stat_t
+	err := syscall.Stat(ownBinary, &stat)
+	return binary{uint64(stat.Dev), stat.Ino}, os.NewSyscallError("stat "+ownBinary, err) //nolint:unconvert // Its type varies.
 }
 
 // transmit writes a box's items until it is closed. Neither side ever waits

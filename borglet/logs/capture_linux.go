@@ -52,6 +52,22 @@ func (c *Capture) Beyond(seen Offsets) bool {
 	return false
 }
 
+// Pause returns the FIFOs once every byte is either in them or stored. It stays so until Resume.
+func (c *Capture) Pause() (fifos []*os.File) {
+	for _, w := range c.writers {
+		w.moving.Lock()
+		fifos = append(fifos, w.fifo)
+	}
+	return fifos
+}
+
+// Resume undoes Pause.
+func (c *Capture) Resume() {
+	for _, w := range c.writers {
+		w.moving.Unlock()
+	}
+}
+
 // Finish stores what is left in the FIFOs, and removes them.
 func (c *Capture) Finish() {
 	for _, w := range c.writers {
@@ -67,6 +83,7 @@ func (c *Capture) Finish() {
 type writer struct {
 	dir, stream string
 	fifo        *os.File
+	moving      sync.Mutex
 	starts      []uint64
 	// file is the last segment, or nil if the next byte begins a new one.
 	file *os.File
@@ -118,6 +135,8 @@ func (w *writer) run(grown func()) {
 
 // drain moves what the FIFO holds at present, and reports whether that was anything.
 func (w *writer) drain(fifo int) bool {
+	w.moving.Lock()
+	defer w.moving.Unlock()
 	waiting, _ := unix.IoctlGetInt(fifo, unix.TIOCINQ)
 	for left := waiting; left > 0; {
 		moved, err := w.store(fifo, left)

@@ -32,6 +32,7 @@ func Parse(t testing.TB, certificate string) *x509.Certificate {
 	block, _ := pem.Decode([]byte(certificate))
 	if block == nil {
 		t.Fatalf("%q is not a certificate", certificate)
+		return nil
 	}
 	parsed, err := x509.ParseCertificate(block.Bytes)
 	if err != nil {
