@@ -15,8 +15,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -74,13 +72,8 @@ func runTests(m *testing.M) (err error) {
 }
 
 func install() error {
-	args := []string{"build", "-ldflags=-w", "-o", binDir() + "/"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	build := exec.Command("go", append(args, "./cmd/...", "./docs/examples/...")...)
-	build.Dir, build.Stderr = sourceRoot, os.Stderr
-	err := errors.Join(build.Run(), os.CopyFS(examplesDir(), os.DirFS(filepath.Join(sourceRoot, "docs", "examples"))),
+	err := errors.Join(testbed.Build(sourceRoot, binDir(), "./cmd/...", "./docs/examples/..."),
+		os.CopyFS(examplesDir(), os.DirFS(filepath.Join(sourceRoot, "docs", "examples"))),
 		os.CopyFS(binDir(), os.DirFS("testdata/tools")))
 	for _, tool := range taskTools {
 		err = errors.Join(err, os.Chmod(filepath.Join(binDir(), tool), 0o755))

@@ -80,7 +80,7 @@ func (c *Cell) Command(program string, args ...string) *exec.Cmd {
 
 // Spawn starts a command, which Close will kill.
 func (c *Cell) Spawn(command *exec.Cmd) (*Process, error) {
-	process, err := spawn(command)
+	process, err := Spawn(command)
 	if err == nil {
 		c.processes = append(c.processes, process)
 	}

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -27,10 +28,14 @@ type Process struct {
 	isReady bool
 }
 
-// spawn starts a program that dies with this process.
-func spawn(command *exec.Cmd) (*Process, error) {
+// Spawn starts a program that dies with this process. If the command has a Stdout, that gets a copy of both outputs.
+func Spawn(command *exec.Cmd) (*Process, error) {
 	p := &Process{command: command, exited: make(chan struct{}), ready: make(chan struct{})}
-	command.Stdout, command.Stderr = p, p
+	var output io.Writer = p
+	if command.Stdout != nil {
+		output = io.MultiWriter(command.Stdout, p)
+	}
+	command.Stdout, command.Stderr = output, output
 	if command.SysProcAttr == nil {
 		command.SysProcAttr = &syscall.SysProcAttr{}
 	}
