@@ -17,8 +17,6 @@ import (
 	"slices"
 	"sync"
 
-	"google.golang.org/grpc"
-
 	"borgcell/borglet/enrol"
 	"borgcell/borglet/gpus"
 	"borgcell/borglet/isolate"
@@ -35,7 +33,7 @@ type Borglet struct {
 	name, address string
 	folder        *folder
 	keyring       *identity.Keyring
-	masters       *grpc.ClientConn
+	masters       *client.Conn
 	agent         *agent
 	background    sync.WaitGroup
 

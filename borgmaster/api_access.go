@@ -19,14 +19,14 @@ import (
 	"borgcell/state"
 )
 
-var defaultTTL = map[string]time.Duration{state.MachineToken: cell.Day, state.MetricsToken: 365 * cell.Day}
+var defaultTTL = map[string]time.Duration{state.MachineToken: cell.Day, state.MasterToken: time.Hour, state.MetricsToken: 365 * cell.Day}
 
 func (userAPI) Describe(ctx context.Context, _ *api.DescribeRequest) (*api.DescribeReply, error) {
 	c := callOf(ctx)
-	reply := &api.DescribeReply{User: c.who.Name, Masters: []*api.MasterStatus{{Address: c.Address(), HttpAddress: c.HTTPAddress(), Leader: true}}}
+	reply := &api.DescribeReply{User: c.who.Name}
 	_, err := c.read(ctx, func(view *state.Cell) error {
 		user, err := view.FindUser(c.who.Name)
-		reply.Cell, reply.Role = view.Meta().Name, user.GetRole()
+		reply.Cell, reply.Role, reply.Masters = view.Meta().Name, user.GetRole(), c.describeMasters(view)
 		return err
 	})
 	return reply, err
@@ -36,7 +36,7 @@ func (userAPI) CreateToken(ctx context.Context, request *api.CreateTokenRequest)
 	c := callOf(ctx)
 	ttl, known := defaultTTL[request.Kind]
 	if !known {
-		return nil, status.Errorf(codes.InvalidArgument, "%q is not a kind of token: the kinds are machine and metrics", request.Kind)
+		return nil, status.Errorf(codes.InvalidArgument, "%q is not a kind of token: the kinds are machine, master and metrics", request.Kind)
 	}
 	return c.createToken(ctx, request.RequestId, request.Kind, "", cmp.Or(request.Ttl, durationpb.New(ttl)), func(*state.Tx) error { return nil })
 }
@@ -46,7 +46,7 @@ func (c call) createToken(ctx context.Context, requestID, kind, user string, ttl
 	if ttl.AsDuration() <= 0 {
 		return nil, status.Error(codes.InvalidArgument, "a token's time to live must be more than zero")
 	}
-	token := identity.DeriveToken(c.folder.authority, []string{c.Address()}, strings.Join([]string{c.who.Name, kind, user, cmp.Or(requestID, rand.Text())}, "/"))
+	token := identity.DeriveToken(c.folder.authority, c.addresses(), strings.Join([]string{c.who.Name, kind, user, cmp.Or(requestID, rand.Text())}, "/"))
 	reply := &api.CreateTokenReply{}
 	err := c.write(ctx, requestID, reply, func(tx *state.Tx) error {
 		err := first(tx)

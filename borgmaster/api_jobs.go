@@ -3,6 +3,8 @@ package borgmaster
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +35,8 @@ func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.Sub
 	}
 	if request.DryRun {
 		request.RequestId = ""
+	} else if err := c.secure(ctx, request.File.Jobs); err != nil {
+		return nil, err
 	}
 	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) (err error) {
 		reply.Changes, err = tx.Submit(request)
@@ -65,17 +69,30 @@ func (c call) prepare(request *api.SubmitRequest) error {
 	if problems != nil {
 		return status.Error(codes.InvalidArgument, strings.Join(problems[:min(len(problems), maxProblems)], "\n"))
 	}
-	for _, spec := range request.File.Jobs {
+	return nil
+}
+
+// secure sees to it that jobs will find their packages, whichever master is lost.
+func (c call) secure(ctx context.Context, jobs []*cell.JobSpec) error {
+	if err := c.headroom.check(); err != nil {
+		return err
+	}
+	keys := map[packages.Key]struct{}{}
+	for _, spec := range jobs {
 		for _, pkg := range spec.Packages {
 			if err := c.mayActFor(spec.Owner); err != nil { // Or the next answer would tell what packages others have.
 				return err
 			}
-			if !c.packages.Retain(packages.Key{Owner: spec.Owner, Digest: pkg.Digest}) && !request.DryRun {
+			key := packages.Key{Owner: spec.Owner, Digest: pkg.Digest}
+			if err := c.obtain(ctx, key); status.Code(err) == codes.NotFound {
 				return status.Errorf(codes.FailedPrecondition, "the package %q of %s has not been uploaded: submit the job file itself, which does that", pkg.Name, spec.JobName())
+			} else if err != nil {
+				return err
 			}
+			keys[key] = struct{}{}
 		}
 	}
-	return nil
+	return c.spread(ctx, slices.Collect(maps.Keys(keys)))
 }
 
 func (userAPI) Stop(ctx context.Context, request *api.StopRequest) (*api.StopReply, error) {

@@ -2,9 +2,7 @@ package borgmaster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -155,29 +153,21 @@ func (r *logRelay) copyLog(ctx context.Context, p *cell.Placement, cursor *api.L
 		r.reading <- struct{}{}
 		defer func() { <-r.reading }()
 	}
-	borglet := r.shard.Borglet(p.Machine)
-	if borglet == nil {
-		return status.Error(codes.Unavailable, "not connected")
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	source, err := borglet.ReadLog(ctx, &api.ReadLogRequest{
+	source, err := r.openLog(ctx, p.Machine, &api.ReadLogRequest{
 		PlacementId: p.Id, Restarts: cursor.Restarts, Follow: r.request.Follow, StdoutOffset: cursor.StdoutOffset, StderrOffset: cursor.StderrOffset,
 	})
-	for err == nil {
-		var data *api.LogData
-		if data, err = source.Recv(); err == nil {
-			switch data.Stream {
-			case api.LogData_STDOUT:
-				cursor.StdoutOffset = data.EndOffset
-			case api.LogData_STDERR:
-				cursor.StderrOffset = data.EndOffset
-			}
-			err = r.send(&api.LogsReply{Cursor: proto.CloneOf(cursor), Log: data})
+	if err != nil {
+		return err
+	}
+	return receiveAll(source, func(data *api.LogData) error {
+		switch data.Stream {
+		case api.LogData_STDOUT:
+			cursor.StdoutOffset = data.EndOffset
+		case api.LogData_STDERR:
+			cursor.StderrOffset = data.EndOffset
 		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
+		return r.send(&api.LogsReply{Cursor: proto.CloneOf(cursor), Log: data})
+	})
 }

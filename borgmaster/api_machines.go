@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"borgcell/borgmaster/link"
@@ -84,8 +83,8 @@ func callersAddress(ctx context.Context, address string) (string, error) {
 	if err != nil {
 		return "", status.Errorf(codes.InvalidArgument, "%q is not an address: write HOST:PORT", address)
 	}
-	if from, ok := peer.FromContext(ctx); ok && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		host, _, err = net.SplitHostPort(from.Addr.String())
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host, _, err = net.SplitHostPort(originOf(ctx))
 	}
 	return net.JoinHostPort(host, port), err
 }
@@ -101,10 +100,17 @@ func (userAPI) Forget(ctx context.Context, request *api.ForgetRequest) (*api.For
 
 func (userAPI) ListMachines(request *api.ListRequest, stream api.Master_ListMachinesServer) error {
 	c := callOf(stream.Context())
+	usage := c.usageOf(stream.Context(), func(view *state.Cell, want func(string)) {
+		for m := range view.Machines() {
+			if request.Name == "" || request.Name == m.Name {
+				want(m.Name)
+			}
+		}
+	})
 	return list(stream.Context(), func(view *state.Cell) ([]*api.MachineStatus, error) {
 		machines := slices.SortedFunc(view.Machines(), func(a, b *state.Machine) int { return cmp.Compare(a.Name, b.Name) })
 		return named("machine", request.Name, machines, (*state.Machine).GetName, func(m *state.Machine) *api.MachineStatus {
-			return views.Machine(m, c.shard.Usage(m.Name))
+			return views.Machine(m, usage[m.Name])
 		})
 	}, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
 }

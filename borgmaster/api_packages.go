@@ -48,7 +48,13 @@ func (userAPI) UploadPackage(stream api.Master_UploadPackageServer) error {
 	}
 	key, err := c.packageKey(first.Owner, first.Digest)
 	if err == nil {
-		err = c.packages.Put(key, &upload{stream: stream, unread: first.Data})
+		err = c.storePackage(key, first.Data, func() ([]byte, error) {
+			next, err := stream.Recv()
+			return next.GetData(), err
+		})
+	}
+	if err == nil {
+		err = c.spread(stream.Context(), []packages.Key{key})
 	}
 	if err != nil {
 		return err
@@ -56,22 +62,29 @@ func (userAPI) UploadPackage(stream api.Master_UploadPackageServer) error {
 	return stream.SendAndClose(&api.UploadPackageReply{})
 }
 
-// upload reads a stream's data.
-type upload struct {
-	stream api.Master_UploadPackageServer
+// storePackage reads an archive from a stream's messages, for as long as the disk has room.
+func (m *Master) storePackage(key packages.Key, first []byte, next func() ([]byte, error)) error {
+	return m.packages.Put(key, &messageReader{unread: first, next: func() ([]byte, error) {
+		if err := m.headroom.check(); err != nil {
+			return nil, err
+		}
+		return next()
+	}})
+}
+
+type messageReader struct {
+	next   func() ([]byte, error)
 	unread []byte
 }
 
-func (u *upload) Read(buffer []byte) (int, error) {
-	for len(u.unread) == 0 {
-		next, err := u.stream.Recv()
-		if err != nil {
+func (r *messageReader) Read(buffer []byte) (n int, err error) {
+	for len(r.unread) == 0 {
+		if r.unread, err = r.next(); err != nil {
 			return 0, err
 		}
-		u.unread = next.Data
 	}
-	n := copy(buffer, u.unread)
-	u.unread = u.unread[n:]
+	n = copy(buffer, r.unread)
+	r.unread = r.unread[n:]
 	return n, nil
 }
 
@@ -86,7 +99,15 @@ func (machineAPI) FetchPackage(request *api.FetchPackageRequest, stream api.Enro
 	if !slices.ContainsFunc(spec.GetPackages(), func(pkg *cell.Package) bool { return pkg.Digest == request.Digest }) {
 		return status.Errorf(codes.PermissionDenied, "no task on %s needs that package", c.who.Name)
 	}
-	archive, err := c.packages.Read(packages.Key{Owner: spec.Owner, Digest: request.Digest})
+	key := packages.Key{Owner: spec.Owner, Digest: request.Digest}
+	if err := c.obtain(stream.Context(), key); err != nil {
+		return err
+	}
+	return c.sendPackage(key, stream.Send)
+}
+
+func (m *Master) sendPackage(key packages.Key, send func(*api.PackageData) error) error {
+	archive, err := m.packages.Read(key)
 	if err != nil {
 		return status.Errorf(codes.NotFound, "the master cannot read the package: %v", err)
 	}
@@ -97,7 +118,7 @@ func (machineAPI) FetchPackage(request *api.FetchPackageRequest, stream api.Enro
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err == nil {
-			err = stream.Send(&api.PackageData{Data: chunk[:n]})
+			err = send(&api.PackageData{Data: chunk[:n]})
 		}
 		if err != nil {
 			return err

@@ -18,10 +18,10 @@ import (
 const sizedTasks = 2000
 
 // samplesOf yields the usage of a job's running tasks.
-func (t *term) samplesOf(job *state.Job) iter.Seq[views.Sample] {
+func samplesOf(job *state.Job, usage map[string]*cell.Usage) iter.Seq[views.Sample] {
 	return func(yield func(views.Sample) bool) {
 		for m := range job.Machines() {
-			for sample := range views.Samples(m, t.shard.Usage(m.Name)) {
+			for sample := range views.Samples(m, usage[m.Name]) {
 				if sample.JobId == job.Id && !yield(sample) {
 					return
 				}
@@ -61,10 +61,15 @@ func (userAPI) ListUsage(request *api.ListRequest, stream api.Master_ListUsageSe
 	slices.Sort(machines)
 	for some := range slices.Chunk(machines, 32) {
 		var page []*api.TaskUsage
+		usage := c.usageOf(ctx, func(_ *state.Cell, want func(string)) {
+			for _, name := range some {
+				want(name)
+			}
+		})
 		c.view.Read(func(view *state.Cell) {
 			for _, name := range some {
 				if m := view.Machine(name); m != nil {
-					for sample := range views.Samples(m, c.shard.Usage(name)) {
+					for sample := range views.Samples(m, usage[name]) {
 						if jobID == 0 && !views.IsAlloc(view, sample) || sample.JobId == jobID && sample.Index >= tasks.first && sample.Index < tasks.end {
 							page = append(page, views.TaskUsage(view, sample))
 						}
@@ -96,13 +101,20 @@ func (userAPI) Size(ctx context.Context, request *api.SizeRequest) (*api.Sizing,
 			measures = append(measures, views.Measure{Peak: exit.Peak.Amount(), Seen: seen, Whole: exit.Succeeded()})
 		}
 	}
+	usage := c.usageOf(ctx, func(view *state.Cell, want func(string)) {
+		if job := view.JobNamed(names[0]); job != nil {
+			for m := range job.Machines() {
+				want(m.Name)
+			}
+		}
+	})
 	head, err := c.read(ctx, func(view *state.Cell) error {
 		job, err := view.FindJob(names[0])
 		if err != nil {
 			return err
 		}
 		record, requested = job.Job, job.Spec.Resources.Amount()
-		for sample := range c.samplesOf(job) {
+		for sample := range samplesOf(job, usage) {
 			if !job.Outdated(sample.Placement) {
 				measures = append(measures, views.Measure{Peak: sample.Peak, Seen: time.Since(time.UnixMilli(sample.ReportedMs))})
 			}

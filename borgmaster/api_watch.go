@@ -114,9 +114,6 @@ func (userAPI) WatchJobs(request *api.WatchJobsRequest, stream api.Master_WatchJ
 	if err != nil {
 		return err
 	}
-	if _, err := c.read(ctx, func(*state.Cell) error { return nil }); err != nil {
-		return err
-	}
 	w := &watch{names: names, told: map[string]*api.JobStatus{}, stamps: map[*state.Job]uint64{}}
 	for first := true; ; first = false {
 		var news []*api.JobStatus

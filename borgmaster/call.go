@@ -11,6 +11,22 @@ import (
 	"borgcell/state"
 )
 
+// read shows the cell to look, no older than any write that was acknowledged before the call.
+func (c call) read(ctx context.Context, look func(*state.Cell) error) (head *state.Commit, err error) {
+	if c.term != nil { // The guard has seen to the others.
+		if err := c.barrier(ctx); err != nil {
+			return nil, err
+		}
+	}
+	head = c.view.Read(func(view *state.Cell) { err = look(view) })
+	return head, err
+}
+
+// do is the committer's, and only for methods that the leader serves.
+func (c call) do(ctx context.Context, actor string, run func(*state.Tx) error) error {
+	return c.term.do(ctx, actor, run)
+}
+
 // write runs a user's command, which fills in reply, at most once for a request id.
 func (c call) write(ctx context.Context, requestID string, reply proto.Message, command func(*state.Tx) error) error {
 	return c.do(ctx, c.who.Name, func(tx *state.Tx) error {

@@ -31,12 +31,10 @@ type committer struct {
 	stopped  chan struct{}
 }
 
-// newCommitter takes over loaded, the cell as writer has it.
-func newCommitter(loaded *state.Cell, writer *store.Writer, metrics *metrics) *committer {
-	return &committer{
-		cell: loaded, view: state.NewView(loaded.Clone(), position(loaded, writer)), writer: writer, metrics: metrics,
-		commands: make(chan *command), stopped: make(chan struct{}),
-	}
+// newCommitter takes over publishing to a view that stands at the writer's head.
+func newCommitter(view *state.View, writer *store.Writer, metrics *metrics) *committer {
+	own, _ := view.Copy()
+	return &committer{cell: own, view: view, writer: writer, metrics: metrics, commands: make(chan *command), stopped: make(chan struct{})}
 }
 
 type command struct {
@@ -137,12 +135,11 @@ func (c *committer) commit(ctx context.Context, changes *state.Changes, awaited 
 		}
 	}
 	if !changes.Empty() {
-		c.view.Publish(changes, position(c.cell, c.writer))
+		c.view.Publish(changes, position(c.cell.Meta(), c.writer.Head()))
 	}
 	return nil
 }
 
-func position(c *state.Cell, writer *store.Writer) *api.Position {
-	epoch, sequence := writer.Head()
-	return &api.Position{Incarnation: c.Meta().GetIncarnation(), Epoch: epoch, Sequence: sequence}
+func position(meta *state.Meta, head store.Head) *api.Position {
+	return &api.Position{Incarnation: meta.GetIncarnation(), Epoch: head.Epoch, Sequence: head.Sequence}
 }

@@ -47,12 +47,12 @@ func TestRacingSchedulersFillTheCellExactlyAndItReloads(t *testing.T) {
 	t.Parallel()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	member, err := store.Open(ctx, t.TempDir()+"/etcd")
+	member, err := store.Open(ctx, store.Config{Dir: t.TempDir() + "/etcd"})
 	check(t, err)
 	defer member.Close()
 	writer, err := member.TakeOver(ctx)
 	check(t, err)
-	c := newCommitter(state.New(), writer, newMetrics(&Master{}))
+	c := newCommitter(state.NewView(state.New(), position(nil, writer.Head())), writer, newMetrics(&Master{}))
 	var running errgroup.Group
 	running.Go(func() error { return c.run(ctx) })
 	check(t, c.do(ctx, "", func(tx *state.Tx) error {
@@ -94,7 +94,7 @@ func TestRacingSchedulersFillTheCellExactlyAndItReloads(t *testing.T) {
 			t.Errorf("%s has %d tasks", machine.Name, len(machine.Placements))
 		}
 	}
-	reloaded, err := writer.Load(t.Context())
+	reloaded, _, err := member.Load(t.Context())
 	check(t, err)
 	if !reloaded.Equal(live) {
 		t.Error("the reloaded cell differs from the live one")
@@ -104,25 +104,36 @@ func TestRacingSchedulersFillTheCellExactlyAndItReloads(t *testing.T) {
 func TestAFailedCommitIsNeitherAcknowledgedNorShownAndTheMasterTakesOverAgain(t *testing.T) {
 	m := startMaster(t)
 	job := submit((&cell.JobSpec{Kind: cell.JobSpec_BATCH, Name: "j", Shell: "x"}).WithDefaults(firstUser))
-	deposed := m.term.Load()
+	r := m.replica.Load()
+	deposed := r.term.Load()
 	_, err := m.member.TakeOver(t.Context())
 	check(t, err)
-	if _, err := deposed.read(t.Context(), func(*state.Cell) error { return nil }); status.Code(err) != codes.Unavailable {
-		t.Errorf("a deposed master's read gave %v", err)
-	}
 	if err := deposed.do(t.Context(), firstUser, job); status.Code(err) != codes.Unavailable {
-		t.Errorf("its write gave %v", err)
+		t.Errorf("a deposed master's write gave %v", err)
 	}
-	next := m.term.Load()
-	for poll := time.Tick(10 * time.Millisecond); next == nil || next == deposed; next = m.term.Load() {
-		<-poll
-	}
-	for _, term := range []*term{deposed, next} {
-		term.view.Read(func(view *state.Cell) {
-			if view.JobNamed("admin/j") != nil {
-				t.Error("the job that was not committed is shown")
-			}
-		})
-	}
+	<-deposed.over.Done()
+	next := r.awaitTerm(t.Context(), m.member.Reign())
+	r.view.Read(func(view *state.Cell) {
+		if view.JobNamed("admin/j") != nil {
+			t.Error("the job that was not committed is shown")
+		}
+	})
 	check(t, next.do(t.Context(), firstUser, job))
+}
+
+func TestADeposedLeaderReadsWhatItsSuccessorWrote(t *testing.T) {
+	m := startMaster(t)
+	r := m.replica.Load()
+	usurper, err := m.member.TakeOver(t.Context())
+	check(t, err)
+	copied, _ := r.view.Copy()
+	tx := copied.Begin(time.Now())
+	check(t, tx.Run(firstUser, submit((&cell.JobSpec{Kind: cell.JobSpec_BATCH, Name: "j", Shell: "x"}).WithDefaults(firstUser))))
+	check(t, usurper.Commit(t.Context(), tx.Commit()))
+	check(t, r.barrier(t.Context()))
+	r.view.Read(func(view *state.Cell) {
+		if view.JobNamed("admin/j") == nil {
+			t.Error("a read missed a write that was acknowledged")
+		}
+	})
 }

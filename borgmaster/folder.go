@@ -23,7 +23,10 @@ const (
 	settingsFile  = "master.json"
 	authorityFile = "ca-key.pem"
 	caFile        = "ca.pem"
-	firstUser     = "admin"
+	// certificateFile is the master's own, with its key.
+	certificateFile = "master.pem"
+	storeDir        = "etcd"
+	firstUser       = "admin"
 )
 
 // settings is what lets a restart do with only the folder.
@@ -32,20 +35,25 @@ type settings struct {
 	Cell      string `json:"cell"`
 	Listen    string `json:"listen"`
 	Advertise string `json:"advertise,omitempty"`
+	// Joining holds the other masters' addresses from when they have added this one until its store has started.
+	Joining []string `json:"joining,omitempty"`
+	// Started means that the folder has had a store. A new one would forget the votes that it has given.
+	Started bool `json:"started"`
 }
 
 // folder is a master's data folder, locked.
 type folder struct {
-	dir       string
-	lock      *flock.Flock
-	settings  settings
+	dir      string
+	lock     *flock.Flock
+	settings settings
+	// authority is nil in a new folder.
 	authority *identity.Authority
 }
 
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 
-func openFolder(config Config) (*folder, error) {
-	dir, err := filepath.Abs(config.Dir)
+func lockFolder(dir string) (*folder, error) {
+	dir, err := filepath.Abs(dir)
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}
@@ -59,63 +67,62 @@ func openFolder(config Config) (*folder, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("another borgmaster is running in %s", f.dir)
 	}
-	if err := f.load(config); err != nil {
-		return nil, errors.Join(err, f.lock.Close())
-	}
 	return f, nil
 }
 
+// load changes nothing in the folder.
 func (f *folder) load(config Config) error {
 	f.settings = settings{Format: store.Format, Cell: cmp.Or(config.Cell, "local")}
+	_, storeErr := os.Stat(f.path(storeDir))
 	data, err := os.ReadFile(f.path(settingsFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		err = f.createAuthority()
-	} else if err == nil {
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if err == nil {
 		err = json.Unmarshal(data, &f.settings)
 	}
+	f.settings.Listen, f.settings.Advertise = cmp.Or(config.Listen, f.settings.Listen), cmp.Or(config.Advertise, f.settings.Advertise)
 	switch {
+	case isNew && storeErr == nil:
+		return fmt.Errorf("%s holds a cell, but %s is missing", f.dir, settingsFile)
+	case isNew:
+		return cell.CheckLabel(f.settings.Cell)
 	case err != nil:
 		return fmt.Errorf("opening %s: %w", f.dir, err)
 	case f.settings.Format != store.Format:
 		return fmt.Errorf("%s has format %d, and this borgmaster reads format %d: use a newer one", f.dir, f.settings.Format, store.Format)
 	case config.Cell != "" && config.Cell != f.settings.Cell:
 		return fmt.Errorf("%s holds the cell %q, which cannot be renamed to %q", f.dir, f.settings.Cell, config.Cell)
+	case f.settings.Started && storeErr != nil:
+		return fmt.Errorf("%s has lost its %s folder: empty it and join the other masters again, or if there are none restore a backup", f.dir, storeDir)
 	}
-	f.settings.Listen, f.settings.Advertise = cmp.Or(config.Listen, f.settings.Listen), cmp.Or(config.Advertise, f.settings.Advertise)
-	if data, err = os.ReadFile(f.path(authorityFile)); err != nil {
-		return err
+	if data, err = os.ReadFile(f.path(authorityFile)); err == nil {
+		f.authority, err = identity.LoadAuthority(data)
 	}
-	if f.authority, err = identity.LoadAuthority(data); err != nil {
-		return err
-	}
-	return durable.WriteFile(f.path(caFile), []byte(f.authority.PEM()), 0o644)
+	return err
 }
 
-func (f *folder) createAuthority() error {
-	if err := cell.CheckLabel(f.settings.Cell); err != nil {
-		return err
-	}
-	if _, err := os.Stat(f.path("etcd")); err == nil {
-		return fmt.Errorf("it holds a cell, but %s is missing", settingsFile)
-	}
-	authority, err := identity.NewAuthority(f.settings.Cell)
-	if err != nil {
+// adopt makes the folder one of the cell that has this CA.
+func (f *folder) adopt(authority []byte) (err error) {
+	if f.authority, err = identity.LoadAuthority(authority); err != nil {
 		return err
 	}
 	return durable.WriteFile(f.path(authorityFile), authority, 0o600)
 }
 
-// save stores the settings, and points the first user's credentials, if they are still here, at the master's address.
-func (f *folder) save(address string) error {
+func (f *folder) save() error {
 	data, err := json.MarshalIndent(f.settings, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := durable.WriteFile(f.path(settingsFile), append(data, '\n'), 0o600); err != nil {
+	if err := durable.WriteFile(f.path(caFile), []byte(f.authority.PEM()), 0o644); err != nil {
 		return err
 	}
-	if admin, err := identity.LoadCredentials(f.path(adminFile)); err == nil && admin.CA == f.authority.PEM() && !slices.Contains(admin.Masters, address) {
-		admin.Masters = []string{address}
+	return durable.WriteFile(f.path(settingsFile), append(data, '\n'), 0o600)
+}
+
+// pointAdminAt keeps the masters' addresses current in the first user's credentials, if those are here.
+func (f *folder) pointAdminAt(masters []string) error {
+	if admin, err := identity.LoadCredentials(f.path(adminFile)); err == nil && admin.CA == f.authority.PEM() && !slices.Equal(admin.Masters, masters) {
+		admin.Masters = masters
 		return admin.Save(f.path(adminFile))
 	}
 	return nil

@@ -12,6 +12,11 @@ import (
 const maxTaskSeries = 5000
 
 var (
+	leaderDesc    = prometheus.NewDesc("borg_leader", "Whether this master leads.", nil, nil)
+	lowOnDiskDesc = prometheus.NewDesc("borg_low_on_disk", "Whether this master's disk is nearly full.", nil, nil)
+	storeDesc     = prometheus.NewDesc("borg_store_bytes", "The size of this master's etcd file.", nil, nil)
+	polledDesc    = prometheus.NewDesc("borg_polled_machines", "Machines in this master's share.", nil, nil)
+	mastersDesc   = prometheus.NewDesc("borg_masters", "Masters by state.", []string{"state"}, nil)
 	machinesDesc  = prometheus.NewDesc("borg_machines", "Machines by state.", []string{"state"}, nil)
 	tasksDesc     = prometheus.NewDesc("borg_tasks", "Unfinished tasks by state.", []string{"state"}, nil)
 	capacityDesc  = prometheus.NewDesc("borg_capacity", "What the machines have, in cores, bytes or devices.", []string{"resource"}, nil)
@@ -26,23 +31,42 @@ var (
 type cellCollector struct{ master *Master }
 
 func (cellCollector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{machinesDesc, tasksDesc, capacityDesc, allocatedDesc, reclaimedDesc, usedDesc, taskCPUDesc, taskRAMDesc} {
+	for _, description := range []*prometheus.Desc{
+		leaderDesc, lowOnDiskDesc, storeDesc, polledDesc, mastersDesc,
+		machinesDesc, tasksDesc, capacityDesc, allocatedDesc, reclaimedDesc, usedDesc, taskCPUDesc, taskRAMDesc,
+	} {
 		descriptions <- description
 	}
 }
 
 func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
-	t := collector.master.term.Load()
-	if t == nil {
-		return
-	}
+	r := collector.master.replica.Load()
 	var gauges []prometheus.Metric
 	gauge := func(description *prometheus.Desc, value float64, labels ...string) {
 		gauges = append(gauges, prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...))
 	}
-	t.view.Read(func(c *state.Cell) {
-		gauge(machinesDesc, float64(c.MachineCount()-c.UnreachableCount()), "up")
-		gauge(machinesDesc, float64(c.UnreachableCount()), "unreachable")
+	// Only the leader speaks for the whole cell, and each master for what its share uses. So sums over the masters are right.
+	leads := r.term.Load() != nil
+	cellGauge := func(description *prometheus.Desc, value float64, labels ...string) {
+		if leads {
+			gauge(description, value, labels...)
+		}
+	}
+	size, _ := r.member.Space()
+	gauge(leaderDesc, oneIf(leads))
+	gauge(lowOnDiskDesc, oneIf(r.headroom.low.Load()))
+	gauge(storeDesc, float64(size))
+	gauge(polledDesc, float64(r.shard.Size()))
+	r.view.Read(func(c *state.Cell) {
+		masters := map[string]int{masterUp: 0, masterJoining: 0, masterUnreachable: 0}
+		for _, master := range r.describeMasters(c) {
+			masters[master.State]++
+		}
+		for label, count := range masters {
+			cellGauge(mastersDesc, float64(count), label)
+		}
+		cellGauge(machinesDesc, float64(c.MachineCount()-c.UnreachableCount()), "up")
+		cellGauge(machinesDesc, float64(c.UnreachableCount()), "unreachable")
 		tasks := map[string]int{views.Pending: 0, views.Starting: 0, views.Running: 0, views.Stopping: 0}
 		for job := range c.Jobs() {
 			tasks[views.Pending] += int(job.Pending() + job.Deferred())
@@ -51,11 +75,11 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 			tasks[views.Stopping] += job.Placed.Stopping
 		}
 		for label, count := range tasks {
-			gauge(tasksDesc, float64(count), label)
+			cellGauge(tasksDesc, float64(count), label)
 		}
 		var allocated, reclaimed, used cell.Amount
 		for m := range c.Machines() {
-			usage := t.shard.Usage(m.Name)
+			usage := r.shard.Usage(m.Name)
 			allocated, reclaimed, used = allocated.Plus(m.Used.Amount), reclaimed.Plus(m.Reclaimed()), used.Plus(views.MachineUsage(m, usage))
 			for sample := range views.Samples(m, usage) {
 				if tasks[views.Running] > maxTaskSeries {
@@ -69,10 +93,10 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 		for d := range cell.Dimensions {
-			gauge(capacityDesc, inUnits(c.Capacity(), d), d.String())
-			gauge(allocatedDesc, inUnits(allocated, d), d.String())
+			cellGauge(capacityDesc, inUnits(c.Capacity(), d), d.String())
+			cellGauge(allocatedDesc, inUnits(allocated, d), d.String())
 			if d == cell.CPU || d == cell.RAM {
-				gauge(reclaimedDesc, inUnits(reclaimed, d), d.String())
+				cellGauge(reclaimedDesc, inUnits(reclaimed, d), d.String())
 				gauge(usedDesc, inUnits(used, d), d.String())
 			}
 		}
@@ -80,6 +104,13 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 	for _, metric := range gauges {
 		out <- metric
 	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 func inUnits(amount cell.Amount, d cell.Dimension) float64 {

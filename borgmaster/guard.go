@@ -12,11 +12,14 @@ import (
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/state"
+	"borgcell/state/store"
 )
 
 // call is a request that has passed the guard. Handlers reach the cell only through one.
 type call struct {
-	*term
+	*replica
+	// term is set for the methods that only the leader serves.
+	term  *term
 	who   identity.Identity
 	needs access
 	// owner is the last one that the call has acted for.
@@ -42,6 +45,8 @@ const (
 	newMachines
 	// tokenBearers is for methods that check a token.
 	tokenBearers
+	// mastersOnly methods are answered without a majority, and from a view that may be behind.
+	mastersOnly
 )
 
 var methodAccess = map[string]access{
@@ -71,24 +76,45 @@ var methodAccess = map[string]access{
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
 	api.Enrolment_Register_FullMethodName:     newMachines,
 	api.Enrolment_FetchPackage_FullMethodName: machinesOnly,
+
+	api.Replica_Join_FullMethodName:         tokenBearers,
+	api.Replica_Brief_FullMethodName:        mastersOnly,
+	api.Replica_Defragment_FullMethodName:   mastersOnly,
+	api.Replica_Report_FullMethodName:       mastersOnly,
+	api.Replica_Probe_FullMethodName:        mastersOnly,
+	api.Replica_Usage_FullMethodName:        mastersOnly,
+	api.Replica_RelayLog_FullMethodName:     mastersOnly,
+	api.Replica_KeepPackages_FullMethodName: mastersOnly,
+	api.Replica_ReadPackage_FullMethodName:  mastersOnly,
+	api.Replica_ReadHistory_FullMethodName:  mastersOnly,
 }
 
-// guard authenticates a request. It ends one that is still open when the term ends, or when its caller loses the right to it.
-func (m *Master) guard(ctx context.Context, method string, streams bool, handle func(context.Context) error) error {
-	t := m.term.Load()
-	if t == nil {
-		return errNotLeading
-	}
-	c := call{term: t, who: identity.Caller(ctx), needs: methodAccess[method], owner: &atomic.Pointer[string]{}}
+// guard authenticates a request. It ends one that is still open when its caller loses the
+// right to it, or this master can no longer give current answers. The term may be nil.
+func (r *replica) guard(ctx context.Context, t *term, method string, streams bool, handle func(context.Context) error) error {
+	c := call{replica: r, term: t, who: callerOf(ctx), needs: methodAccess[method], owner: &atomic.Pointer[string]{}}
 	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	defer cancel(nil)
-	defer context.AfterFunc(t.over, func() { cancel(errNotLeading) })()
+	over := r.over
+	if t != nil {
+		over = t.over
+	}
+	defer context.AfterFunc(over, func() { cancel(errNotLeading) })()
 	changed, err := c.check()
+	// The leader's commit, or its read, will show that it still leads. All else, and any refusal, must be known to be current first.
+	if c.needs != mastersOnly && (t == nil || err != nil) {
+		if err = r.barrier(ctx); err == nil {
+			changed, err = c.check()
+		}
+	}
 	if err != nil {
 		return err
 	}
-	if streams {
-		go c.recheck(ctx, changed, cancel)
+	if c.needs != mastersOnly {
+		_ = grpc.SetHeader(ctx, r.addressHeader()) // It fails only for a call that has ended.
+		if streams {
+			go c.recheck(ctx, changed, cancel)
+		}
 	}
 	err = handle(ctx)
 	if cause := context.Cause(ctx); err != nil && status.Code(cause) != codes.Unknown {
@@ -105,13 +131,19 @@ func (c call) check() (changed <-chan struct{}, err error) {
 }
 
 func (c call) recheck(ctx context.Context, changed <-chan struct{}, refuse context.CancelCauseFunc) {
-	for err := error(nil); err == nil; {
-		select {
-		case <-changed:
-			if changed, err = c.check(); err != nil {
-				refuse(err)
+	for err := error(nil); ; {
+		var reign *store.Reign
+		if reign, err = c.awaitLeader(ctx); err == nil {
+			select {
+			case <-changed:
+				changed, err = c.check()
+			case <-reign.Over.Done():
+			case <-ctx.Done():
+				return
 			}
-		case <-ctx.Done():
+		}
+		if err != nil {
+			refuse(err)
 			return
 		}
 	}
@@ -124,11 +156,13 @@ func (c call) allowed(view *state.Cell) error {
 		return nil
 	case machinesOnly, newMachines:
 		kind = identity.Machine
+	case mastersOnly:
+		kind = identity.Master
 	}
 	switch {
 	case c.who.Kind != kind:
 		return status.Errorf(codes.Unauthenticated, "this call needs the credentials of a %s of the cell", kind)
-	case c.needs != newMachines && !view.Honours(c.who):
+	case c.needs != newMachines && c.needs != mastersOnly && !view.Honours(c.who):
 		return status.Errorf(codes.Unauthenticated, "the cell no longer accepts these credentials of %s", c.who.Name)
 	case c.needs == adminsOnly:
 		return view.RequireAdmin(c.who.Name)
@@ -145,16 +179,9 @@ func (c call) mayActFor(owner string) error {
 	return err
 }
 
-func (m *Master) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	err = m.guard(ctx, info.FullMethod, false, func(ctx context.Context) (err error) {
-		reply, err = handler(ctx, request)
-		return err
-	})
-	return reply, err
-}
-
+// guardStream serves every stream here, since none of them writes.
 func (m *Master) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return m.guard(stream.Context(), info.FullMethod, true, func(ctx context.Context) error { return handler(server, guardedStream{stream, ctx}) })
+	return m.replica.Load().guard(stream.Context(), nil, info.FullMethod, true, func(ctx context.Context) error { return handler(server, guardedStream{stream, ctx}) })
 }
 
 type guardedStream struct {

@@ -28,27 +28,22 @@ func (m *Master) newHTTPServer() *http.Server {
 
 // serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
 func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
-	if t := m.term.Load(); t == nil || t.writer.Confirm(r.Context()) != nil {
-		http.Error(w, "not leading", http.StatusServiceUnavailable)
+	if m.replica.Load().barrier(r.Context()) != nil {
+		http.Error(w, "out of touch with a majority of the masters", http.StatusServiceUnavailable)
 		return
 	}
 	fmt.Fprintln(w, "ok")
 }
 
-// guardHTTP admits a user's certificate or a metrics token.
+// guardHTTP admits a user's certificate or a metrics token. It needs no majority, since metrics matter most when there is none.
 func (m *Master) guardHTTP(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		t := m.term.Load()
-		if t == nil {
-			http.Error(w, "not leading", http.StatusServiceUnavailable)
-			return
-		}
 		var who identity.Identity
 		if chains := r.TLS.VerifiedChains; len(chains) > 0 {
 			who = identity.Of(chains[0][0])
 		}
 		var admitted bool
-		t.view.Read(func(c *state.Cell) {
+		m.replica.Load().view.Read(func(c *state.Cell) {
 			_, err := c.CheckToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), state.MetricsToken, time.Now())
 			admitted = err == nil || who.Kind == identity.User && c.Honours(who)
 		})

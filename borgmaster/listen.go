@@ -2,7 +2,6 @@ package borgmaster
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -11,14 +10,23 @@ import (
 	"borgcell/cell/api"
 )
 
-// listeners is the gRPC port and the HTTP port that follows it.
+// A master's other ports follow its gRPC port by this much.
+const httpPort, peerPort = 1, 2
+
+// listeners is the gRPC port and those that follow it.
 type listeners struct {
-	grpc, http net.Listener
+	grpc, http, peer net.Listener
 	// listen is the address that was asked for, with the port that was chosen.
 	listen string
-	// host and port are where others reach the gRPC port.
-	host string
-	port int
+	// advertised is where others reach the gRPC port, and host its first half.
+	advertised, host string
+}
+
+// shiftPort returns the address of a neighbouring port.
+func shiftPort(address string, by int) string {
+	host, port, _ := net.SplitHostPort(address) // All addresses have been checked.
+	number, _ := strconv.Atoi(port)
+	return net.JoinHostPort(host, strconv.Itoa(number+by))
 }
 
 // splitAddress reads HOST:PORT, of which either may be left out.
@@ -30,7 +38,7 @@ func splitAddress(address string, defaultPort int) (host string, port int, err e
 	if err == nil {
 		port, err = strconv.Atoi(portText)
 	}
-	if err != nil || port < 0 || port > 65534 {
+	if err != nil || port < 0 || port > 65535-peerPort {
 		return "", 0, fmt.Errorf("%q is not an address: write HOST:PORT", address)
 	}
 	return host, port, nil
@@ -48,38 +56,45 @@ func listen(address, advertise string) (*listeners, error) {
 		return nil, err
 	}
 	l := &listeners{}
-	// When the kernel chooses the first port, the second may happen to be taken.
-	for tries := 0; l.http == nil; tries++ {
+	// When the kernel chooses the first port, the next may happen to be taken.
+	for tries := 0; l.peer == nil; tries++ {
 		if err := l.open(host, port); err != nil && (port != 0 || tries == 100) {
 			return nil, err
 		}
 	}
 	bound := l.grpc.Addr().(*net.TCPAddr)
 	l.listen = net.JoinHostPort(host, strconv.Itoa(bound.Port))
-	if l.host, l.port, err = splitAddress(advertise, bound.Port); err != nil {
-		return nil, errors.Join(err, l.close())
+	if l.host, port, err = splitAddress(advertise, bound.Port); err != nil {
+		l.close()
+		return nil, err
 	}
 	if bound.IP.IsUnspecified() {
 		host = outwardHost()
 	}
 	l.host = cmp.Or(l.host, host)
+	l.advertised = net.JoinHostPort(l.host, strconv.Itoa(port))
 	return l, nil
 }
 
 func (l *listeners) open(host string, port int) error {
-	first, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-	if err != nil {
-		return err
+	for _, listener := range []*net.Listener{&l.grpc, &l.http, &l.peer} {
+		opened, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		if err != nil {
+			l.close()
+			return err
+		}
+		*listener, port = opened, opened.Addr().(*net.TCPAddr).Port+1
 	}
-	second, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(first.Addr().(*net.TCPAddr).Port+1)))
-	if err != nil {
-		return errors.Join(err, first.Close())
-	}
-	l.grpc, l.http = first, second
 	return nil
 }
 
-func (l *listeners) close() error { return errors.Join(l.grpc.Close(), l.http.Close()) }
+func (l *listeners) close() {
+	for _, listener := range []net.Listener{l.grpc, l.http, l.peer} {
+		if listener != nil {
+			_ = listener.Close() // A server may have closed it.
+		}
+	}
+}
 
 // outwardHost returns the first address by which other machines could reach this one.
 func outwardHost() string {

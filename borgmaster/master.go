@@ -1,22 +1,27 @@
 // Package borgmaster is one master of a cell: its stores, its commit loop, its schedulers and its API.
+//
+// Three things nest in time. A Master is the process. A replica is its copy of the cell, which it
+// loads again only if it has fallen behind the log. A term is a stretch in which that replica leads.
 package borgmaster
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
-	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
 	"borgcell/cell/api"
+	"borgcell/cell/durable"
 	"borgcell/cell/identity"
 	"borgcell/state/store"
 )
@@ -26,21 +31,28 @@ type Config struct {
 	Dir               string
 	Listen, Advertise string
 	Cell              string
-	Logger            *slog.Logger
+	// Join is a master token, for a new folder. Replace is the address of a dead master whose place this one takes.
+	Join, Replace string
+	// KeepHeadroom sets some of the disk aside, and turns new work away before the disk is full.
+	KeepHeadroom bool
+	Logger       *slog.Logger
 }
 
 // Master is a running master.
 type Master struct {
 	log       *slog.Logger
 	folder    *folder
+	headroom  *headroom
 	listeners *listeners
 	keyring   *identity.Keyring
 	member    *store.Member
 	history   *history.Store
 	packages  *packages.Store
+	peers     *peers
 	meters    *metrics
-	// term is nil between terms.
-	term atomic.Pointer[term]
+	replica   atomic.Pointer[replica]
+	// leaving is set once the master is shutting down, and will not lead again.
+	leaving atomic.Bool
 
 	alive context.Context
 	fail  context.CancelCauseFunc
@@ -48,7 +60,9 @@ type Master struct {
 	closers []func() error
 }
 
-// Start opens the cell in the folder, or founds one there, and returns once it serves.
+var errRemoved = errors.New("this master has been removed from its cell: to join again, empty its folder and give --join a token from `borgcfg token create master`")
+
+// Start opens the cell in the folder, founds one there or joins one, and returns once it serves.
 func Start(ctx context.Context, config Config) (*Master, error) {
 	m := &Master{log: cmp.Or(config.Logger, slog.Default())}
 	m.alive, m.fail = context.WithCancelCause(context.Background())
@@ -59,33 +73,44 @@ func Start(ctx context.Context, config Config) (*Master, error) {
 	if err == nil {
 		err = m.serve()
 	}
+	if err == nil {
+		err = m.awaitService()
+	}
 	if err != nil {
-		return nil, errors.Join(err, m.Close())
+		return nil, errors.Join(cmp.Or(context.Cause(m.alive), err), m.Close())
 	}
 	return m, nil
 }
 
+func (m *Master) onClose(closer func()) {
+	m.closers = append(m.closers, func() error {
+		closer()
+		return nil
+	})
+}
+
 func (m *Master) open(config Config) (err error) {
-	if m.folder, err = openFolder(config); err != nil {
+	if m.folder, err = lockFolder(config.Dir); err != nil {
 		return err
 	}
 	m.closers = append(m.closers, m.folder.lock.Close)
+	if err := m.folder.load(config); err != nil {
+		return err
+	}
+	if m.headroom = (&headroom{folder: m.folder, log: m.log, kept: config.KeepHeadroom}); config.KeepHeadroom {
+		if err := m.headroom.awaitRoom(m.alive); err != nil {
+			return err
+		}
+	}
 	if m.listeners, err = listen(m.folder.settings.Listen, m.folder.settings.Advertise); err != nil {
 		return err
 	}
-	m.closers = append(m.closers, func() error {
-		_ = m.listeners.close() // The servers have closed them, if they came to run.
-		return nil
-	})
+	m.onClose(m.listeners.close)
 	m.folder.settings.Listen = m.listeners.listen
-	if err := m.folder.save(m.Address()); err != nil {
+	if err := m.belong(config); err != nil {
 		return err
 	}
-	own, err := m.folder.authority.Issue(identity.Master, "borgmaster", m.listeners.host, "localhost", "127.0.0.1", "::1")
-	if err != nil {
-		return err
-	}
-	if m.keyring, err = own.Keyring(); err != nil {
+	if err := m.certify(); err != nil {
 		return err
 	}
 	if m.packages, err = packages.Open(m.folder.path("packages")); err != nil {
@@ -95,30 +120,57 @@ func (m *Master) open(config Config) (err error) {
 		return err
 	}
 	m.closers = append(m.closers, m.history.Close)
-	if m.member, err = store.Open(m.alive, m.folder.path("etcd")); err != nil {
-		return err
-	}
-	m.closers = append(m.closers, func() error {
-		m.member.Close()
-		return nil
-	})
-	return nil
+	return m.openStore()
 }
 
-func (m *Master) serve() error {
-	first, err := m.beginTerm(m.alive)
+// certify gives the master a certificate of its own, and etcd a file of it.
+func (m *Master) certify() error {
+	own, err := m.folder.authority.Issue(identity.Master, "borgmaster", m.listeners.host, "localhost", "127.0.0.1", "::1")
 	if err != nil {
 		return err
 	}
-	m.term.Store(first)
+	if m.keyring, err = own.Keyring(); err != nil {
+		return err
+	}
+	return durable.WriteFile(m.folder.path(certificateFile), []byte(own.Certificate+own.Key), 0o600)
+}
 
-	grpcServer := api.NewServer(m.keyring.AsMaster(), grpc.UnaryInterceptor(m.guardUnary), grpc.StreamInterceptor(m.guardStream))
+func (m *Master) openStore() (err error) {
+	config := store.Config{
+		Dir: m.folder.path(storeDir), CertificateFile: m.folder.path(certificateFile), CAFile: m.folder.path(caFile),
+		Address: shiftPort(m.Address(), peerPort), Listener: tls.NewListener(store.Impatient{Listener: m.listeners.peer}, m.keyring.AsMachine()),
+	}
+	for _, address := range m.folder.settings.Joining {
+		config.Others = append(config.Others, shiftPort(address, peerPort))
+	}
+	if m.member, err = store.Open(m.alive, config); err != nil {
+		if config.Others != nil {
+			return fmt.Errorf("joining the masters at %v, whose ports for each other are two above those: %w", m.folder.settings.Joining, err)
+		}
+		return err
+	}
+	m.onClose(m.member.Close)
+	m.peers = newPeers(m.keyring, m.member)
+	m.onClose(m.peers.close)
+	m.folder.settings.Joining, m.folder.settings.Started = nil, true
+	return m.folder.save()
+}
+
+func (m *Master) serve() error {
+	first, err := m.loadReplica()
+	if err != nil {
+		return err
+	}
+	grpcServer := api.NewServer(m.keyring.AsMaster(), grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
+	api.RegisterReplicaServer(grpcServer, replicaAPI{})
 	httpServer := m.newHTTPServer()
 
 	var running sync.WaitGroup
-	running.Go(func() { m.lead(m.alive, first) })
+	running.Go(func() { m.fail(m.replicate(first)) })
+	running.Go(func() { m.fail(m.followRoster()) })
+	running.Go(func() { m.headroom.watch(m.alive) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
 	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })
 	m.closers = append(m.closers, func() error {
@@ -130,21 +182,40 @@ func (m *Master) serve() error {
 	return nil
 }
 
+// awaitService returns once the master answers calls. One of several cannot before a majority has started, and does not wait for that.
+func (m *Master) awaitService() error {
+	if err := m.awaitVote(); err != nil {
+		return err
+	}
+	r := m.replica.Load()
+	for {
+		err := r.barrier(m.alive)
+		switch alone := m.member.Roster().Alone(); {
+		case m.alive.Err() != nil:
+			return context.Cause(m.alive)
+		case alone && r.awaitTerm(m.alive, m.member.Reign()) == nil:
+		case err != nil && !alone:
+			m.log.Warn("this master will answer once it reaches a majority of the cell's masters", "masters", m.addresses())
+			return nil
+		case alone: // A token that is made next must carry the right address.
+			return m.member.Announce(m.alive)
+		default:
+			return nil
+		}
+	}
+}
+
 // Cell returns the cell's name.
 func (m *Master) Cell() string { return m.folder.settings.Cell }
 
-// AdminFile returns the path of the first user's credentials.
+// AdminFile returns the path of the first user's credentials, which only the master that founded the cell has.
 func (m *Master) AdminFile() string { return m.folder.path(adminFile) }
 
 // Address returns where others reach the gRPC API.
-func (m *Master) Address() string {
-	return net.JoinHostPort(m.listeners.host, strconv.Itoa(m.listeners.port))
-}
+func (m *Master) Address() string { return m.listeners.advertised }
 
 // HTTPAddress returns where others reach /metrics and /healthz.
-func (m *Master) HTTPAddress() string {
-	return net.JoinHostPort(m.listeners.host, strconv.Itoa(m.listeners.port+1))
-}
+func (m *Master) HTTPAddress() string { return shiftPort(m.Address(), httpPort) }
 
 // Wait returns nil when ctx ends, or the reason why the master cannot go on.
 func (m *Master) Wait(ctx context.Context) error {
@@ -156,8 +227,16 @@ func (m *Master) Wait(ctx context.Context) error {
 	}
 }
 
-// Close stops the master. Tasks go on running.
+// handOverPatience is twice Raft's own, after which a leader gives up a transfer.
+const handOverPatience = 2 * time.Second
+
+// Close stops the master, after handing its leadership to another. Tasks go on running.
 func (m *Master) Close() error {
+	if m.leaving.Store(true); m.alive.Err() == nil && m.replica.Load() != nil {
+		if t := m.replica.Load().term.Load(); t != nil {
+			t.handOver(m.alive, "it is shutting down")
+		}
+	}
 	m.fail(nil)
 	var err error
 	for _, closer := range slices.Backward(m.closers) {

@@ -8,10 +8,10 @@ import (
 
 // metrics counts what the master does.
 type metrics struct {
-	registry                       *prometheus.Registry
-	commitSeconds, commitRecords   prometheus.Histogram
-	claims                         *prometheus.CounterVec
-	polls, pollFailures, evictions prometheus.Counter
+	registry                              *prometheus.Registry
+	commitSeconds, commitRecords          prometheus.Histogram
+	claims                                *prometheus.CounterVec
+	polls, pollFailures, evictions, terms prometheus.Counter
 }
 
 func newMetrics(m *Master) *metrics {
@@ -30,6 +30,7 @@ func newMetrics(m *Master) *metrics {
 			Name: "borg_claims_total", Help: "Placements that schedulers asked for, by whether they still held.",
 		}, []string{"scheduler", "outcome"}),
 		evictions:    with.NewCounter(prometheus.CounterOpts{Name: "borg_evictions_total", Help: "Victims named by granted claims."}),
+		terms:        with.NewCounter(prometheus.CounterOpts{Name: "borg_terms_total", Help: "Times that this master has taken over the cell."}),
 		polls:        with.NewCounter(prometheus.CounterOpts{Name: "borg_polls_total", Help: "Polls that borglets answered."}),
 		pollFailures: with.NewCounter(prometheus.CounterOpts{Name: "borg_poll_failures_total", Help: "Poll streams that broke or could not be opened."}),
 	}

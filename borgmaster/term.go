@@ -2,104 +2,108 @@ package borgmaster
 
 import (
 	"context"
-	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"borgcell/borgmaster/link"
+	"borgcell/cell/api"
 	"borgcell/schedulers"
 	"borgcell/state"
 	"borgcell/state/store"
 )
 
-var errNotLeading = status.Error(codes.Unavailable, "the master is not leading the cell at present")
+var errNotLeading = status.Error(codes.Unavailable, api.ChangingLeader)
 
-// term is one epoch of leadership and everything that lives only as long. A
-// commit that fails may yet have happened, so it ends the term, and the next starts from etcd.
+// term is one epoch of leadership and everything that lives only as long. A commit
+// that fails may yet have happened, so it ends the term, and the log then tells.
 type term struct {
-	*Master
-	*committer
-	shard *link.Shard
+	*replica
+	writer    *store.Writer
+	committer *committer
+	followers *followers
+	// reconfiguring lets membership change only one step at a time.
+	reconfiguring sync.Mutex
+
 	// over ends with the term.
-	over  context.Context
-	parts *errgroup.Group
+	over context.Context
+	end  context.CancelCauseFunc
 }
 
-func (m *Master) beginTerm(ctx context.Context) (*term, error) {
-	writer, err := m.member.TakeOver(ctx)
-	if err != nil {
-		return nil, err
-	}
-	loaded, err := writer.Load(ctx)
-	if err == nil && loaded.Meta() == nil {
-		err = m.found(ctx, loaded, writer)
-	}
-	if err == nil {
-		err = m.catchUpHistory(ctx, writer)
-	}
-	if err != nil {
-		return nil, err
-	}
-	t := &term{Master: m, committer: newCommitter(loaded, writer, m.meters)}
-	t.shard = link.NewShard(link.Config{
-		View: t.view, Keyring: m.keyring, Polls: m.meters.polls, Failures: m.meters.pollFailures,
-		Commit: func(ctx context.Context, differences link.Differences) error { return t.do(ctx, "", differences.Apply) },
-	})
-	t.parts, t.over = errgroup.WithContext(ctx)
-	start := t.view.Head()
-	t.parts.Go(func() error { return t.recordHistory(t.over, &start) })
-	t.parts.Go(func() error { return t.run(t.over) })
-	t.parts.Go(func() error { return t.shard.Run(t.over) })
-	t.parts.Go(func() error { return t.upkeep(t.over) })
-	for _, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
-		t.parts.Go(func() error { return schedulers.Run(t.over, policy, t.view, t.claimsOf(policy)) })
-	}
-	return t, nil
-}
-
-func (m *Master) found(ctx context.Context, empty *state.Cell, writer *store.Writer) error {
-	// The credentials are saved first: a cell whose only key was lost in a crash would be of no use.
-	admin, err := m.folder.issueAdmin(m.Address())
+// lead runs one term, and returns why it ended.
+func (r *replica) lead(ctx context.Context) error {
+	writer, err := r.member.TakeOver(ctx)
 	if err != nil {
 		return err
 	}
-	tx := empty.Begin(time.Now())
-	tx.Found(m.folder.settings.Cell, admin)
-	return writer.Commit(ctx, tx.Commit())
+	if err := r.member.Replay(ctx, r.sequence(), writer.Head().Sequence, r.publish); err != nil {
+		return err
+	}
+	t := &term{replica: r, writer: writer, committer: newCommitter(r.view, writer, r.meters)}
+	if err := t.begin(ctx); err != nil {
+		return err
+	}
+	t.over, t.end = context.WithCancelCause(ctx)
+	t.followers = newFollowers(t)
+	var parts errgroup.Group
+	run := func(part func(context.Context) error) {
+		parts.Go(func() error {
+			t.end(part(t.over))
+			return nil
+		})
+	}
+	run(t.committer.run)
+	run(t.followers.run)
+	run(t.upkeep)
+	run(t.tendMembers)
+	for _, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
+		run(func(ctx context.Context) error {
+			return schedulers.Run(ctx, policy, r.view, t.committer.claimsOf(policy))
+		})
+	}
+	r.meters.terms.Inc()
+	r.term.Store(t)
+	close(*r.termBegan.Swap(new(make(chan struct{}))))
+
+	_ = parts.Wait() // The cause is in the context.
+	r.term.Store(nil)
+	r.view.DropSoft()
+	return context.Cause(t.over)
 }
 
-// lead runs one term after another until ctx ends.
-func (m *Master) lead(ctx context.Context, t *term) {
-	for {
-		err := t.parts.Wait()
-		m.term.Store(nil)
-		for t = nil; t == nil; t, err = m.beginTerm(ctx) {
-			if ctx.Err() != nil {
-				return
-			}
-			m.log.Error("the master stopped leading, and will take over again", "error", err)
-			select {
-			case <-m.member.Stopped():
-				m.fail(errors.New("etcd has stopped"))
-				return
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-				return
-			}
+// begin makes a term's first commit, if it needs one: it founds an empty cell, and says who leads one of several masters.
+func (t *term) begin(ctx context.Context) error {
+	tx := t.committer.cell.Begin(time.Now())
+	if tx.Meta() == nil {
+		// The credentials are saved first: a cell whose only key was lost in a crash would be of no use.
+		admin, err := t.folder.issueAdmin(t.Address())
+		if err != nil {
+			return err
 		}
-		m.term.Store(t)
+		tx.Found(t.Cell(), admin)
 	}
+	if !t.member.Roster().Alone() {
+		t.log.Info("this master leads", "epoch", t.writer.Epoch())
+		tx.LogMaster(t.Address(), "leads")
+	}
+	return t.committer.commit(ctx, tx.Commit(), false)
 }
 
-// read shows the cell to look, no older than any write that has been acknowledged.
-func (t *term) read(ctx context.Context, look func(*state.Cell) error) (*state.Commit, error) {
-	if t.writer.Confirm(ctx) != nil {
-		return nil, errNotLeading
+func (t *term) do(ctx context.Context, actor string, run func(*state.Tx) error) error {
+	return t.committer.do(ctx, actor, run)
+}
+
+// handOver passes leadership to the fittest follower, and reports whether it could.
+func (t *term) handOver(ctx context.Context, reason string) bool {
+	for _, successor := range t.followers.successors() {
+		t.log.Info("handing leadership over", "reason", reason, "to", t.addressOf(successor))
+		patience, cancel := context.WithTimeout(ctx, handOverPatience)
+		err := t.member.HandOver(patience, successor.ID)
+		if cancel(); err == nil {
+			return true
+		}
 	}
-	var err error
-	head := t.view.Read(func(c *state.Cell) { err = look(c) })
-	return head, err
+	return false
 }

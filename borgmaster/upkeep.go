@@ -5,86 +5,91 @@ import (
 	"errors"
 	"time"
 
-	"borgcell/borgmaster/packages"
+	"borgcell/cell/api"
 	"borgcell/state"
 	"borgcell/state/store"
 )
 
 const (
-	trimInterval  = 5 * time.Second
-	sweepInterval = 10 * time.Minute
+	upkeepInterval = time.Second
+	sweepInterval  = 10 * time.Minute
 )
 
-// catchUpHistory appends what the last term committed and did not get into the history.
-func (m *Master) catchUpHistory(ctx context.Context, writer *store.Writer) error {
-	if err := writer.Outbox(ctx, m.history.Sequence(), m.history.Append); err != nil {
-		return err
-	}
-	_, sequence := writer.Head()
-	return m.history.Append(sequence, nil)
-}
-
-// recordHistory advances seen, so that nobody is left holding the start of the feed.
-func (t *term) recordHistory(ctx context.Context, seen **state.Commit) error {
-	for {
-		select {
-		case <-(*seen).Followed():
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		*seen = (*seen).Next()
-		if err := t.history.Append((*seen).Position.Sequence, (*seen).Events); err != nil {
-			return err
-		}
-	}
-}
-
-// upkeep keeps the stores from growing without bound. What fails is tried again the next time.
+// upkeep keeps etcd from growing without bound, and leadership on a master that has room. What fails is tried again the next time.
 func (t *term) upkeep(ctx context.Context) error {
-	trim, sweep := time.NewTicker(trimInterval), time.NewTicker(sweepInterval)
-	defer trim.Stop()
-	defer sweep.Stop()
-	for trimmed := uint64(0); ; {
-		var err error
-		select {
-		case <-trim.C:
-			if sequence := t.history.Sequence(); sequence != trimmed {
-				if err = t.trim(ctx, sequence); err == nil {
-					trimmed = sequence
-				}
-			}
-		case now := <-sweep.C:
-			err = errors.Join(t.history.Prune(now.Add(-state.JobRetention)), t.packages.Collect(t.packagesInUse(), now))
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if err != nil && ctx.Err() == nil {
+	for pause(ctx, upkeepInterval) {
+		// Trimming comes first, so that followers have had a while to pass the checkpoint.
+		err := errors.Join(t.writer.Trim(ctx, t.followers.recorded()), t.checkpoint(ctx), t.defragmentOne(ctx))
+		if err != nil && pause(ctx, upkeepInterval) {
 			t.log.Warn("upkeep failed", "error", err)
 		}
-	}
-}
-
-func (t *term) trim(ctx context.Context, recorded uint64) error {
-	if err := t.history.Sync(); err != nil {
-		return err
-	}
-	if err := t.writer.TrimOutbox(ctx, recorded); err != nil {
-		return err
-	}
-	return t.writer.Compact(ctx)
-}
-
-func (t *term) packagesInUse() []packages.Key {
-	var keys []packages.Key
-	t.view.Read(func(c *state.Cell) {
-		for version := range c.Versions() {
-			if job := c.Job(version.JobId); job.Stopped && job.EndedMs != 0 {
-				continue
-			}
-			for _, pkg := range version.Spec.Packages {
-				keys = append(keys, packages.Key{Owner: version.Spec.Owner, Digest: pkg.Digest})
+		t.followers.refresh()
+		if successors := t.followers.successors(); t.headroom.low.Load() && len(successors) > 0 {
+			if standing, _ := t.followers.standingOf(successors[0].ID); standing != nil && !standing.LowOnDisk {
+				t.handOver(ctx, "its disk is nearly full")
 			}
 		}
-	})
-	return keys
+	}
+	return ctx.Err()
+}
+
+func (t *term) checkpoint(ctx context.Context) error {
+	if !t.writer.CheckpointDue() {
+		return nil
+	}
+	var records []*state.Record
+	at := t.view.Read(func(c *state.Cell) { records = c.Records() }).Position
+	return t.writer.Checkpoint(ctx, records, store.Head{Epoch: at.Epoch, Sequence: at.Sequence})
+}
+
+// defragmentOne stalls one master for a moment, so it does that only while the others
+// can do without it. A leader hands over first, and has its turn as a follower.
+func (t *term) defragmentOne(ctx context.Context) error {
+	roster, followers := t.member.Roster(), t.followers.successors()
+	if len(followers) < len(roster.Voters())-1 {
+		return nil
+	}
+	for _, follower := range followers {
+		if standing, _ := t.followers.standingOf(follower.ID); standing.GetFragmented() {
+			return t.peers.call(ctx, follower.ID, func(peer api.ReplicaClient) error {
+				_, err := peer.Defragment(ctx, &api.DefragmentRequest{})
+				return err
+			})
+		}
+	}
+	if t.mayDefragment() && !t.handOver(ctx, "its store needs defragmenting") && roster.Alone() {
+		return t.defragment()
+	}
+	return nil
+}
+
+// mayDefragment is false unless the disk has room for the copy that it makes.
+func (m *Master) mayDefragment() bool {
+	_, used := m.member.Space()
+	return m.member.Fragmented() && m.headroom.free() > used+workingRoom
+}
+
+func (m *Master) defragment() error {
+	if !m.mayDefragment() {
+		return nil
+	}
+	before, _ := m.member.Space()
+	err := m.member.Defragment()
+	after, _ := m.member.Space()
+	m.log.Info("defragmented the store", "bytes_before", before, "bytes_after", after)
+	return err
+}
+
+// sweep drops this master's old history and unused packages.
+func (r *replica) sweep(ctx context.Context) error {
+	for pause(ctx, sweepInterval) {
+		if r.barrier(ctx) != nil { // A view that is behind may not know of a job that needs them.
+			continue
+		}
+		now := time.Now()
+		if err := errors.Join(r.history.Prune(now.Add(-state.JobRetention)), r.packages.Collect(r.packagesInUse(), now)); err != nil {
+			r.log.Warn("upkeep failed", "error", err)
+		}
+	}
+	return ctx.Err()
 }

@@ -15,6 +15,7 @@ import (
 // The kinds of token.
 const (
 	MachineToken = "machine"
+	MasterToken  = "master"
 	MetricsToken = "metrics"
 	LoginToken   = "login"
 )

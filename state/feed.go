@@ -1,6 +1,8 @@
 package state
 
 import (
+	"context"
+	"slices"
 	"sync"
 
 	"borgcell/cell/api"
@@ -85,4 +87,27 @@ func (v *View) Copy() (*Cell, *Commit) {
 	var records []*Record
 	head := v.Read(func(c *Cell) { records = c.Records() })
 	return fromRecords(records), head
+}
+
+// Await returns once the view has reached a sequence.
+func (v *View) Await(ctx context.Context, sequence uint64) error {
+	for head := v.Head(); head.Position.Sequence < sequence; head = v.Head() {
+		select {
+		case <-head.followed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// DropSoft removes the soft records, which hold only for the leader that found them out. Nobody else may be publishing.
+func (v *View) DropSoft() {
+	var records []*Record
+	head := v.Read(func(c *Cell) { records = c.Records() })
+	soft := slices.Clone(slices.DeleteFunc(records, func(r *Record) bool { return !r.Soft() }))
+	for _, record := range soft {
+		record.Deleted = true
+	}
+	v.Publish(&Changes{Records: soft}, head.Position)
 }

@@ -3,8 +3,11 @@ package state
 import "borgcell/cell"
 
 // Reclaimed returns how much of what prod has asked for other work may use.
-func (m *Machine) Reclaimed() (amount cell.Amount) {
-	amount[cell.CPU], amount[cell.RAM] = min(m.lends[cell.CPU], m.prod[cell.CPU]), min(m.lends[cell.RAM], m.prod[cell.RAM])
+func (m *Machine) Reclaimed() cell.Amount { return m.ReclaimedIf(m.lends) }
+
+// ReclaimedIf is Reclaimed for a follower, whose copy of the cell has no soft records.
+func (m *Machine) ReclaimedIf(lends cell.Amount) (amount cell.Amount) {
+	amount[cell.CPU], amount[cell.RAM] = min(lends[cell.CPU], m.prod[cell.CPU]), min(lends[cell.RAM], m.prod[cell.RAM])
 	return amount
 }
 
@@ -40,8 +43,9 @@ func (m *Machine) MayLendTo(class *Class) bool {
 	return !cell.IsProd(class.Priority) && m.Info.Isolation != "" && m.prod != cell.Amount{} && m.Suits(class)
 }
 
-// rounded goes down to a round step of under 1% of the machine, so that noise in usage does not reach the commit loop.
-func (m *Machine) rounded(reclaimed *cell.Resources) (amount cell.Amount) {
+// Lends returns what the cell makes of what a borglet says that it has reclaimed. It goes down to a
+// round step of under 1% of the machine, so that noise in usage does not reach the commit loop.
+func (m *Machine) Lends(reclaimed *cell.Resources) (amount cell.Amount) {
 	for d, base := range [...]int64{cell.CPU: 10, cell.RAM: 2} {
 		step := int64(1)
 		for step*base*100 <= m.Capacity[d] {
@@ -52,17 +56,12 @@ func (m *Machine) rounded(reclaimed *cell.Resources) (amount cell.Amount) {
 	return amount
 }
 
-// IsNewReclaimed reports whether Reclaim would change anything. A nil amount is none.
-func (m *Machine) IsNewReclaimed(reclaimed *cell.Resources) bool {
-	return m.reclaimed == nil || m.lends != m.rounded(reclaimed)
-}
-
 // Reclaim takes in what a borglet lends, or with nil that this is no longer known.
 func (tx *Tx) Reclaim(m *Machine, reclaimed *cell.Resources) {
 	if reclaimed == nil && m.reclaimed != nil {
 		tx.remove(m.reclaimed.record())
-	} else if reclaimed != nil && m.IsNewReclaimed(reclaimed) {
-		tx.put((&Reclaimed{Machine: m.Name, Amount: m.rounded(reclaimed).Resources()}).record())
+	} else if reclaimed != nil && (m.reclaimed == nil || m.lends != m.Lends(reclaimed)) {
+		tx.put((&Reclaimed{Machine: m.Name, Amount: m.Lends(reclaimed).Resources()}).record())
 	}
 }
 

@@ -102,7 +102,7 @@ func (m *Master) TLS(machine Machine) *tls.Config {
 }
 
 // Dial connects to a machine with any configuration.
-func Dial(machine Machine, config *tls.Config) (*grpc.ClientConn, error) {
+func Dial(machine Machine, config *tls.Config) (*client.Conn, error) {
 	return client.Dial([]string{machine.Address}, config, grpc.WithAuthority(machine.Name+identity.MachineServerSuffix))
 }
 

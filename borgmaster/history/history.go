@@ -41,6 +41,7 @@ type Store struct {
 
 	mu       sync.Mutex
 	sequence uint64
+	synced   uint64
 	advanced chan struct{}
 }
 
@@ -65,6 +66,7 @@ func Open(dir string) (*Store, error) {
 	}
 	if err == nil {
 		s.sequence, err = s.number(sequenceKey)
+		s.synced = s.sequence
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -111,7 +113,7 @@ func (s *Store) Await(ctx context.Context, sequence uint64) error {
 	}
 }
 
-// Append adds a commit's events. They are not durable before Sync; until then etcd's outbox has them.
+// Append adds a commit's events. They are not durable before Sync; until then etcd's log has them.
 func (s *Store) Append(sequence uint64, events []*cell.Event) error {
 	if len(events) > 0 {
 		if err := s.write(sequence, events); err != nil {
@@ -162,8 +164,27 @@ func set(batch *pebble.Batch, key []byte, message proto.Message) error {
 	return batch.Set(key, value, nil)
 }
 
-// Sync makes all that has been appended durable.
-func (s *Store) Sync() error { return s.db.LogData(nil, pebble.Sync) }
+// Sync makes all that has been appended durable. It is for the appender.
+func (s *Store) Sync() error {
+	sequence := s.Sequence()
+	if sequence == s.Synced() {
+		return nil
+	}
+	if err := s.db.Set([]byte(sequenceKey), strconv.AppendUint(nil, sequence, 10), pebble.Sync); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.synced = sequence
+	return nil
+}
+
+// Synced returns the last commit that is durable.
+func (s *Store) Synced() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.synced
+}
 
 // Prune forgets what happened before a time.
 func (s *Store) Prune(before time.Time) error {

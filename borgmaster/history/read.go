@@ -1,6 +1,7 @@
 package history
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -71,4 +72,29 @@ func (s *Store) Ended(job *cell.Job, first, last uint32) ([]*cell.Placement, err
 		}
 	}
 	return placements, entries.Error()
+}
+
+// Export delivers, in order, the events of the commits after one sequence and through another. It leaves out commits that have none.
+func (s *Store) Export(after, through uint64, deliver func(sequence uint64, events []*cell.Event) error) error {
+	if after >= through {
+		return nil
+	}
+	runs, err := s.db.NewIter(&pebble.IterOptions{LowerBound: numbered(runPrefix, after+1), UpperBound: numbered(runPrefix, through+1)})
+	if err != nil {
+		return err
+	}
+	defer runs.Close()
+	sequenceOf := func() uint64 { return binary.BigEndian.Uint64(runs.Key()[len(runPrefix):]) }
+	for runs.First(); runs.Valid(); {
+		sequence, commit := sequenceOf(), &state.Changes{}
+		for ; runs.Valid() && sequenceOf() == sequence; runs.Next() {
+			if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(runs.Value(), commit); err != nil {
+				return err
+			}
+		}
+		if err := deliver(sequence, commit.Events); err != nil {
+			return err
+		}
+	}
+	return runs.Error()
 }

@@ -25,6 +25,13 @@ type conversation struct {
 	confirmed []uint64
 	// strays holds stops for what the borglet runs and the cell has given up, until it is told.
 	strays []*cell.Placement
+	// masters is the addresses that the borglet was told.
+	masters []string
+
+	// The leader has been told of info and of lends under this assignment. It may have missed them under an earlier one.
+	under *api.Assignment
+	info  *cell.MachineInfo
+	lends cell.Amount
 }
 
 // nextRequest returns the orders that the borglet has not had, and whether there
@@ -35,6 +42,9 @@ func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more boo
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
 	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 {
 		return nil, false
+	}
+	if masters := t.shard.Masters(); !slices.Equal(masters, t.masters) {
+		request.Masters, t.masters = masters, masters
 	}
 	t.number++
 	request.Number, request.Confirmed, t.confirmed = t.number, t.confirmed, nil
@@ -74,30 +84,33 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 
 // hear commits what is new in a reply.
 func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
-	differences, differs := Differences{Machine: t.name, KeyID: t.keyID}, false
+	under := t.shard.Assignment()
+	differences, differs, anew := t.differences(under), false, under != t.under
+	t.under, t.info = under, cmp.Or(reply.Info, t.info)
+	if reply.Usage != nil {
+		t.usage.Store(reply.Usage)
+	}
 	t.shard.View.Read(func(c *state.Cell) {
 		m := c.Machine(t.name)
 		if m == nil {
 			return
 		}
-		if reply.Info != nil && !proto.Equal(reply.Info, m.Info) {
-			differences.Info = reply.Info
+		if (anew || reply.Info != nil) && !proto.Equal(t.info, m.Info) {
+			differences.Info = t.info
 		}
 		for _, report := range reply.Reports {
-			if m.IsNews(report.PlacementId, report.Progress) {
+			// Another master may have ordered what this one's view does not have yet. Then only the leader can tell.
+			if m.IsNews(report.PlacementId, report.Progress) || report.PlacementId > c.Meta().LastId {
 				differences.Reports = append(differences.Reports, report)
 			} else if id := report.PlacementId; isStray(c, m, report) && !t.told[id] {
 				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "it was given up while its machine was out of reach"}), true
 			}
 		}
-		if reply.Usage != nil && m.IsNewReclaimed(reply.Usage.Reclaimed) {
-			differences.Reclaimed = cmp.Or(reply.Usage.Reclaimed, &cell.Resources{})
+		if lends := m.Lends(t.usage.Load().GetReclaimed()); anew || lends != t.lends {
+			differences.Reclaimed, t.lends = lends.Resources(), lends
 		}
 		differs = m.Unreachable || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil
 	})
-	if reply.Usage != nil {
-		t.usage.Store(reply.Usage)
-	}
 	if differs {
 		if err := t.shard.Commit(ctx, differences); err != nil {
 			return err

@@ -23,6 +23,9 @@ const (
 	missesToUnreachable = 3
 	timeToUnreachable   = 3 * time.Second
 
+	// While it stays so, the other masters try it this often.
+	redeclareInterval = 10 * time.Second
+
 	minRedial = 20 * time.Millisecond
 	maxRedial = 10 * time.Second
 )
@@ -41,6 +44,9 @@ type link struct {
 
 // wake says that there may be new orders.
 func (l *link) wake() {
+	if l == nil {
+		return
+	}
 	select {
 	case l.woken <- struct{}{}:
 	default:
@@ -49,25 +55,32 @@ func (l *link) wake() {
 
 func (l *link) run(ctx context.Context) {
 	var misses int
-	var firstMiss time.Time
-	var declared bool
+	var firstMiss, declaredAt time.Time
+	var declaredUnder *api.Assignment
 	for {
+		// A failure says nothing to a leader that took over after the attempt began.
+		under := l.shard.Assignment()
 		answered, err := l.poll(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		l.shard.Failures.Inc()
 		if answered || misses == 0 {
-			misses, firstMiss, declared = 0, time.Now(), false
+			misses, firstMiss, declaredUnder, under = 0, time.Now(), nil, l.shard.Assignment()
 		}
 		misses++
 		silence := time.Since(firstMiss)
-		lapse := Differences{Machine: l.name, KeyID: l.keyID, Stale: true}
-		if misses >= missesToUnreachable && silence >= timeToUnreachable && !declared {
-			lapse.Missed, declared = Cause(err), true
+		lapse := l.differences(under)
+		lapse.Stale = true
+		missed := misses >= missesToUnreachable && silence >= timeToUnreachable && (under != declaredUnder || time.Since(declaredAt) >= redeclareInterval)
+		if missed || misses == 1 && errors.Is(err, errSilent) {
+			lapse.Detour = l.shard.Detour(ctx, l.name)
 		}
-		if l.usage.Swap(nil) != nil || lapse.Missed != "" {
-			_ = l.shard.Commit(ctx, lapse) // If this commit fails the master's term ends, and ctx with it.
+		if missed && lapse.Detour == 0 {
+			lapse.Missed, declaredAt, declaredUnder = Cause(err), time.Now(), under
+		}
+		if l.usage.Swap(nil) != nil || lapse.Missed != "" || lapse.Detour != 0 {
+			_ = l.shard.Commit(ctx, lapse) // It fails only when ctx ends.
 		}
 		// Waiting in proportion to the silence finds a restarted borglet at once, and spends little on a dead one.
 		pause := min(max(silence/4, minRedial), maxRedial)
@@ -77,6 +90,10 @@ func (l *link) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (l *link) differences(under *api.Assignment) *api.Differences {
+	return &api.Differences{Machine: l.name, KeyId: l.keyID, Epoch: under.Epoch, Number: under.Number}
 }
 
 // poll holds one stream until it fails, and reports whether it ever worked.
@@ -123,6 +140,13 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 		}
 		select {
 		case <-l.woken:
+			if answered && talk.under != l.shard.Assignment() {
+				deadline.Stop()
+				if err := talk.hear(ctx, &api.PollReply{}); err != nil {
+					return answered, err
+				}
+				deadline.Reset(pollWait + pollSlack)
+			}
 		case reply := <-replies:
 			deadline.Stop() // A slow commit is not the machine's fault.
 			l.shard.Polls.Inc()

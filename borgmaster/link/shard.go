@@ -2,8 +2,10 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -16,77 +18,73 @@ import (
 // handshakes is how many machines are dialled at once. More would only take the CPU from a master that has just started.
 const handshakes = 128
 
-// Differences is where a machine differs from the committed cell.
-type Differences struct {
-	Machine, KeyID string
-	// Missed says why it counts as unreachable.
-	Missed  string
-	Info    *cell.MachineInfo
-	Reports []*api.Report
-	// Reclaimed is nil if it has not changed. Stale means that the machine did not answer, and so it is no longer known.
-	Reclaimed *cell.Resources
-	Stale     bool
-}
-
-// Apply is the command that records the differences.
-func (d Differences) Apply(tx *state.Tx) error {
-	m := tx.Machine(d.Machine)
-	if m == nil || m.KeyId != d.KeyID {
-		return nil
-	}
-	if d.Stale || d.Reclaimed != nil {
-		tx.Reclaim(m, d.Reclaimed)
-	}
-	if d.Missed != "" {
-		tx.Missed(m, d.Missed)
-	}
-	if d.Stale {
-		return nil
-	}
-	for _, report := range d.Reports {
-		tx.Report(m, report.PlacementId, report.Progress)
-	}
-	return tx.Reached(m, d.Info)
-}
-
 // Config is what a shard needs from its master.
 type Config struct {
 	View    *state.View
 	Keyring *identity.Keyring
-	// Commit returns once the differences are in the view.
-	Commit          func(context.Context, Differences) error
+	// Self is the master's id, and Masters returns the addresses of all.
+	Self    uint64
+	Masters func() []string
+	// Commit returns once the differences are in the view, however long the cell is without a leader.
+	Commit func(context.Context, *api.Differences) error
+	// Detour returns another master that can reach a machine, or zero.
+	Detour          func(ctx context.Context, machine string) uint64
 	Polls, Failures prometheus.Counter
 }
 
-// Shard keeps one link to each machine.
+// Shard keeps one link to each machine in a master's share.
 type Shard struct {
 	Config
-	dialling chan struct{}
+	dialling   chan struct{}
+	assignment atomic.Pointer[api.Assignment]
+	reassigned chan struct{}
 
 	mu    sync.Mutex
 	links map[string]*link
 }
 
-// NewShard returns a shard that polls nothing until it runs.
+// NewShard returns a shard that polls nothing until it runs and has a share.
 func NewShard(config Config) *Shard {
-	return &Shard{Config: config, dialling: make(chan struct{}, handshakes), links: map[string]*link{}}
+	s := &Shard{Config: config, dialling: make(chan struct{}, handshakes), reassigned: make(chan struct{}, 1), links: map[string]*link{}}
+	s.assignment.Store(&api.Assignment{})
+	return s
+}
+
+// Assignment returns the one in force.
+func (s *Shard) Assignment() *api.Assignment { return s.assignment.Load() }
+
+// Assign puts an assignment in force, unless a later one is.
+func (s *Shard) Assign(next *api.Assignment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now := s.Assignment(); cmp.Or(cmp.Compare(next.GetEpoch(), now.Epoch), cmp.Compare(next.GetNumber(), now.Number)) > 0 {
+		s.assignment.Store(next)
+		select {
+		case s.reassigned <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Run follows the feed until ctx ends, and returns when every link has.
 func (s *Shard) Run(ctx context.Context) error {
 	var links sync.WaitGroup
 	defer links.Wait()
-	var machines []*cell.Machine
+	// Its own list, since the view may be ahead of what has been seen of the feed.
+	machines := map[string]*cell.Machine{}
 	seen := s.View.Read(func(c *state.Cell) {
 		for m := range c.Machines() {
-			machines = append(machines, m.Machine)
+			machines[m.Name] = m.Machine
 		}
 	})
-	for _, machine := range machines {
-		s.track(ctx, &links, machine, true)
-	}
 	for {
 		select {
+		case <-s.reassigned:
+			for _, machine := range machines {
+				s.track(ctx, &links, machine, true)
+				s.link(machine.Name).wake()
+			}
+			continue
 		case <-seen.Followed():
 		case <-ctx.Done():
 			return ctx.Err()
@@ -94,6 +92,9 @@ func (s *Shard) Run(ctx context.Context) error {
 		seen = seen.Next()
 		for _, record := range seen.Records {
 			if machine := record.GetMachine(); machine != nil {
+				if machines[machine.Name] = machine; record.Deleted {
+					delete(machines, machine.Name)
+				}
 				s.track(ctx, &links, machine, !record.Deleted)
 			} else if p := record.GetPlacement(); p != nil && !record.Deleted && (p.Progress == nil || p.Stopping()) {
 				s.link(p.Machine).wake()
@@ -102,6 +103,7 @@ func (s *Shard) Run(ctx context.Context) error {
 	}
 }
 
+// link returns nil for a machine outside the share.
 func (s *Shard) link(machine string) *link {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,19 +113,33 @@ func (s *Shard) link(machine string) *link {
 func (s *Shard) track(ctx context.Context, running *sync.WaitGroup, machine *cell.Machine, present bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	wanted := present && Poller(s.Assignment(), machine.Name) == s.Self
 	if old := s.links[machine.Name]; old != nil {
-		if present && old.address == machine.Address && old.keyID == machine.KeyId {
+		if wanted && old.address == machine.Address && old.keyID == machine.KeyId {
 			return
 		}
 		old.stop()
 		delete(s.links, machine.Name)
 	}
-	if present {
+	if wanted {
 		ctx, stop := context.WithCancel(ctx)
 		l := &link{shard: s, name: machine.Name, address: machine.Address, keyID: machine.KeyId, stop: stop, woken: make(chan struct{}, 1)}
 		s.links[machine.Name] = l
 		running.Go(func() { l.run(ctx) })
 	}
+}
+
+// Size returns the number of machines in the share.
+func (s *Shard) Size() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.links)
+}
+
+// Probe tries a machine for a master that cannot reach it.
+func (s *Shard) Probe(ctx context.Context, machine *cell.Machine) error {
+	_, err := CallBack(ctx, s.Keyring, identity.Identity{Name: machine.Name, KeyID: machine.KeyId}, machine.Address)
+	return err
 }
 
 // Borglet returns a client on the connection that polls a machine, or nil while there is none.

@@ -52,6 +52,12 @@ func (s *Store) Retain(key Key) bool {
 	return os.Chtimes(s.path(key), time.Time{}, time.Now()) == nil
 }
 
+// Has reports whether the package is here.
+func (s *Store) Has(key Key) bool {
+	_, err := os.Stat(s.path(key))
+	return err == nil
+}
+
 // Read opens a package's archive.
 func (s *Store) Read(key Key) (*os.File, error) { return os.Open(s.path(key)) }
 

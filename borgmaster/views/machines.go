@@ -16,7 +16,7 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	status := &api.MachineStatus{
 		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements) + len(m.Unknown)),
-		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.Reclaimed().Resources(), Used: MachineUsage(m, usage).Resources(),
+		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.ReclaimedIf(m.Lends(usage.GetReclaimed())).Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral,
 	}
 	if m.Unreachable {

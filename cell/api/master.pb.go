@@ -781,6 +781,103 @@ func (x *ForgetReply) GetTasks() uint32 {
 	return 0
 }
 
+type RemoveMasterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveMasterRequest) Reset() {
+	*x = RemoveMasterRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveMasterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveMasterRequest) ProtoMessage() {}
+
+func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveMasterRequest.ProtoReflect.Descriptor instead.
+func (*RemoveMasterRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RemoveMasterRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RemoveMasterRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+type RemoveMasterReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many voting masters are left.
+	Masters       uint32 `protobuf:"varint,1,opt,name=masters,proto3" json:"masters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveMasterReply) Reset() {
+	*x = RemoveMasterReply{}
+	mi := &file_cell_api_master_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveMasterReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveMasterReply) ProtoMessage() {}
+
+func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveMasterReply.ProtoReflect.Descriptor instead.
+func (*RemoveMasterReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RemoveMasterReply) GetMasters() uint32 {
+	if x != nil {
+		return x.Masters
+	}
+	return 0
+}
+
 type MissingPackagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Packages belong to an owner. Empty means the caller.
@@ -792,7 +889,7 @@ type MissingPackagesRequest struct {
 
 func (x *MissingPackagesRequest) Reset() {
 	*x = MissingPackagesRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +901,7 @@ func (x *MissingPackagesRequest) String() string {
 func (*MissingPackagesRequest) ProtoMessage() {}
 
 func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +914,7 @@ func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesRequest.ProtoReflect.Descriptor instead.
 func (*MissingPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MissingPackagesRequest) GetOwner() string {
@@ -843,7 +940,7 @@ type MissingPackagesReply struct {
 
 func (x *MissingPackagesReply) Reset() {
 	*x = MissingPackagesReply{}
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +952,7 @@ func (x *MissingPackagesReply) String() string {
 func (*MissingPackagesReply) ProtoMessage() {}
 
 func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +965,7 @@ func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesReply.ProtoReflect.Descriptor instead.
 func (*MissingPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MissingPackagesReply) GetDigests() []string {
@@ -890,7 +987,7 @@ type UploadPackageRequest struct {
 
 func (x *UploadPackageRequest) Reset() {
 	*x = UploadPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +999,7 @@ func (x *UploadPackageRequest) String() string {
 func (*UploadPackageRequest) ProtoMessage() {}
 
 func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1012,7 @@ func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageRequest.ProtoReflect.Descriptor instead.
 func (*UploadPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UploadPackageRequest) GetOwner() string {
@@ -947,7 +1044,7 @@ type UploadPackageReply struct {
 
 func (x *UploadPackageReply) Reset() {
 	*x = UploadPackageReply{}
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1056,7 @@ func (x *UploadPackageReply) String() string {
 func (*UploadPackageReply) ProtoMessage() {}
 
 func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1069,7 @@ func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageReply.ProtoReflect.Descriptor instead.
 func (*UploadPackageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
 }
 
 type ListRequest struct {
@@ -985,7 +1082,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1094,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1107,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListRequest) GetName() string {
@@ -1034,7 +1131,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1143,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1156,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -1095,7 +1192,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1204,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1217,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -1146,7 +1243,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1255,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1268,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -1190,7 +1287,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1299,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1312,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -1234,7 +1331,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1343,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1356,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -1278,7 +1375,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1387,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1400,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -1322,7 +1419,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1431,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1444,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -1367,7 +1464,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1476,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1489,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -1411,7 +1508,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1520,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1533,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -1462,7 +1559,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1571,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1584,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -1532,7 +1629,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1641,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1654,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -1608,7 +1705,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1717,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1730,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -1660,9 +1757,9 @@ func (x *LogsReply) GetUnreadable() bool {
 type CreateTokenRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// machine or metrics.
+	// machine, master or metrics.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Absent means a day for a machine token and a year for a metrics token.
+	// Absent means a day for a machine token, an hour for a master token and a year for a metrics token.
 	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1670,7 +1767,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1779,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1792,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -1729,7 +1826,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1838,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1851,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -1781,7 +1878,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1890,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1903,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -1831,7 +1928,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1940,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1953,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 type AddUserRequest struct {
@@ -1873,7 +1970,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1982,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1995,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -1940,7 +2037,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2049,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2062,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -1995,7 +2092,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2104,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2117,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -2061,7 +2158,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2170,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2183,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -2114,7 +2211,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2223,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2236,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -2180,7 +2277,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2192,7 +2289,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2205,7 +2302,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -2268,7 +2365,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2377,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2390,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -2350,7 +2447,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2362,7 +2459,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2375,7 +2472,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -2411,7 +2508,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2520,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2533,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -2468,7 +2565,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2577,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2590,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 type SizeRequest struct {
@@ -2505,7 +2602,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2614,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2627,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -2549,7 +2646,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2561,7 +2658,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2574,7 +2671,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -2593,7 +2690,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2702,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2715,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -2637,7 +2734,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2746,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2759,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -2681,7 +2778,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2790,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2803,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -2725,7 +2822,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2737,7 +2834,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2750,7 +2847,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -2769,7 +2866,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2781,7 +2878,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2794,7 +2891,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -2816,7 +2913,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2828,7 +2925,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2841,7 +2938,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -2878,7 +2975,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +2987,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +3000,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -2941,7 +3038,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2953,7 +3050,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2966,7 +3063,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -3003,7 +3100,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3015,7 +3112,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3028,7 +3125,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -3062,7 +3159,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3074,7 +3171,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3087,7 +3184,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -3113,7 +3210,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3125,7 +3222,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3138,7 +3235,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -3211,7 +3308,13 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
 	"\amachine\x18\x02 \x01(\tR\amachine\"#\n" +
 	"\vForgetReply\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\rR\x05tasks\"H\n" +
+	"\x05tasks\x18\x01 \x01(\rR\x05tasks\"N\n" +
+	"\x13RemoveMasterRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"-\n" +
+	"\x11RemoveMasterReply\x12\x18\n" +
+	"\amasters\x18\x01 \x01(\rR\amasters\"H\n" +
 	"\x16MissingPackagesRequest\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x18\n" +
 	"\adigests\x18\x02 \x03(\tR\adigests\"0\n" +
@@ -3366,13 +3469,14 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xb6\x11\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x8a\x12\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
 	"\x04Stop\x12\x19.borgcell.api.StopRequest\x1a\x17.borgcell.api.StopReply\x12=\n" +
 	"\x05Scale\x12\x1a.borgcell.api.ScaleRequest\x1a\x18.borgcell.api.ScaleReply\x12@\n" +
-	"\x06Forget\x12\x1b.borgcell.api.ForgetRequest\x1a\x19.borgcell.api.ForgetReply\x12[\n" +
+	"\x06Forget\x12\x1b.borgcell.api.ForgetRequest\x1a\x19.borgcell.api.ForgetReply\x12R\n" +
+	"\fRemoveMaster\x12!.borgcell.api.RemoveMasterRequest\x1a\x1f.borgcell.api.RemoveMasterReply\x12[\n" +
 	"\x0fMissingPackages\x12$.borgcell.api.MissingPackagesRequest\x1a\".borgcell.api.MissingPackagesReply\x12W\n" +
 	"\rUploadPackage\x12\".borgcell.api.UploadPackageRequest\x1a .borgcell.api.UploadPackageReply(\x01\x12>\n" +
 	"\bListJobs\x12\x19.borgcell.api.ListRequest\x1a\x15.borgcell.api.JobPage0\x01\x12E\n" +
@@ -3423,7 +3527,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(*DescribeRequest)(nil),        // 1: borgcell.api.DescribeRequest
@@ -3438,172 +3542,176 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*ScaleReply)(nil),             // 10: borgcell.api.ScaleReply
 	(*ForgetRequest)(nil),          // 11: borgcell.api.ForgetRequest
 	(*ForgetReply)(nil),            // 12: borgcell.api.ForgetReply
-	(*MissingPackagesRequest)(nil), // 13: borgcell.api.MissingPackagesRequest
-	(*MissingPackagesReply)(nil),   // 14: borgcell.api.MissingPackagesReply
-	(*UploadPackageRequest)(nil),   // 15: borgcell.api.UploadPackageRequest
-	(*UploadPackageReply)(nil),     // 16: borgcell.api.UploadPackageReply
-	(*ListRequest)(nil),            // 17: borgcell.api.ListRequest
-	(*ListTasksRequest)(nil),       // 18: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 19: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 20: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 21: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 22: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 23: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 24: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 25: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 26: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 27: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 28: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 29: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 30: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 31: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 32: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 33: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 34: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 35: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 36: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 37: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 38: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 39: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 40: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 41: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 42: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 43: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 44: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 45: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 46: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 47: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 48: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 49: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 50: borgcell.api.AllocPage
-	(*CertifyRequest)(nil),         // 51: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 52: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 53: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 54: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 55: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 56: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 57: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 58: borgcell.JobSpec
-	(*JobStatus)(nil),              // 59: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 60: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 61: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 62: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 63: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 64: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 65: google.protobuf.Duration
-	(*UserStatus)(nil),             // 66: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 67: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 68: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 69: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 70: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 71: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 72: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 73: borgcell.api.AllocStatus
-	(*Explanation)(nil),            // 74: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 75: borgcell.api.Sizing
+	(*RemoveMasterRequest)(nil),    // 13: borgcell.api.RemoveMasterRequest
+	(*RemoveMasterReply)(nil),      // 14: borgcell.api.RemoveMasterReply
+	(*MissingPackagesRequest)(nil), // 15: borgcell.api.MissingPackagesRequest
+	(*MissingPackagesReply)(nil),   // 16: borgcell.api.MissingPackagesReply
+	(*UploadPackageRequest)(nil),   // 17: borgcell.api.UploadPackageRequest
+	(*UploadPackageReply)(nil),     // 18: borgcell.api.UploadPackageReply
+	(*ListRequest)(nil),            // 19: borgcell.api.ListRequest
+	(*ListTasksRequest)(nil),       // 20: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 21: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 22: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 23: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 24: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 25: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 26: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 27: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 28: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 29: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 30: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 31: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 32: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 33: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 34: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 35: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 36: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 37: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 38: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 39: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 40: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 41: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 42: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 43: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 44: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 45: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 46: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 47: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 48: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 49: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 50: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 51: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 52: borgcell.api.AllocPage
+	(*CertifyRequest)(nil),         // 53: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 54: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 55: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 56: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 57: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 58: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 59: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 60: borgcell.JobSpec
+	(*JobStatus)(nil),              // 61: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 62: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 63: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 64: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 65: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 66: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 67: google.protobuf.Duration
+	(*UserStatus)(nil),             // 68: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 69: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 70: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 71: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 72: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 73: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 74: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 75: borgcell.api.AllocStatus
+	(*Explanation)(nil),            // 76: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 77: borgcell.api.Sizing
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	57, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	58, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	59, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	60, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	3,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	6,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	58, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	58, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	59, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	60, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	61, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	62, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	63, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	28, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	28, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	64, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	65, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	63, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	65, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	66, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	67, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	67, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	65, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	68, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	69, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	66, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	70, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	71, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	72, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	73, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	60, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	60, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	61, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	62, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	63, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	64, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	65, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	30, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	30, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	66, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	67, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	65, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	67, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	68, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	69, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	69, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	67, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	70, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	71, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	68, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	72, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	73, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	74, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	75, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
 	1,  // 29: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
 	4,  // 30: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
 	7,  // 31: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
 	9,  // 32: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
 	11, // 33: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	13, // 34: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	15, // 35: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	17, // 36: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	18, // 37: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	17, // 38: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	19, // 39: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	17, // 40: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	25, // 41: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	26, // 42: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	17, // 43: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	44, // 44: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	27, // 45: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	30, // 46: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	32, // 47: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	34, // 48: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	35, // 49: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	37, // 50: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	38, // 51: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	39, // 52: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	42, // 53: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	40, // 54: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	41, // 55: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	17, // 56: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	17, // 57: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	17, // 58: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	17, // 59: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	17, // 60: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	51, // 61: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	53, // 62: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	55, // 63: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	2,  // 64: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	5,  // 65: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	8,  // 66: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	10, // 67: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	12, // 68: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	14, // 69: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	16, // 70: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	20, // 71: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	21, // 72: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	22, // 73: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	23, // 74: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	24, // 75: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	20, // 76: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	74, // 77: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	45, // 78: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	75, // 79: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	29, // 80: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	31, // 81: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	33, // 82: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	31, // 83: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	36, // 84: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	66, // 85: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	66, // 86: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	70, // 87: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	43, // 88: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	71, // 89: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	72, // 90: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	46, // 91: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	47, // 92: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	48, // 93: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	49, // 94: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	50, // 95: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	52, // 96: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	54, // 97: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	56, // 98: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	64, // [64:99] is the sub-list for method output_type
-	29, // [29:64] is the sub-list for method input_type
+	13, // 34: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	15, // 35: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	17, // 36: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	19, // 37: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	20, // 38: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	19, // 39: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	21, // 40: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	19, // 41: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	27, // 42: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	28, // 43: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	19, // 44: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	46, // 45: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	29, // 46: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	32, // 47: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	34, // 48: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	36, // 49: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	37, // 50: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	39, // 51: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	40, // 52: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	41, // 53: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	44, // 54: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	42, // 55: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	43, // 56: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	19, // 57: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	19, // 58: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	19, // 59: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	19, // 60: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	19, // 61: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	53, // 62: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	55, // 63: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	57, // 64: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	2,  // 65: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	5,  // 66: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	8,  // 67: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	10, // 68: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	12, // 69: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	14, // 70: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	16, // 71: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	18, // 72: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	22, // 73: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	23, // 74: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	24, // 75: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	25, // 76: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	26, // 77: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	22, // 78: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	76, // 79: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	47, // 80: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	77, // 81: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	31, // 82: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	33, // 83: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	35, // 84: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	33, // 85: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	38, // 86: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	68, // 87: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	68, // 88: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	72, // 89: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	45, // 90: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	73, // 91: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	74, // 92: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	48, // 93: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	49, // 94: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	50, // 95: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	51, // 96: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	52, // 97: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	54, // 98: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	56, // 99: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	58, // 100: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	65, // [65:101] is the sub-list for method output_type
+	29, // [29:65] is the sub-list for method input_type
 	29, // [29:29] is the sub-list for extension type_name
 	29, // [29:29] is the sub-list for extension extendee
 	0,  // [0:29] is the sub-list for field type_name
@@ -3616,14 +3724,14 @@ func file_cell_api_master_proto_init() {
 	}
 	file_cell_api_borglet_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[38].OneofWrappers = []any{}
+	file_cell_api_master_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -24,6 +24,7 @@ const (
 	Master_Stop_FullMethodName            = "/borgcell.api.Master/Stop"
 	Master_Scale_FullMethodName           = "/borgcell.api.Master/Scale"
 	Master_Forget_FullMethodName          = "/borgcell.api.Master/Forget"
+	Master_RemoveMaster_FullMethodName    = "/borgcell.api.Master/RemoveMaster"
 	Master_MissingPackages_FullMethodName = "/borgcell.api.Master/MissingPackages"
 	Master_UploadPackage_FullMethodName   = "/borgcell.api.Master/UploadPackage"
 	Master_ListJobs_FullMethodName        = "/borgcell.api.Master/ListJobs"
@@ -63,6 +64,9 @@ const (
 // is a random string from the client: for ten minutes a request that repeats
 // one gets the first reply again and changes nothing.
 //
+// Any master takes any call, and no answer is older than a write that was acknowledged
+// before the call. UNAVAILABLE means that a write may or may not have happened: send it again.
+//
 // Every user may list, watch and ask why. A job is changed, compared and its logs
 // are read only by its owner, the members of that team, and admins, and never by
 // a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
@@ -75,6 +79,8 @@ type MasterClient interface {
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleReply, error)
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetReply, error)
+	// RemoveMaster takes a replica out of the cell for good.
+	RemoveMaster(ctx context.Context, in *RemoveMasterRequest, opts ...grpc.CallOption) (*RemoveMasterReply, error)
 	MissingPackages(ctx context.Context, in *MissingPackagesRequest, opts ...grpc.CallOption) (*MissingPackagesReply, error)
 	UploadPackage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadPackageRequest, UploadPackageReply], error)
 	// Lists arrive sorted, in pages.
@@ -166,6 +172,16 @@ func (c *masterClient) Forget(ctx context.Context, in *ForgetRequest, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetReply)
 	err := c.cc.Invoke(ctx, Master_Forget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) RemoveMaster(ctx context.Context, in *RemoveMasterRequest, opts ...grpc.CallOption) (*RemoveMasterReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveMasterReply)
+	err := c.cc.Invoke(ctx, Master_RemoveMaster_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -572,6 +588,9 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 // is a random string from the client: for ten minutes a request that repeats
 // one gets the first reply again and changes nothing.
 //
+// Any master takes any call, and no answer is older than a write that was acknowledged
+// before the call. UNAVAILABLE means that a write may or may not have happened: send it again.
+//
 // Every user may list, watch and ask why. A job is changed, compared and its logs
 // are read only by its owner, the members of that team, and admins, and never by
 // a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
@@ -584,6 +603,8 @@ type MasterServer interface {
 	Scale(context.Context, *ScaleRequest) (*ScaleReply, error)
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(context.Context, *ForgetRequest) (*ForgetReply, error)
+	// RemoveMaster takes a replica out of the cell for good.
+	RemoveMaster(context.Context, *RemoveMasterRequest) (*RemoveMasterReply, error)
 	MissingPackages(context.Context, *MissingPackagesRequest) (*MissingPackagesReply, error)
 	UploadPackage(grpc.ClientStreamingServer[UploadPackageRequest, UploadPackageReply]) error
 	// Lists arrive sorted, in pages.
@@ -645,6 +666,9 @@ func (UnimplementedMasterServer) Scale(context.Context, *ScaleRequest) (*ScaleRe
 }
 func (UnimplementedMasterServer) Forget(context.Context, *ForgetRequest) (*ForgetReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedMasterServer) RemoveMaster(context.Context, *RemoveMasterRequest) (*RemoveMasterReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveMaster not implemented")
 }
 func (UnimplementedMasterServer) MissingPackages(context.Context, *MissingPackagesRequest) (*MissingPackagesReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method MissingPackages not implemented")
@@ -834,6 +858,24 @@ func _Master_Forget_Handler(srv interface{}, ctx context.Context, dec func(inter
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MasterServer).Forget(ctx, req.(*ForgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_RemoveMaster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveMasterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).RemoveMaster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_RemoveMaster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).RemoveMaster(ctx, req.(*RemoveMasterRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1248,6 +1290,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Forget",
 			Handler:    _Master_Forget_Handler,
+		},
+		{
+			MethodName: "RemoveMaster",
+			Handler:    _Master_RemoveMaster_Handler,
 		},
 		{
 			MethodName: "MissingPackages",

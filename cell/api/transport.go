@@ -11,10 +11,19 @@ import (
 	"google.golang.org/grpc/keepalive"
 )
 
-// Default ports. A master's HTTP port follows its gRPC port.
+// Default ports. A master's ports for HTTP and for etcd's peers follow its gRPC port.
 const (
 	MasterPort  = 7700
 	BorgletPort = 7710
+)
+
+// MastersHeader is the metadata in which a master that is in touch with the cell names the addresses of all.
+const MastersHeader = "borg-masters"
+
+// The messages of UNAVAILABLE from a master that is running.
+const (
+	NoMajority     = "it has no majority: too many of its masters are down or cut off"
+	ChangingLeader = "it is changing its leading master"
 )
 
 // MaxMessageSize bounds every message in either direction.

@@ -777,10 +777,15 @@ func (x *UnknownStatus) GetReason() string {
 }
 
 type MasterStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Leader        bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	HttpAddress   string                 `protobuf:"bytes,3,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Address     string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Leader      bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	HttpAddress string                 `protobuf:"bytes,3,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	// up, joining or unreachable.
+	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	// How many machines it polls.
+	Machines      uint32   `protobuf:"varint,5,opt,name=machines,proto3" json:"machines,omitempty"`
+	Notes         []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -834,6 +839,27 @@ func (x *MasterStatus) GetHttpAddress() string {
 		return x.HttpAddress
 	}
 	return ""
+}
+
+func (x *MasterStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *MasterStatus) GetMachines() uint32 {
+	if x != nil {
+		return x.Machines
+	}
+	return 0
+}
+
+func (x *MasterStatus) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
 }
 
 type EventStatus struct {
@@ -924,7 +950,7 @@ func (x *EventStatus) GetMessage() string {
 type TokenStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// machine, metrics or login.
+	// machine, master, metrics or login.
 	Kind    string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Creator string                 `protobuf:"bytes,3,opt,name=creator,proto3" json:"creator,omitempty"`
 	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
@@ -1861,11 +1887,14 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\tresources\x18\x06 \x01(\v2\x13.borgcell.ResourcesR\tresources\x12\x14\n" +
 	"\x05ports\x18\a \x03(\rR\x05ports\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\rR\x04gpus\x12\x16\n" +
-	"\x06reason\x18\t \x01(\tR\x06reason\"c\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\"\xab\x01\n" +
 	"\fMasterStatus\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12!\n" +
-	"\fhttp_address\x18\x03 \x01(\tR\vhttpAddress\"\xb5\x01\n" +
+	"\fhttp_address\x18\x03 \x01(\tR\vhttpAddress\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12\x1a\n" +
+	"\bmachines\x18\x05 \x01(\rR\bmachines\x12\x14\n" +
+	"\x05notes\x18\x06 \x03(\tR\x05notes\"\xb5\x01\n" +
 	"\vEventStatus\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +

@@ -26,15 +26,15 @@ func configPath(name string) (string, error) {
 	return filepath.Join(folder, "borgcell", name), nil
 }
 
-// FindCredentials returns the user's credentials: those that BORG_CONFIG
+// FindCredentials returns the user's credentials and their file: those that BORG_CONFIG
 // names, else those in config.json, else those of the running dev cell.
-func FindCredentials() (*identity.Credentials, error) {
+func FindCredentials() (string, *identity.Credentials, error) {
 	if path := os.Getenv(ConfigVariable); path != "" {
 		credentials, err := identity.LoadCredentials(path)
 		if err != nil {
-			return nil, fmt.Errorf("cannot use the credentials that %s names: %w", ConfigVariable, err)
+			return "", nil, fmt.Errorf("cannot use the credentials that %s names: %w", ConfigVariable, err)
 		}
-		return credentials, nil
+		return path, credentials, nil
 	}
 	for _, name := range []string{loginFile, devFile} {
 		path, err := configPath(name)
@@ -42,9 +42,27 @@ func FindCredentials() (*identity.Credentials, error) {
 			break // Without a home there are no such files.
 		}
 		if credentials, err := identity.LoadCredentials(path); !errors.Is(err, fs.ErrNotExist) {
-			return credentials, err
+			return path, credentials, err
 		}
 	}
-	return nil, errors.New("no credentials for any cell: use `borgcfg login` with a token from its admin, start one here with `borgmaster dev`, or set " +
+	return "", nil, errors.New("no credentials for any cell: use `borgcfg login` with a token from its admin, start one here with `borgmaster dev`, or set " +
 		ConfigVariable + " to the admin.json in a master's folder")
+}
+
+// UpdateCredentials changes a credentials file in passing. It leaves alone one that is read-only or somebody else's.
+func UpdateCredentials(path string, change func(*identity.Credentials)) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	// Saving makes a new file, which its owner could no longer read.
+	if info, err := os.Stat(path); err != nil || info.Mode()&0o200 == 0 || !ownedBySelf(info) {
+		return errors.Join(err, fs.ErrPermission)
+	}
+	credentials, err := identity.LoadCredentials(path)
+	if err != nil {
+		return err
+	}
+	change(credentials)
+	return credentials.Save(path)
 }

@@ -15,7 +15,7 @@ func TestEachSourceOfCredentialsOverridesTheOneBefore(t *testing.T) {
 		t.Setenv(variable, home)
 	}
 	t.Setenv(ConfigVariable, "")
-	if _, err := FindCredentials(); err == nil || !strings.Contains(err.Error(), "borgmaster dev") {
+	if _, _, err := FindCredentials(); err == nil || !strings.Contains(err.Error(), "borgmaster dev") {
 		t.Errorf("with none, got %v", err)
 	}
 	dev, err := DevConfigPath()
@@ -29,14 +29,14 @@ func TestEachSourceOfCredentialsOverridesTheOneBefore(t *testing.T) {
 	for _, path := range []string{dev, filepath.Join(filepath.Dir(dev), "config.json"), named} {
 		if path == named {
 			t.Setenv(ConfigVariable, named)
-			if found, err := FindCredentials(); err == nil {
+			if _, found, err := FindCredentials(); err == nil {
 				t.Errorf("a missing %s falls back to %s", ConfigVariable, found.Cell)
 			}
 		}
 		if err := (&identity.Credentials{Cell: path}).Save(path); err != nil {
 			t.Fatal(err)
 		}
-		if found, err := FindCredentials(); err != nil || found.Cell != path {
+		if _, found, err := FindCredentials(); err != nil || found.Cell != path {
 			t.Errorf("found %v, %v; want %s", found, err, path)
 		}
 	}

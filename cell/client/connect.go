@@ -3,13 +3,11 @@ package client
 import (
 	"errors"
 
-	"google.golang.org/grpc"
-
 	"borgcell/cell/identity"
 )
 
 // Connect is Dial for the holder of credentials.
-func Connect(credentials *identity.Credentials) (*grpc.ClientConn, error) {
+func Connect(credentials *identity.Credentials) (*Conn, error) {
 	keyring, err := credentials.Keyring()
 	if err != nil {
 		return nil, err

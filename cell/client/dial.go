@@ -3,29 +3,53 @@ package client
 
 import (
 	"crypto/tls"
+	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 )
 
-// Dial returns a connection to whichever of the masters answers. It connects on first use.
-func Dial(masters []string, config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	var known resolver.State
-	for _, address := range masters {
-		known.Addresses = append(known.Addresses, resolver.Address{Addr: address})
-	}
-	addresses := manual.NewBuilderWithScheme("borgcell")
-	addresses.InitialState(known)
-	return grpc.NewClient("borgcell:///"+identity.MasterServerName, append([]grpc.DialOption{
-		grpc.WithResolvers(addresses),
+// Conn is a connection to whichever of a cell's masters answers. It learns of others
+// from their answers, and after UNAVAILABLE from one makes its next call to another.
+type Conn struct {
+	*grpc.ClientConn
+	resolver *manual.Resolver
+
+	mu sync.Mutex
+	// masters is in the order in which they are tried.
+	masters []string
+	// shunned is left out until another has answered or failed.
+	shunned string
+	learned func(masters []string)
+	// dialled leads from where a connection ends to the address that was dialled, which may be a name.
+	dialled map[string]string
+}
+
+// Dial connects on first use.
+func Dial(masters []string, config *tls.Config, options ...grpc.DialOption) (*Conn, error) {
+	c := &Conn{masters: slices.Clone(masters), dialled: map[string]string{}}
+	return c, c.dial(config, append(options, grpc.WithContextDialer(c.connect), grpc.WithUnaryInterceptor(c.watchUnary), grpc.WithStreamInterceptor(c.watchStream)))
+}
+
+// DialOne is Dial for one master, and never another.
+func DialOne(master string, config *tls.Config) (*Conn, error) {
+	c := &Conn{masters: []string{master}}
+	return c, c.dial(config, nil)
+}
+
+func (c *Conn) dial(config *tls.Config, options []grpc.DialOption) (err error) {
+	c.resolver = manual.NewBuilderWithScheme("borgcell")
+	c.resolver.InitialState(c.candidates())
+	c.ClientConn, err = grpc.NewClient("borgcell:///"+identity.MasterServerName, append([]grpc.DialOption{
+		grpc.WithResolvers(c.resolver),
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -35,4 +59,5 @@ func Dial(masters []string, config *tls.Config, options ...grpc.DialOption) (*gr
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: api.KeepaliveInterval, Timeout: api.KeepaliveTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageSize)),
 	}, options...)...)
+	return err
 }

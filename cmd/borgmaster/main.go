@@ -2,13 +2,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"borgcell/borglet/enrol"
 	"borgcell/borglet/keeper"
 	"borgcell/borgmaster"
 	"borgcell/cell"
@@ -26,38 +29,66 @@ func main() {
 }
 
 func serveCommand() *cobra.Command {
-	var config borgmaster.Config
+	config := borgmaster.Config{KeepHeadroom: true}
 	command := &cobra.Command{
 		Use:   "serve --dir FOLDER",
-		Short: "Found a cell, or go on with the one in the folder",
-		Long: `Found a cell, or go on with the one in the folder.
+		Short: "Found a cell, join one, or go on with the one in the folder",
+		Long: `Found a cell, join one as a further master, or go on with the one in the folder.
 
 Founding writes the first user's credentials to FOLDER/admin.json. A restart needs
-only --dir. Tasks go on running while the master is down.`,
+only --dir. Tasks go on running while the masters are down. A cell of three masters
+can lose one, and a cell of five can lose two.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if runtime.GOOS != "linux" {
 				return errNeedsLinux
 			}
-			if err := checkConfig(config); err != nil {
+			// A script whose token came out empty must not found a second cell.
+			if command.Flags().Changed("join") && strings.TrimSpace(config.Join) == "" {
+				return exit.Errorf(exit.Usage, "--join is empty: it needs a token from `borgcfg token create master`")
+			}
+			if err := errors.Join(readJoin(&config), checkConfig(config)); err != nil {
 				return exit.With(exit.Usage, err)
+			}
+			// etcd would send its peers' traffic through a proxy that is meant for the web.
+			if err := os.Setenv("NO_PROXY", "*"); err != nil {
+				return err
 			}
 			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 			master, err := borgmaster.Start(command.Context(), config)
 			if err != nil {
 				return err
 			}
-			config.Logger.Info("ready", "cell", master.Cell(), "address", master.Address(), "http", master.HTTPAddress(), "credentials", master.AdminFile())
+			logger := config.Logger.With("cell", master.Cell(), "address", master.Address(), "http", master.HTTPAddress())
+			if _, err := os.Stat(master.AdminFile()); err == nil {
+				logger = logger.With("credentials", master.AdminFile())
+			}
+			logger.Info("ready")
 			return errors.Join(master.Wait(command.Context()), master.Close())
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&config.Dir, "dir", "", "the `FOLDER` that holds the cell (required)")
-	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` for gRPC; HTTP is on the next port (default :7700)")
+	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` for gRPC; HTTPS and the port for other masters are the next two (default :7700)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default from --listen, or the machine's first address)")
+	flags.StringVar(&config.Join, "join", "", "a `TOKEN` from 'borgcfg token create master', or @FILE; also read from "+enrol.TokenVariable)
+	flags.StringVar(&config.Replace, "replace", "", "with --join, the `ADDRESS` of a dead master to remove")
 	flags.StringVar(&config.Cell, "cell", "", "the `NAME` of a new cell (default local)")
 	return command
+}
+
+// readJoin leaves the token itself in config.
+func readJoin(config *borgmaster.Config) error {
+	if config.Join = cmp.Or(config.Join, os.Getenv(enrol.TokenVariable)); config.Join == "" {
+		if config.Replace != "" {
+			return errors.New("--replace needs --join, with a token from `borgcfg token create master`")
+		}
+		return nil
+	}
+	token, err := enrol.ReadToken(config.Join)
+	config.Join = token.String()
+	return err
 }
 
 func checkConfig(config borgmaster.Config) error {
@@ -69,5 +100,5 @@ func checkConfig(config borgmaster.Config) error {
 			return err
 		}
 	}
-	return errors.Join(borgmaster.CheckAddress(config.Listen), borgmaster.CheckAddress(config.Advertise))
+	return errors.Join(borgmaster.CheckAddress(config.Listen), borgmaster.CheckAddress(config.Advertise), borgmaster.CheckAddress(config.Replace))
 }

@@ -49,7 +49,7 @@ func TestAServiceAnswersBesideABatchJobWhoseLogsAreAllReadable(t *testing.T) {
 func TestAPortThatAStrangerHoldsIsReassigned(t *testing.T) {
 	t.Parallel()
 	r := newCell(t)
-	first := r.takePorts(2)
+	first := r.takePorts(3)
 	r.startBorglet("m1", "--task-ports", fmt.Sprintf("%d-%d", first, first+1))
 	strangers := map[uint32]net.Listener{}
 	for port := first; port < first+2; port++ {

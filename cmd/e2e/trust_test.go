@@ -48,7 +48,7 @@ func (r *rig) showing(credentials *identity.Credentials, serverName string) *tls
 }
 
 // dial reaches a daemon of the test's cell by the name in its certificate.
-func (r *rig) dial(address, serverName string, credentials *identity.Credentials) *grpc.ClientConn {
+func (r *rig) dial(address, serverName string, credentials *identity.Credentials) *client.Conn {
 	r.t.Helper()
 	connection, err := client.Dial([]string{address}, r.showing(credentials, serverName), grpc.WithAuthority(serverName))
 	r.check(err)
@@ -56,7 +56,7 @@ func (r *rig) dial(address, serverName string, credentials *identity.Credentials
 	return connection
 }
 
-func (r *rig) dialMaster(credentials *identity.Credentials) *grpc.ClientConn {
+func (r *rig) dialMaster(credentials *identity.Credentials) *client.Conn {
 	return r.dial(r.Admin.Masters[0], identity.MasterServerName, credentials)
 }
 
@@ -123,7 +123,7 @@ func methodsByService() map[string][]string {
 }
 
 // firstReply calls a method of any kind, and returns its first reply as it came.
-func firstReply(ctx context.Context, connection *grpc.ClientConn, method string, request proto.Message) ([]byte, error) {
+func firstReply(ctx context.Context, connection *client.Conn, method string, request proto.Message) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := connection.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
@@ -162,11 +162,12 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 	borglet := r.machines("m1")[0].Address
 	services := map[string]struct {
 		serves string
-		dial   func(*identity.Credentials) *grpc.ClientConn
+		dial   func(*identity.Credentials) *client.Conn
 	}{
 		api.Master_ServiceDesc.ServiceName:    {"a user", r.dialMaster},
 		api.Enrolment_ServiceDesc.ServiceName: {"a machine", r.dialMaster},
-		api.Borglet_ServiceDesc.ServiceName: {"a master", func(credentials *identity.Credentials) *grpc.ClientConn {
+		api.Replica_ServiceDesc.ServiceName:   {"a master", r.dialMaster},
+		api.Borglet_ServiceDesc.ServiceName: {"a master", func(credentials *identity.Credentials) *client.Conn {
 			return r.dial(borglet, "m1"+identity.MachineServerSuffix, credentials)
 		}},
 	}
@@ -183,7 +184,7 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 				_, err := firstReply(r.ctx, connection, method, &emptypb.Empty{})
 				// A failed handshake is Unavailable. That the right caller gets through shows that the daemon is there.
 				refusals := []codes.Code{codes.Unauthenticated, codes.Unavailable}
-				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName
+				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName || method == api.Replica_Join_FullMethodName
 				if needsToken || method == api.Enrolment_Register_FullMethodName && caller != service.serves {
 					refusals = append(refusals, codes.PermissionDenied) // These take a token, and none was sent.
 				}

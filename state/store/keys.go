@@ -3,38 +3,62 @@ package store
 import (
 	"encoding/binary"
 	"fmt"
+	"strconv"
 
-	"borgcell/cell/api"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // Format is the version of the layout below and of the records' meaning.
 const Format = 1
 
+// The cell is a checkpoint and the log of the commits since. etcd pays by the key, in time and
+// in memory, so records are packed: a commit or a checkpoint is cut into values of partBytes.
 const (
 	// formatKey holds Format in decimal.
 	formatKey = "format"
-	// headKey holds the epoch and the sequence of the last commit. Every write compares it.
+	// headKey holds the Head. Every write compares it.
 	headKey = "head"
-	// recordPrefix and Record.Key lead to a state.Record.
-	recordPrefix = "r/"
-	// outboxPrefix, a sequence and a part number lead to a state.Changes with only events.
-	outboxPrefix = "outbox/"
-	// stagePrefix and a number lead to a Chunk of a commit too large for one transaction.
-	stagePrefix = "stage/"
-	// publishedKey exists while the staged chunks are committed but not all unpacked.
-	publishedKey = "published"
+	// logPrefix, a sequence and a part number lead to a piece of an Entry.
+	// Parts beyond the head belong to a commit that has not been made, and mean nothing.
+	logPrefix = "log/"
+	// baseKey holds the Head that the checkpoint stands at.
+	baseKey = "base"
+	// checkpointPrefix, a sequence and a part number lead to a state.Changes with only records.
+	checkpointPrefix = "checkpoint/"
+
+	partBytes = 1 << 20
 )
 
-func encodeHead(position *api.Position) string {
-	return fmt.Sprint(position.Epoch, " ", position.Sequence)
+// Head names a commit. The sequence rises by one with each, and the epoch with each takeover.
+type Head struct{ Epoch, Sequence uint64 }
+
+// encode keeps the order, so that etcd can compare epochs.
+func (h Head) encode() string { return numbered("", h.Epoch, h.Sequence) }
+
+// decodeHead gives the zero Head for a key that is absent.
+func decodeHead(found []*mvccpb.KeyValue) (Head, error) {
+	switch {
+	case len(found) == 0:
+		return Head{}, nil
+	case len(found[0].Value) != 16:
+		return Head{}, fmt.Errorf("the stored position %q is damaged", found[0].Value)
+	}
+	return Head{binary.BigEndian.Uint64(found[0].Value), binary.BigEndian.Uint64(found[0].Value[8:])}, nil
 }
 
-func decodeHead(value []byte) (*api.Position, error) {
-	var position api.Position
-	if _, err := fmt.Sscan(string(value), &position.Epoch, &position.Sequence); err != nil {
-		return nil, fmt.Errorf("the stored position %q is damaged: %w", value, err)
+// FormatError is the refusal of a cell that another version of Borgcell has stored.
+type FormatError struct{ Stored string }
+
+func (e *FormatError) Error() string {
+	return fmt.Sprintf("the cell is stored in format %s, and this borgmaster reads format %d: use a newer one", e.Stored, Format)
+}
+
+func checkFormat(found []*mvccpb.KeyValue) error {
+	if len(found) > 0 && string(found[0].Value) != strconv.Itoa(Format) {
+		return &FormatError{string(found[0].Value)}
 	}
-	return &position, nil
+	return nil
 }
 
 func numbered(prefix string, numbers ...uint64) string {
@@ -44,3 +68,5 @@ func numbered(prefix string, numbers ...uint64) string {
 	}
 	return string(key)
 }
+
+func deleteRange(from, to string) clientv3.Op { return clientv3.OpDelete(from, clientv3.WithRange(to)) }

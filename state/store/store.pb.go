@@ -7,6 +7,7 @@
 package store
 
 import (
+	state "borgcell/state"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -21,28 +22,29 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Chunk is as many writes as go into one etcd transaction.
-type Chunk struct {
+// Entry is one commit in the log. A takeover is one with no changes.
+type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Writes        []*Write               `protobuf:"bytes,1,rep,name=writes,proto3" json:"writes,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Changes       *state.Changes         `protobuf:"bytes,2,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Chunk) Reset() {
-	*x = Chunk{}
+func (x *Entry) Reset() {
+	*x = Entry{}
 	mi := &file_state_store_store_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Chunk) String() string {
+func (x *Entry) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Chunk) ProtoMessage() {}
+func (*Entry) ProtoMessage() {}
 
-func (x *Chunk) ProtoReflect() protoreflect.Message {
+func (x *Entry) ProtoReflect() protoreflect.Message {
 	mi := &file_state_store_store_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -54,67 +56,21 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
-func (*Chunk) Descriptor() ([]byte, []int) {
+// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
+func (*Entry) Descriptor() ([]byte, []int) {
 	return file_state_store_store_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Chunk) GetWrites() []*Write {
+func (x *Entry) GetEpoch() uint64 {
 	if x != nil {
-		return x.Writes
+		return x.Epoch
 	}
-	return nil
+	return 0
 }
 
-type Write struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Empty deletes the key.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Write) Reset() {
-	*x = Write{}
-	mi := &file_state_store_store_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Write) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Write) ProtoMessage() {}
-
-func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_state_store_store_proto_msgTypes[1]
+func (x *Entry) GetChanges() *state.Changes {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Write.ProtoReflect.Descriptor instead.
-func (*Write) Descriptor() ([]byte, []int) {
-	return file_state_store_store_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Write) GetKey() []byte {
-	if x != nil {
-		return x.Key
-	}
-	return nil
-}
-
-func (x *Write) GetValue() []byte {
-	if x != nil {
-		return x.Value
+		return x.Changes
 	}
 	return nil
 }
@@ -123,12 +79,10 @@ var File_state_store_store_proto protoreflect.FileDescriptor
 
 const file_state_store_store_proto_rawDesc = "" +
 	"\n" +
-	"\x17state/store/store.proto\x12\x0eborgcell.store\"6\n" +
-	"\x05Chunk\x12-\n" +
-	"\x06writes\x18\x01 \x03(\v2\x15.borgcell.store.WriteR\x06writes\"/\n" +
-	"\x05Write\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05valueB\x16Z\x14borgcell/state/storeb\x06proto3"
+	"\x17state/store/store.proto\x12\x0eborgcell.store\x1a\x13state/records.proto\"P\n" +
+	"\x05Entry\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x121\n" +
+	"\achanges\x18\x02 \x01(\v2\x17.borgcell.state.ChangesR\achangesB\x16Z\x14borgcell/state/storeb\x06proto3"
 
 var (
 	file_state_store_store_proto_rawDescOnce sync.Once
@@ -142,13 +96,13 @@ func file_state_store_store_proto_rawDescGZIP() []byte {
 	return file_state_store_store_proto_rawDescData
 }
 
-var file_state_store_store_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_state_store_store_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_state_store_store_proto_goTypes = []any{
-	(*Chunk)(nil), // 0: borgcell.store.Chunk
-	(*Write)(nil), // 1: borgcell.store.Write
+	(*Entry)(nil),         // 0: borgcell.store.Entry
+	(*state.Changes)(nil), // 1: borgcell.state.Changes
 }
 var file_state_store_store_proto_depIdxs = []int32{
-	1, // 0: borgcell.store.Chunk.writes:type_name -> borgcell.store.Write
+	1, // 0: borgcell.store.Entry.changes:type_name -> borgcell.state.Changes
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
@@ -167,7 +121,7 @@ func file_state_store_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_store_store_proto_rawDesc), len(file_state_store_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   1,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,7 +34,7 @@ func check(t *testing.T, err error) {
 // founded returns a writer, and the cell as it has stored it.
 func founded(t *testing.T) (*Member, *Writer, *state.Cell) {
 	t.Parallel()
-	member := must(Open(t.Context(), t.TempDir()+"/etcd"))
+	member := must(Open(t.Context(), Config{Dir: t.TempDir() + "/etcd"}))
 	t.Cleanup(member.Close)
 	writer, live := must(member.TakeOver(t.Context())), state.New()
 	tx := live.Begin(time.Now())
@@ -59,12 +59,14 @@ func submit(live *state.Cell, prefix string, jobs int, shell string) *state.Chan
 
 func expectStored(t *testing.T, member *Member, want *state.Cell) {
 	t.Helper()
-	if !must(must(member.TakeOver(t.Context())).Load(t.Context())).Equal(want) {
+	loaded, _, err := member.Load(t.Context())
+	if check(t, err); !loaded.Equal(want) {
 		t.Fatal("the stored cell is not the one expected")
 	}
-	if left := must(member.client.Get(t.Context(), stagePrefix, clientv3.WithPrefix())); left.Count > 0 {
-		t.Errorf("%d staged chunks are left", left.Count)
-	}
+}
+
+func countKeys(t *testing.T, member *Member, prefix string) int64 {
+	return must(member.client.Get(t.Context(), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())).Count
 }
 
 func TestADeposedWriterNeitherWritesNorAnswers(t *testing.T) {
@@ -77,6 +79,9 @@ func TestADeposedWriterNeitherWritesNorAnswers(t *testing.T) {
 	}
 	if err := old.Confirm(t.Context()); !errors.Is(err, ErrDeposed) {
 		t.Errorf("its read gave %v", err)
+	}
+	if err := old.Checkpoint(t.Context(), live.Records(), old.Head()); !errors.Is(err, ErrDeposed) {
+		t.Errorf("its checkpoint gave %v", err)
 	}
 	expectStored(t, member, before)
 }
@@ -103,64 +108,126 @@ func (c crashing) Txn(ctx context.Context) clientv3.Txn {
 
 var errCrashed = errors.New("crashed")
 
+// crashAfter runs write with a writer that lasts for only so many transactions, and reports whether that was enough.
+func crashAfter(t *testing.T, steps int, writer *Writer, write func() error) (finished bool) {
+	defer func() {
+		if cause := recover(); cause != nil && cause != errCrashed { //nolint:errorlint // It is the very value.
+			panic(cause)
+		}
+	}()
+	writer.partBytes, writer.client = 200, crashing{writer.client, &steps}
+	check(t, write())
+	return true
+}
+
 func TestACrashAtAnyStepOfALargeCommitLeavesAllOrNothing(t *testing.T) {
 	member, _, live := founded(t)
-	outcomes := map[bool]int{}
-	for steps, finished := 0, false; !finished; steps++ {
-		writer := must(member.TakeOver(t.Context()))
-		_, sequence := writer.Head()
-		writer.chunkBytes, writer.client = 300, &clientv3.Client{KV: crashing{member.client.KV, new(steps)}}
-		changed := live.Clone()
-		func() {
-			defer func() {
-				if cause := recover(); cause != nil && cause != errCrashed { //nolint:errorlint // It is the very value.
-					panic(cause)
-				}
-			}()
-			check(t, writer.Commit(t.Context(), submit(changed, "job", 6, fmt.Sprint("version ", steps))))
-			finished = true
-		}()
-		_, after := must(member.TakeOver(t.Context())).Head()
-		if outcomes[after > sequence]++; after > sequence {
+	steps := 0
+	for finished := false; !finished; steps++ {
+		writer, changed := must(member.TakeOver(t.Context())), live.Clone()
+		if finished = crashAfter(t, steps, writer, func() error { return writer.Commit(t.Context(), submit(changed, "job", 6, "x")) }); finished {
 			live = changed
 		}
 		expectStored(t, member, live)
+		// What was left of the commit must not become part of a later one.
+		writer = must(member.TakeOver(t.Context()))
+		check(t, writer.Commit(t.Context(), submit(live, "small", 1, fmt.Sprint(steps))))
+		expectStored(t, member, live)
 	}
-	if outcomes[false] < 3 || outcomes[true] < 3 {
-		t.Errorf("crashes fell %d times before the commit point and %d times after", outcomes[false], outcomes[true])
-	}
-}
-
-func TestEventsStayInTheOutboxUntilTrimmed(t *testing.T) {
-	_, writer, live := founded(t)
-	check(t, writer.Commit(t.Context(), submit(live, "a", eventsPerWrite+1, "x")))
-	check(t, writer.Commit(t.Context(), submit(live, "b", 2, "x")))
-	outbox := func(after uint64) (batches []string) {
-		check(t, writer.Outbox(t.Context(), after, func(sequence uint64, events []*cell.Event) error {
-			batches = append(batches, fmt.Sprint(sequence, ":", len(events)))
-			return nil
-		}))
-		return batches
-	}
-	if got := outbox(1); !slices.Equal(got, []string{"2:1025", "3:2"}) {
-		t.Errorf("after the first commit the outbox has %v", got)
-	}
-	check(t, writer.TrimOutbox(t.Context(), 2))
-	if got := outbox(0); !slices.Equal(got, []string{"3:2"}) {
-		t.Errorf("once trimmed it has %v", got)
+	if steps < 4 {
+		t.Errorf("the commit took only %d steps", steps)
 	}
 }
 
-func TestCompactionDropsOldValuesAndKeepsTheCell(t *testing.T) {
+func TestACrashAtAnyStepOfACheckpointLosesNothing(t *testing.T) {
 	member, writer, live := founded(t)
-	check(t, writer.Commit(t.Context(), submit(live, "a", 3, "old")))
+	check(t, writer.Commit(t.Context(), submit(live, "a", 40, "old")))
+	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
+	steps := 0
+	for finished := false; !finished; steps++ {
+		writer := must(member.TakeOver(t.Context()))
+		check(t, writer.Trim(t.Context(), writer.Head().Sequence))
+		check(t, writer.Commit(t.Context(), submit(live, "a", 40, fmt.Sprint(steps))))
+		finished = crashAfter(t, steps, writer, func() error { return writer.Checkpoint(t.Context(), live.Records(), writer.Head()) })
+		expectStored(t, member, live)
+	}
+	if parts := countKeys(t, member, checkpointPrefix); steps <= partsPerRead+2 || parts != int64(steps-2) {
+		t.Errorf("a checkpoint of %d steps has left %d parts", steps, parts)
+	}
+}
+
+func TestTheLogIsTrimmedOnlyAsFarAsCheckpointAndHistoryBothGo(t *testing.T) {
+	member, writer, live := founded(t)
+	check(t, writer.Commit(t.Context(), submit(live, "a", 3, "x")))
+	check(t, writer.Commit(t.Context(), submit(live, "b", 2, "x")))
 	old := must(member.client.Get(t.Context(), headKey)).Header.Revision
-	check(t, writer.Commit(t.Context(), submit(live, "a", 3, "new")))
-	check(t, writer.Compact(t.Context()))
+	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
+	check(t, writer.Commit(t.Context(), submit(live, "c", 1, "x")))
+	expectLogFrom := func(after uint64, want ...string) {
+		t.Helper()
+		var got []string
+		note := func(head Head, changes *state.Changes) error {
+			got = append(got, fmt.Sprint(head.Sequence, ":", len(changes.Events)))
+			return nil
+		}
+		if err := member.Replay(t.Context(), after-1, 5, note); !errors.Is(err, ErrTrimmed) {
+			t.Errorf("reading from before %d gave %v", after, err)
+		}
+		if check(t, member.Replay(t.Context(), after, 5, note)); !slices.Equal(got, want) {
+			t.Errorf("after %d the log has %v", after, got)
+		}
+		expectStored(t, member, live)
+	}
+	check(t, writer.Trim(t.Context(), 2))
+	expectLogFrom(2, "3:3", "4:2", "5:1")
+	check(t, writer.Trim(t.Context(), 5))
+	expectLogFrom(4, "5:1")
 	if _, err := member.client.Get(t.Context(), headKey, clientv3.WithRev(old)); err == nil {
 		t.Error("an old revision can still be read")
 	}
-	expectStored(t, member, live)
+}
+
+func TestAFollowerGetsEveryCommitInOrder(t *testing.T) {
+	member, writer, live := founded(t)
+	const last = 2 + 2*commitsPerRead
+	followed, errDone := state.New(), errors.New("done")
+	ended := make(chan error)
+	for i := 0; writer.Head().Sequence < last; i++ {
+		if i == commitsPerRead+10 {
+			go func() {
+				ended <- member.Follow(t.Context(), 0, func(head Head, changes *state.Changes) error {
+					for _, record := range changes.Records {
+						followed.Apply(record)
+					}
+					if head.Sequence == last {
+						return errDone
+					}
+					return nil
+				})
+			}()
+		}
+		check(t, writer.Commit(t.Context(), submit(live, "a", 1+i%3, fmt.Sprint(i))))
+	}
+	if err := <-ended; !errors.Is(err, errDone) || !followed.Equal(live) {
+		t.Errorf("following ended in %v, and the copy is equal: %t", err, followed.Equal(live))
+	}
+}
+
+func TestACellIsCreatedFromRecordsAndSalvagedFromItsFolder(t *testing.T) {
+	_, _, live := founded(t)
+	dir := t.TempDir()
+	check(t, Create(t.Context(), dir+"/etcd", live.Records(), 70))
+	member := must(Open(t.Context(), Config{Dir: dir + "/etcd"}))
+	check(t, must(member.TakeOver(t.Context())).Commit(t.Context(), submit(live, "a", 2, "x")))
+	member.Close()
+	events := 0
+	salvaged, head, err := Salvage(t.Context(), dir+"/etcd", dir+"/scratch", 0, func(_ Head, changes *state.Changes) error {
+		events += len(changes.Events)
+		return nil
+	})
+	if check(t, err); !salvaged.Equal(live) || head != (Head{1, 72}) || events != 2 {
+		t.Errorf("salvaged %d events up to %v, and the cell is equal: %t", events, head, salvaged.Equal(live))
+	}
 }
 
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {

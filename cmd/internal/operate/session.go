@@ -26,7 +26,9 @@ const (
 	firstContactPatience = 2500 * time.Millisecond
 	// One that has is probably restarting.
 	outagePatience = time.Minute
-	retryPause     = 100 * time.Millisecond
+	// Masters that answer without a leader soon have one, unless too many are down.
+	electionPatience = 8 * time.Second
+	retryPause       = 100 * time.Millisecond
 )
 
 // Session is one command's dealings with a cell.
@@ -117,6 +119,8 @@ func (s *Session) answered() {
 // persist repeats attempt until it ends in anything but UNAVAILABLE, or patience runs out.
 func (s *Session) persist(ctx context.Context, attempt func() error) error {
 	outageBegan := time.Now()
+	var leaderless string
+	var leaderlessAt time.Time
 	for first := true; ; first = false {
 		began, answers := time.Now(), s.answers.Load()
 		err := attempt()
@@ -139,6 +143,13 @@ func (s *Session) persist(ctx context.Context, attempt func() error) error {
 				outageBegan = time.Now()
 			}
 		}
+		// A master that says why it cannot answer explains more than the others that are then tried in vain.
+		if cause == api.NoMajority || cause == api.ChangingLeader {
+			leaderless, leaderlessAt = cause, time.Now()
+		}
+		if time.Since(leaderlessAt) < firstContactPatience {
+			cause, patience = leaderless, max(patience, electionPatience)
+		}
 		unreachable := exit.Errorf(exit.Unreachable, "cannot reach the cell%s: %s", s.where(), cause)
 		if lasting || time.Since(outageBegan) > patience {
 			return unreachable
@@ -149,7 +160,7 @@ func (s *Session) persist(ctx context.Context, attempt func() error) error {
 		select {
 		case <-time.After(retryPause):
 		case <-ctx.Done():
-			if patience == firstContactPatience && exit.Code(context.Cause(ctx)) == exit.TimedOut {
+			if patience != outagePatience && exit.Code(context.Cause(ctx)) == exit.TimedOut {
 				return unreachable
 			}
 			return context.Cause(ctx)

@@ -26,7 +26,7 @@ type Cell struct {
 	// Client speaks for Admin.
 	Client api.MasterClient
 
-	connection *grpc.ClientConn
+	connection *client.Conn
 	processes  []*Process
 }
 

@@ -31,21 +31,22 @@ func tokenID(text string) string {
 }
 
 func (a *app) token() *cobra.Command {
-	return family("token {create|revoke}", "Create and revoke tokens for machines and metrics", "what to do", a.createToken(), a.revokeToken())
+	return family("token {create|revoke}", "Create and revoke tokens for machines, masters and metrics", "what to do", a.createToken(), a.revokeToken())
 }
 
 func (a *app) createToken() *cobra.Command {
-	kinds := []string{"machine", "metrics"}
+	kinds := []string{"machine", "master", "metrics"}
 	request := &api.CreateTokenRequest{}
 	verb := &cobra.Command{
-		Use:   "create {machine|metrics}",
+		Use:   "create {machine|master|metrics}",
 		Short: "Create a token",
 		Long: `Create a token. It is printed alone on standard output, and only this once.
 
 A machine token enrols any number of machines until it expires.
+A master token adds one master, which gets the cell's key: guard it as you would admin.json.
 A metrics token lets Prometheus read the masters' /metrics.`,
 		Example:   "  borgcfg token create machine --ttl 1h",
-		Args:      takes(1, operand{"the kind of token: machine or metrics", oneOf(kinds)}),
+		Args:      takes(1, operand{"the kind of token: machine, master or metrics", oneOf(kinds)}),
 		ValidArgs: kinds,
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			request.RequestId, request.Kind = operate.NewRequestID(), args[0]
@@ -66,6 +67,11 @@ A metrics token lets Prometheus read the masters' /metrics.`,
 				a.console.Say("  borglet serve --dir /var/lib/borglet --join %s", reply.Token)
 				return nil
 			}
+			if request.Kind == "master" {
+				a.console.Say("On the new master, run:")
+				a.console.Say("  borgmaster serve --dir /var/lib/borgmaster --join %s", reply.Token)
+				return nil
+			}
 			a.console.Say("With the ca.pem from the master's folder, run:")
 			for _, master := range about.Masters {
 				a.console.Say("  curl --cacert ca.pem -H 'Authorization: Bearer %s' https://%s/metrics", reply.Token, a.reachable(master.HttpAddress))
@@ -73,7 +79,7 @@ A metrics token lets Prometheus read the masters' /metrics.`,
 			return nil
 		}),
 	}
-	verb.Flags().Var(durationFlag(&request.Ttl), "ttl", "how long it is good for (default 1d for a machine token, 365d for a metrics token)")
+	verb.Flags().Var(durationFlag(&request.Ttl), "ttl", "how long it is good for (default 1d for a machine token, 1h for a master token, 365d for a metrics token)")
 	return verb
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"borgcell/cell/api"
 	"borgcell/cell/client"
+	"borgcell/cell/identity"
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
@@ -56,7 +57,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale()}},
 		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
-		{"Operating:", []*cobra.Command{a.token(), a.forget()}},
+		{"Operating:", []*cobra.Command{a.token(), a.forget(), a.master()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, verb := range group.verbs {
@@ -86,7 +87,7 @@ func (a *app) connected(act action) func(*cobra.Command, []string) error {
 
 // connect prepares the session. The first call opens its connection, which lasts as long as the process.
 func (a *app) connect() error {
-	credentials, err := client.FindCredentials()
+	path, credentials, err := client.FindCredentials()
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
@@ -98,6 +99,9 @@ func (a *app) connect() error {
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
+	connection.OnLearn(func(masters []string) {
+		_ = client.UpdateCredentials(path, func(saved *identity.Credentials) { saved.Masters = masters }) // A file that cannot be written learns them anew each time.
+	})
 	a.user = keyring.Self.Name
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}
 	return nil

@@ -100,7 +100,11 @@ func (r *CellReport) Write(w io.Writer) error {
 	t := r.totals()
 	var masters []string
 	for _, master := range r.About.Masters {
-		masters = append(masters, master.Address)
+		if troubles := slices.DeleteFunc(append([]string{master.State}, master.Notes...), func(word string) bool { return word == "up" }); len(troubles) > 0 {
+			masters = append(masters, master.Address+" ("+strings.Join(troubles, "; ")+")")
+		} else {
+			masters = append(masters, master.Address)
+		}
 	}
 	user := r.About.User
 	if r.About.Role != user {

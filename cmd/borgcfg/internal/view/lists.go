@@ -87,8 +87,8 @@ func dimensionTitles() (titles []string) {
 // Masters makes the table of `get masters`.
 func Masters(masters []*api.MasterStatus) *Table {
 	return tableOf(masters, func(master *api.MasterStatus) []string {
-		return []string{master.Address, fmt.Sprint(master.Leader), master.HttpAddress}
-	}, "ADDRESS", "LEADER", "HTTP")
+		return []string{master.Address, master.State, fmt.Sprint(master.Leader), fmt.Sprint(master.Machines), master.HttpAddress, strings.Join(master.Notes, "; ")}
+	}, "ADDRESS", "STATE", "LEADER", "MACHINES", "HTTP", "NOTES")
 }
 
 // Events makes the table of `get events`.

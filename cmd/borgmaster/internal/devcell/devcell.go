@@ -127,7 +127,7 @@ func (c *Cell) startMachine(ctx context.Context, config borglet.Config) error {
 // Announce leaves the credentials where borgcfg looks for a dev cell, and returns how to reach this one.
 func (c *Cell) Announce() string {
 	if c.leaveCredentials() {
-		if found, err := client.FindCredentials(); err == nil && found.CA == c.admin.CA {
+		if _, found, err := client.FindCredentials(); err == nil && found.CA == c.admin.CA {
 			return "In another terminal, borgcfg finds it: try `borgcfg status`."
 		}
 	}

@@ -127,7 +127,7 @@ func (f *Fleet) Enrol(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (f *Fleet) enrolOne(ctx context.Context, masters *grpc.ClientConn, name string) error {
+func (f *Fleet) enrolOne(ctx context.Context, masters *client.Conn, name string) error {
 	issued, _, err := enrol.Certify(ctx, masters, f.config.Token, name)
 	if err != nil {
 		return err

@@ -1,0 +1,130 @@
+package borgmaster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/cell/api"
+	"borgcell/cell/client"
+	"borgcell/cell/identity"
+)
+
+// This file is a master's own side of membership.
+
+const (
+	// joinPatience is how long a new master tries to reach the cell, and then waits to be reached.
+	joinPatience     = 15 * time.Second
+	announceInterval = time.Second
+)
+
+// belong makes a new folder that of a cell: a new one, or the one that the token is for.
+func (m *Master) belong(config Config) error {
+	f := m.folder
+	switch {
+	case config.Join != "":
+		if err := m.join(config); err != nil {
+			return err
+		}
+	case f.authority == nil:
+		authority, err := identity.NewAuthority(f.settings.Cell)
+		if err == nil {
+			err = f.adopt(authority)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return f.save()
+}
+
+// join does nothing for a master that has joined before, so that its flags can stay as they are.
+func (m *Master) join(config Config) error {
+	f := m.folder
+	token, err := identity.ParseToken(config.Join)
+	switch {
+	case err != nil:
+		return err
+	case f.authority != nil && f.authority.Hash() != token.CAHash:
+		return fmt.Errorf("the token is for another cell than the one in %s: use an empty folder", f.dir)
+	case f.authority != nil && f.settings.Joining == nil:
+		return nil
+	}
+	// A token may name this very address, where its predecessor was. Nobody answers here yet.
+	others := slices.DeleteFunc(slices.Clone(token.Masters), func(address string) bool { return address == m.Address() })
+	if len(others) == 0 {
+		return fmt.Errorf("the token's only master has this master's own address, %s: give --listen or --advertise another", m.Address())
+	}
+	connection, err := client.Dial(others, token.ToMaster())
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	request := &api.JoinRequest{Token: token.String(), Address: m.Address(), Replace: config.Replace}
+	reply, err := api.NewReplicaClient(connection).Join(m.alive, request)
+	for began := time.Now(); status.Code(err) == codes.Unavailable && time.Since(began) < joinPatience && pause(m.alive, 10*retryPause); {
+		reply, err = api.NewReplicaClient(connection).Join(m.alive, request)
+	}
+	switch {
+	case err != nil:
+		return status.Errorf(status.Code(err), "cannot join the masters at %v: %s", others, status.Convert(err).Message())
+	case config.Cell != "" && config.Cell != reply.Cell:
+		return fmt.Errorf("the token is for the cell %q, not %q", reply.Cell, config.Cell)
+	}
+	f.settings.Cell, f.settings.Joining = reply.Cell, reply.Masters
+	return errors.Join(os.RemoveAll(f.path(storeDir)), f.adopt(reply.Authority)) // An earlier attempt may have left a store, which never voted.
+}
+
+// awaitVote returns once a master that is joining has caught up and been promoted.
+func (m *Master) awaitVote() error {
+	for began, told := time.Now(), false; ; {
+		roster := m.member.Roster()
+		// A member that has just joined is listed only once it has replayed its own addition.
+		if self, listed := roster.Find(roster.Self); listed && !self.Learner {
+			return nil
+		}
+		switch waited := time.Since(began); {
+		case waited > joinPatience && !m.replica.Load().briefed.Load():
+			return fmt.Errorf("the cell's leader cannot reach this master at %s: open that port and %s to the other masters, or give another address with --advertise",
+				m.Address(), shiftPort(m.Address(), peerPort))
+		case waited > announceInterval && !told:
+			m.log.Info("copying the cell, its history and its packages from the other masters")
+			told = true
+		}
+		select {
+		case <-roster.Changed:
+		case <-time.After(announceInterval):
+		case <-m.alive.Done():
+			return context.Cause(m.alive)
+		}
+	}
+}
+
+// followRoster acts on changes of membership, and tells the others if this master has moved.
+func (m *Master) followRoster() error {
+	for {
+		roster := m.member.Roster()
+		m.peers.keepOnly(roster.Peers)
+		if err := m.folder.pointAdminAt(m.addresses()); err != nil {
+			m.log.Warn("could not update the masters' addresses in the first user's credentials", "error", err)
+		}
+		var again <-chan time.Time
+		if m.member.Announce(m.alive) != nil {
+			again = time.After(announceInterval)
+		}
+		select {
+		case <-roster.Changed:
+		case <-again:
+		case <-m.member.Stopped():
+			return errRemoved
+		case <-m.alive.Done():
+			return nil
+		}
+	}
+}
