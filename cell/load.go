@@ -92,6 +92,17 @@ func (s *Space) FreeOnGPU(load *Load, device uint32) int64 {
 	return min(s.Capacity[GPU], WholeGPU) - load.OnGPU(device)
 }
 
+// TakesOn reports whether devices are as many of the space's as demand asks for, each with room for its part.
+func (s *Space) TakesOn(load *Load, demand Amount, devices []uint32) bool {
+	count, each := PerGPU(demand[GPU])
+	for i, device := range devices {
+		if !slices.Contains(s.GPUs, device) || slices.Contains(devices[:i], device) || s.FreeOnGPU(load, device) < each {
+			return false
+		}
+	}
+	return len(devices) == count
+}
+
 // ChooseGPUs picks the devices for a demand that fits. A share goes on the fullest device that takes it, to leave whole ones free.
 func (s *Space) ChooseGPUs(load *Load, demand Amount) []uint32 {
 	count, each := PerGPU(demand[GPU])

@@ -2,9 +2,9 @@ package schedulers
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
+	"borgcell/cell"
 	"borgcell/state"
 )
 
@@ -19,126 +19,189 @@ type rank struct {
 }
 
 func (r rank) compare(other rank) int {
-	switch {
-	case r.crowding != other.crowding:
-		return cmp.Compare(r.crowding, other.crowding)
-	case r.dislike != other.dislike:
-		return cmp.Compare(r.dislike, other.dislike)
-	}
-	return cmp.Compare(r.neighbours, other.neighbours)
+	return cmp.Or(cmp.Compare(r.crowding, other.crowding), cmp.Compare(r.dislike, other.dislike), cmp.Compare(r.neighbours, other.neighbours))
 }
 
-// A machine that lacks a spread attribute is in no known failure domain, and is the last resort.
-const unknownDomain = 1 << 24
+const (
+	// A task that asks for GPUs compares this many times the policy's candidates. They are scarce, and fit in fewer ways.
+	gpuCare = 4
+	// Each task after the first adds this fraction of the candidates to those that were found before it.
+	refillDivisor = 4
+)
 
-// chooser picks machines for one job during one round.
+// chooser picks machines for like tasks during one round. It visits the machines once each, in a random order, and keeps
+// those that fit. Within a round machines only fill up, so one that has been passed over cannot come to fit.
 //
-// The search stops early only when it has enough machines that none can beat on spread, and
-// on preferences if the job has no spread. So sampling costs a job little but tightness of fit.
+// It stops visiting only when it has a machine that none could beat in rank. So sampling costs nothing but tightness of fit.
 type chooser struct {
-	policy Policy
+	round *round
+	// job is any one of those that share the chooser.
 	job    *state.Job
-	sample *sample
-	// domains counts the job's tasks by value, for each spread attribute.
-	domains []map[string]int
-	// No machine has less crowding or dislike than these. Both only grow within a round, so a full search can raise them.
-	leastCrowding int
-	leastDislike  int32
+	mix    *mix
+	apart  bool
+	spread spread
+	// leastDislike is that of a machine that matches every preference worth matching.
+	leastDislike int32
+	// holders visits machines that have the job's packages, which a sample of all would seldom come upon.
+	tour, holders tour
+	// wanted is how many more machines the next task looks for.
+	wanted, refill int
+	// found has the machines of each site apart, since they grow crowded together.
+	found  []shortlist
+	bySite map[site]int
 }
 
-func newChooser(policy Policy, job *state.Job, sample *sample) *chooser {
-	c := &chooser{policy: policy, job: job, sample: sample}
+func (r *round) chooserFor(job *state.Job) *chooser {
+	spec, apart := job.Spec, r.policy.Apart && job.Replicas > 1
+	shared := !apart && len(spec.Spread)+len(spec.Packages) == 0 && spec.MaxPerMachine == 0 && !spec.Gang
+	if known := r.choosers[job.Class]; known != nil && shared {
+		return known
+	}
+	c := &chooser{
+		round: r, job: job, mix: r.mixes.byPool[spec.Pool], apart: apart, spread: newSpread(r.cell, r.domains, job),
+		tour: newTour(r.open, r.random), holders: newTour(r.packages.rarest(spec.Packages), r.random), wanted: r.policy.Candidates,
+	}
+	if job.Class.Demand[cell.GPU] > 0 {
+		c.wanted *= gpuCare
+	}
+	c.refill = max(c.wanted/refillDivisor, 1)
 	for _, preference := range job.Class.Preferences {
 		c.leastDislike -= max(preference.Weight, 0)
 	}
-	if len(job.Spec.Spread) > 0 {
-		for range job.Spec.Spread {
-			c.domains = append(c.domains, map[string]int{})
-		}
-		for machine, tasks := range job.Machines() {
-			c.count(machine, int(tasks))
-		}
+	if shared {
+		r.choosers[job.Class] = c
 	}
 	return c
 }
 
-// count must be told of each task that is placed.
-func (c *chooser) count(m *state.Machine, tasks int) {
-	for i, attr := range c.job.Spec.Spread {
-		c.domains[i][m.Info.Attrs[attr]] += tasks
-	}
+func (c *chooser) rankOf(m *state.Machine) rank {
+	candidate := c.candidate(m, score{preference: preferenceOf(c.job.Class, m)})
+	return c.rank(&candidate)
 }
 
-func (c *chooser) rankOf(candidate candidate) rank {
-	r := rank{dislike: -candidate.preference}
-	for i, attr := range c.job.Spec.Spread {
-		if value, ok := candidate.machine.Info.Attrs[attr]; ok {
-			r.crowding += c.domains[i][value]
-		} else {
-			r.crowding += unknownDomain
-		}
-	}
-	if c.policy.Apart {
-		r.neighbours = c.job.CountOn(candidate.machine)
-	}
-	return r
+func (c *chooser) rank(candidate *candidate) rank {
+	return rank{c.spread.crowding(int(candidate.slot)), -candidate.preference, candidate.neighbours}
 }
 
-// crowdingBound returns a crowding that no machine is below.
-func (c *chooser) crowdingBound() int {
-	sum := 0
-	for i, attr := range c.job.Spec.Spread {
-		values, known := c.sample.domains[attr]
-		if !known {
-			return c.leastCrowding
-		}
-		least := unknownDomain
-		for value := range values {
-			if least = min(least, c.domains[i][value]); least == 0 {
-				break
-			}
-		}
-		sum += least
+// candidate adds to a class's score what only the job cares about.
+func (c *chooser) candidate(m *state.Machine, s score) candidate {
+	result := candidate{slot: int32(m.Slot), score: s}
+	if c.apart {
+		result.neighbours = c.job.CountOn(m)
 	}
-	return max(sum, c.leastCrowding)
+	if packages := c.job.Spec.Packages; len(packages) > 0 && c.job.CountOn(m) == 0 {
+		result.waste += fetchWaste * c.round.packages.missing(packages, m)
+	}
+	return result
 }
-
-// patience times the policy's candidates is how many machines are tried for a lesser wish, once all have been seen.
-const patience = 4
 
 // choose returns nil only if no machine fits. It takes one of those to avoid only if no other does.
 func (c *chooser) choose(avoid []string) *state.Machine {
-	var best, fallback candidate
-	var bestRank rank
-	crowding, spreads, leastDislike := c.crowdingBound(), len(c.job.Spec.Spread) > 0, int32(math.MaxInt32)
-	ideal, good := 0, 0
-	for candidate := range c.sample.each {
-		if c.job.AtLimitOn(candidate.machine) {
+	c.sample()
+	var avoided []candidate
+	best := c.best()
+	for ; best != nil && slices.Contains(avoid, c.machine(best.top()).Name); best = c.best() {
+		avoided = append(avoided, best.pop())
+	}
+	var m *state.Machine
+	if best != nil {
+		m = c.machine(best.top())
+	} else if avoided != nil {
+		m = c.machine(&avoided[0])
+	}
+	for _, candidate := range avoided {
+		c.keep(candidate)
+	}
+	return m
+}
+
+func (c *chooser) machine(candidate *candidate) *state.Machine {
+	return c.round.cell.Slots()[candidate.slot]
+}
+
+// sample finds some more machines that fit.
+func (c *chooser) sample() {
+	for left := c.wanted; left > 0 && !c.holders.done(); left-- {
+		c.visit(&c.holders, 1, func(*candidate) bool { return true })
+	}
+	c.visit(&c.tour, c.wanted, func(candidate *candidate) bool { return -candidate.preference <= c.leastDislike })
+	c.wanted = c.refill
+}
+
+// visit goes on with a tour until it has found a number of machines that count.
+func (c *chooser) visit(tour *tour, wanted int, counts func(*candidate) bool) {
+	if tour.done() {
+		return
+	}
+	class, scores := c.job.Class, c.round.scores.of(c.job.Class, c.mix)
+	for m := tour.next(); m != nil; m = tour.next() {
+		// Whether a task may use held room depends on the time.
+		if scores[m.Slot].stamp != m.Stamp || m.Hold != nil {
+			scores[m.Slot] = scoreOf(class, m, c.mix, c.round.now)
+		}
+		if !scores[m.Slot].fits() || c.job.AtLimitOn(m) {
 			continue
 		}
-		if slices.Contains(avoid, candidate.machine.Name) {
-			fallback = candidate
-			continue
-		}
-		r := c.rankOf(candidate)
-		if order := r.compare(bestRank); best.machine == nil || order < 0 || order == 0 && candidate.waste < best.waste {
-			best, bestRank = candidate, r
-		}
-		leastDislike = min(leastDislike, r.dislike)
-		if liked := r.dislike <= c.leastDislike; r.crowding <= crowding && (liked || spreads) {
-			if good++; liked && r.neighbours == 0 {
-				ideal++
+		candidate := c.candidate(m, scores[m.Slot])
+		if c.keep(candidate); counts(&candidate) {
+			if wanted--; wanted == 0 {
+				return
 			}
 		}
-		if ideal == c.policy.Candidates || good >= patience*c.policy.Candidates && c.sample.tour.done() {
-			return best.machine
+	}
+}
+
+func (c *chooser) keep(candidate candidate) {
+	at, known := 0, len(c.found) > 0
+	if c.spread != nil {
+		where := c.spread.siteOf(c.machine(&candidate))
+		if at, known = c.bySite[where]; !known {
+			if at = len(c.found); at == 0 {
+				c.bySite = map[site]int{}
+			}
+			c.bySite[where] = at
 		}
 	}
-	if best.machine != nil && fallback.machine == nil {
-		c.leastCrowding, c.leastDislike = bestRank.crowding, leastDislike
+	if !known {
+		c.found = append(c.found, nil)
 	}
-	if bestRank.crowding > crowding {
-		c.sample.noteDomains(c.job.Spec.Spread)
+	c.found[at].push(candidate)
+}
+
+// best returns the list whose top is the machine to take, or nil if none fits.
+func (c *chooser) best() *shortlist {
+	ideal := rank{crowding: c.spread.least(), dislike: c.leastDislike}
+	for {
+		list, rank := c.bestFound()
+		if c.tour.done() || list != nil && rank == ideal {
+			return list
+		}
+		c.visit(&c.tour, c.refill, func(candidate *candidate) bool { return c.rank(candidate) == ideal })
 	}
-	return cmp.Or(best.machine, fallback.machine)
+}
+
+// bestFound scores again only a machine that would win. The others have at most grown worse in rank.
+func (c *chooser) bestFound() (best *shortlist, bestRank rank) {
+	for {
+		best = nil
+		for i := range c.found {
+			list := &c.found[i]
+			if len(*list) == 0 {
+				continue
+			}
+			rank := c.rank(list.top())
+			if best == nil || cmp.Or(rank.compare(bestRank), cmp.Compare(list.top().waste, best.top().waste)) < 0 {
+				best, bestRank = list, rank
+			}
+		}
+		if best == nil || c.machine(best.top()).Stamp == best.top().stamp {
+			return best, bestRank
+		}
+		m := c.machine(best.top())
+		if score := scoreOf(c.job.Class, m, c.mix, c.round.now); score.fits() && !c.job.AtLimitOn(m) {
+			best.replaceTop(c.candidate(m, score))
+		} else {
+			best.pop()
+		}
+	}
 }

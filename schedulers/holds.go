@@ -21,6 +21,8 @@ const (
 	// A round looks for this many holds in a pool, each among this many machines. Later rounds go on.
 	holdSearches   = 8
 	holdCandidates = 16
+	// What may pass a gang with a time limit depends on just when it can start, so that looks further.
+	timedHoldCandidates = 256
 )
 
 // prospect is when a machine will have room for some tasks.
@@ -77,7 +79,9 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 	// With nothing else to go by, a task is as likely to be in its first half as in its second.
 	p.wait = until(func(o state.Occupant) time.Duration { return min(max(o.Age(now), time.Second), atMost(o)) })
 	if wait := until(atMost); wait < never {
-		p.readyBy = now.Add(wait)
+		if p.readyBy = now.Add(wait); isTimedGang(job) {
+			p.wait = wait
+		}
 	}
 	return p
 }
@@ -85,17 +89,21 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 // soonest returns where the job's next task, or its whole gang, would have room first. If there is no such
 // place, or no need of one, it returns nil, and reports whether there would be but for the holds of others.
 func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
-	wanted := uint32(1)
+	wanted, candidates := uint32(1), holdCandidates
 	if job.Spec.Gang {
 		wanted = job.Replicas
+	}
+	if isTimedGang(job) {
+		candidates = timedHoldCandidates
 	}
 	var found []*prospect
 	var free, taken uint32
 	// Machines where a hold is needless count as seen, or a backlog of equal tasks would search the whole cell in every round.
 	needless := 0
-	for tour := newTour(r.cell.Slots(), r.random); !tour.done() && (len(found)+needless < holdCandidates || job.Spec.Gang && free < 2*wanted); {
-		m := tour.next()
-		if m == nil || !m.MayHold(job.Class) && !job.Spec.Gang || slices.ContainsFunc(r.waitingGangs, m.Suits) {
+	for m := range r.formerFirst(job) {
+		if len(found)+needless >= candidates && (!job.Spec.Gang || free >= 2*wanted) {
+			break
+		} else if !m.MayHold(job.Class) && !job.Spec.Gang || slices.ContainsFunc(r.waitingGangs, m.Suits) {
 			continue
 		}
 		switch p := prospectOn(r.cell, job, m, wanted, !job.Spec.Gang, r.now); {
@@ -110,7 +118,9 @@ func (r *round) soonest(job *state.Job) (chosen []*prospect, behindHolds bool) {
 	if free < wanted {
 		return nil, free+taken >= wanted
 	}
-	slices.SortStableFunc(found, func(a, b *prospect) int { return cmp.Compare(a.wait, b.wait) })
+	if slices.SortStableFunc(found, func(a, b *prospect) int { return cmp.Compare(a.wait, b.wait) }); isTimedGang(job) {
+		found = justInTime(found, wanted)
+	}
 	for _, p := range found {
 		if p.tasks > wanted {
 			p = prospectOn(r.cell, job, p.machine, wanted, false, r.now)
@@ -143,7 +153,7 @@ func (r *round) holdRoom(turn *turn) bool {
 		r.holdSearches[class.Pool]++
 		prospects, behindHolds := r.soonest(job)
 		if prospects != nil {
-			return !r.outrankedOn(prospects[0].machine, class) && r.hold(job, prospects)
+			return (r.formerHolds[job] != nil || !r.outrankedOn(prospects[0].machine, class)) && r.hold(job, prospects)
 		}
 		// With a gang waiting, it may only have been kept from machines that are being cleared for that.
 		if q.behindHolds = behindHolds; !behindHolds && r.waitingGangs == nil {
@@ -230,12 +240,22 @@ func (r *round) dropVainHolds() {
 	clear(r.doubtful)
 }
 
+// holdsOnGuesses reports whether some hold may come to look worse with nothing but time.
+func (s *Scheduler) holdsOnGuesses() bool {
+	for hold := range s.cell.Holds() {
+		if hold.ReadyByMs == 0 || !isTimedGang(s.cell.Job(hold.JobId)) {
+			return true
+		}
+	}
+	return false
+}
+
 // reviewHolds releases those that now look much slower than another would be.
 func (r *round) reviewHolds() {
 	reviewed := map[*state.Job]bool{}
 	for _, hold := range slices.SortedFunc(r.cell.Holds(), func(a, b *cell.Hold) int { return cmp.Compare(a.Machine, b.Machine) }) {
 		job := r.cell.Job(hold.JobId)
-		if reviewed[job] || !r.policy.takes(job) || r.now.UnixMilli()-hold.SinceMs < reviewInterval.Milliseconds() {
+		if reviewed[job] || !r.policy.takes(job) || isTimedGang(job) || r.now.UnixMilli()-hold.SinceMs < reviewInterval.Milliseconds() {
 			continue
 		}
 		together := []*cell.Hold{hold}

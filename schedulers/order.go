@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"container/heap"
 	"math"
+	"time"
 
+	"borgcell/schedulers/minheap"
 	"borgcell/state"
 )
 
@@ -13,6 +15,7 @@ type turn struct {
 	job       *state.Job
 	queue     *queue
 	share     float64
+	urgency   float64
 	nextIndex uint32
 	chooser   *chooser
 	// fullAllocs holds the indexes of the allocs that have refused a task.
@@ -21,7 +24,36 @@ type turn struct {
 
 // Before orders the jobs of one owner.
 func (t *turn) Before(other *turn) bool {
-	return cmp.Or(cmp.Compare(t.share, other.share), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs), cmp.Compare(t.job.Id, other.job.Id)) < 0
+	if t.share != other.share {
+		return t.share < other.share
+	}
+	return cmp.Or(t.compareWaits(other), cmp.Compare(t.job.Id, other.job.Id)) < 0
+}
+
+func (t *turn) compareWaits(other *turn) int {
+	return cmp.Or(cmp.Compare(other.urgency, t.urgency), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs))
+}
+
+const (
+	// Jobs that have waited this long go in the order in which they came.
+	overdueAfter = 24 * time.Hour
+	// presumedRuntime is what a job without a time limit is ordered by.
+	presumedRuntime = time.Hour
+)
+
+func waited(job *state.Job, now time.Time) time.Duration {
+	return max(now.Sub(time.UnixMilli(job.SubmittedMs)), 0)
+}
+
+// urgency is how many times its own length a job has waited. A wide gang finds few gaps to slip into, so it counts for each of its tasks.
+func urgency(job *state.Job, now time.Time) float64 {
+	wait, width := waited(job, now), uint32(1)
+	if wait >= overdueAfter {
+		return math.Inf(1)
+	} else if isTimedGang(job) {
+		width = job.Replicas
+	}
+	return float64(wait+time.Second) / float64(cmp.Or(job.Class.Runtime, presumedRuntime)) * float64(width)
 }
 
 // ownerTurns is the jobs of one owner at one priority, in one pool.
@@ -30,7 +62,7 @@ type ownerTurns struct {
 	share float64
 	// guaranteed is set while the next task is within the owner's minimum. Anyone served before it would only be evicted again.
 	guaranteed bool
-	turns      minHeap[*turn]
+	turns      minheap.Of[*turn]
 }
 
 type ownerKey struct {
@@ -45,17 +77,20 @@ func (o *ownerTurns) Before(other *ownerTurns) bool {
 	if o.priority == other.priority && o.guaranteed != other.guaranteed {
 		return o.guaranteed
 	}
-	return cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share), cmp.Compare(o.owner, other.owner), cmp.Compare(o.pool, other.pool)) < 0
+	if order := cmp.Or(cmp.Compare(other.priority, o.priority), cmp.Compare(o.share, other.share)); order != 0 {
+		return order < 0
+	}
+	return cmp.Or(o.turns[0].compareWaits(other.turns[0]), cmp.Compare(o.owner, other.owner), cmp.Compare(o.pool, other.pool)) < 0
 }
 
 // fairOrder says whose task is next: the highest priority, then the owner who
-// has the smallest weighted dominant share of the cell, then that owner's job that does.
+// has the smallest weighted dominant share of the cell, then that owner's job that does. Urgency settles ties.
 type fairOrder struct {
 	cell   *state.Cell
-	owners minHeap[*ownerTurns]
+	owners minheap.Of[*ownerTurns]
 }
 
-func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
+func newFairOrder(c *state.Cell, now time.Time, sets ...queueSet) *fairOrder {
 	order, byKey := &fairOrder{cell: c}, map[ownerKey]*ownerTurns{}
 	for _, set := range sets {
 		for q := range set {
@@ -67,16 +102,30 @@ func newFairOrder(c *state.Cell, sets ...queueSet) *fairOrder {
 				byKey[key], order.owners = owner, append(order.owners, owner)
 			}
 			for _, job := range q.jobs {
-				owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job)})
+				owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job), urgency: urgency(job, now)})
 			}
 		}
 	}
-	for _, owner := range order.owners {
-		heap.Init(&owner.turns)
-		order.weigh(owner)
-	}
-	heap.Init(&order.owners)
+	order.sort()
 	return order
+}
+
+func (o *fairOrder) sort() {
+	for _, owner := range o.owners {
+		heap.Init(&owner.turns)
+		o.weigh(owner)
+	}
+	heap.Init(&o.owners)
+}
+
+// shortestFirst has the time limit settle ties from now on.
+func (o *fairOrder) shortestFirst() {
+	for _, owner := range o.owners {
+		for _, turn := range owner.turns {
+			turn.urgency = -float64(turn.job.Class.Runtime)
+		}
+	}
+	o.sort()
 }
 
 // shareOf goes in thousandths of the cell. In a large cell that gives a job many tasks in a row, which can share one search.
@@ -114,17 +163,4 @@ func (o *fairOrder) dropFirst() {
 		o.weigh(owner)
 		heap.Fix(&o.owners, 0)
 	}
-}
-
-type minHeap[T interface{ Before(T) bool }] []T
-
-func (h minHeap[T]) Len() int           { return len(h) }
-func (h minHeap[T]) Less(i, j int) bool { return h[i].Before(h[j]) }
-func (h minHeap[T]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *minHeap[T]) Push(item any)     { *h = append(*h, item.(T)) }
-
-func (h *minHeap[T]) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
 }

@@ -46,6 +46,10 @@ func (r *round) mayReclaim(turn *turn) bool {
 	return waited && r.now.UnixMilli()-turn.job.SubmittedMs >= state.ReclaimAfter.Milliseconds() && r.cell.MayReclaim(turn.job)
 }
 
+func (r *round) mayEvict(turn *turn) bool {
+	return r.cell.HasBelow(turn.job.Class.Priority) || r.mayReclaim(turn)
+}
+
 // reviewReclaims wakes the sleepers that may take back their owner's minimum.
 func (r *round) reviewReclaims() {
 	for q := range r.queues.asleep {
@@ -90,14 +94,14 @@ func (r *round) searchFor(key searchKey) *evictionSearch {
 // leastHarm returns nil if no eviction would make the task fit. It goes by the sums of every
 // machine, so the lowest priority is always found, and looks at the tasks of only a few.
 func (r *round) leastHarm(turn *turn, avoid []string) *eviction {
-	job, class, reclaims := turn.job, turn.job.Class, r.mayReclaim(turn)
-	if !reclaims && !r.cell.HasBelow(class.Priority) {
+	if !r.mayEvict(turn) {
 		return nil
 	}
+	job, class, reclaims := turn.job, turn.job.Class, r.mayReclaim(turn)
 	var best *eviction
 	compared := 0
 	rankOf := func(m *state.Machine) rank {
-		return turn.chooser.rankOf(candidate{m, score{preference: preferenceOf(class, m)}})
+		return turn.chooser.rankOf(m)
 	}
 	weigh := func(plan *eviction) {
 		if job.AtLimitOn(plan.machine) {

@@ -46,6 +46,8 @@ type queues struct {
 	awake, asleep queueSet
 	// hopeful holds the sleepers for which there may be room to hold.
 	hopeful queueSet
+	// timedGangs holds the queues of gangs with a time limit, awake or not.
+	timedGangs queueSet
 	// improved names the machines that may take something now that they did not before. It
 	// says for each whether more of it may also come free in the end.
 	improved      map[string]bool
@@ -56,7 +58,7 @@ type queues struct {
 func newQueues() queues {
 	return queues{
 		byKey: map[queueKey]*queue{}, byJob: map[uint64]*queue{},
-		awake: queueSet{}, asleep: queueSet{}, hopeful: queueSet{}, improved: map[string]bool{},
+		awake: queueSet{}, asleep: queueSet{}, hopeful: queueSet{}, timedGangs: queueSet{}, improved: map[string]bool{},
 	}
 }
 
@@ -75,7 +77,9 @@ func (qs *queues) add(job *state.Job) {
 	q := qs.byKey[key]
 	if q == nil {
 		q = &queue{key: key, jobs: map[uint64]*state.Job{}}
-		qs.byKey[key], qs.awake[q] = q, struct{}{}
+		if qs.byKey[key], qs.awake[q] = q, struct{}{}; isTimedGang(job) {
+			qs.timedGangs[q] = struct{}{}
+		}
 	}
 	q.jobs[job.Id], qs.byJob[job.Id] = job, q
 }
@@ -90,6 +94,7 @@ func (qs *queues) remove(jobID uint64) {
 		qs.rouse(q)
 		delete(qs.byKey, q.key)
 		delete(qs.awake, q)
+		delete(qs.timedGangs, q)
 	}
 }
 

@@ -13,9 +13,10 @@ import (
 // round is one call of Plan.
 type round struct {
 	*Scheduler
-	tx      *state.Tx
-	now     time.Time
-	samples map[*state.Class]*sample
+	tx  *state.Tx
+	now time.Time
+	// choosers is for the jobs that want nothing of a machine but what their class does.
+	choosers map[*state.Class]*chooser
 	// open is the machines that may still have room for some task.
 	open []*state.Machine
 	// least is no more than any awake class asks for, or nil until needed.
@@ -29,6 +30,15 @@ type round struct {
 	holdCounts   map[ownerKey]int
 	// waitingGangs wait for others' holds to drain, so jobs behind them get no new ones on machines that they could use.
 	waitingGangs []*state.Class
+	// formerHolds is set while gangs are reordered.
+	formerHolds map[*state.Job][]*cell.Hold
+}
+
+func (s *Scheduler) newRound(tx *state.Tx) *round {
+	return &round{
+		Scheduler: s, tx: tx, now: tx.Now(), open: s.cell.Slots(),
+		choosers: map[*state.Class]*chooser{}, searches: map[searchKey]*evictionSearch{}, holdSearches: map[string]int{},
+	}
 }
 
 // takeTurns gives whichever job is next in the fair order one task, or its gang. If that fits
@@ -37,7 +47,7 @@ func (r *round) takeTurns() {
 	if len(r.queues.awake) == 0 && !r.anyMayHold() {
 		return
 	}
-	order := newFairOrder(r.cell, r.queues.awake, r.queues.hopeful)
+	order := newFairOrder(r.cell, r.now, r.queues.awake, r.queues.hopeful)
 	for turn := order.first(); turn != nil && len(r.proposal.Claims) < r.policy.Claims; turn = order.first() {
 		_, pending := turn.job.NextPending(turn.nextIndex)
 		switch {
@@ -59,6 +69,8 @@ func (r *round) takeTurn(turn *turn) bool {
 		return r.placeInAlloc(turn)
 	case !spec.Gang:
 		return r.placeNext(turn)
+	case !r.mayEvict(turn) && !r.sumsAllow(turn.job):
+		return false
 	}
 	before := len(r.proposal.Claims)
 	return r.tx.Try(func() bool {
@@ -89,11 +101,8 @@ func (r *round) claim(turn *turn, claim state.Claim) bool {
 // placeNext evicts only if there is room nowhere.
 func (r *round) placeNext(turn *turn) bool {
 	job := turn.job
-	if r.samples[job.Class] == nil {
-		r.samples[job.Class] = newSample(job.Class, newTour(r.open, r.random), r.scores, r.now)
-	}
 	if turn.chooser == nil {
-		turn.chooser = newChooser(r.policy, job, r.samples[job.Class])
+		turn.chooser = r.chooserFor(job)
 	}
 	index, _ := job.NextPending(turn.nextIndex)
 	past := job.Task(index).GetPast()
@@ -107,9 +116,11 @@ func (r *round) placeNext(turn *turn) bool {
 			return false
 		}
 		m, claim.Preempt, claim.Victims = plan.machine, true, plan.victims
+	} else {
+		claim.GPUs = turn.chooser.mix.gpus.devicesFor(job.Class.Demand, m)
 	}
 	claim.Machine = m.Name
-	turn.chooser.count(m, 1)
+	turn.chooser.spread.count(m, 1)
 	return r.claim(turn, claim)
 }
 

@@ -15,7 +15,7 @@ import (
 type Policy struct {
 	// Kind is the jobs that it takes. Alloc sets go with services.
 	Kind cell.JobSpec_Kind
-	// Candidates is how many equally suitable machines it compares for fit.
+	// Candidates is how many equally suitable machines it compares for fit, for the first of a run of like tasks.
 	Candidates int
 	// Apart keeps a job's tasks on different machines where it can.
 	Apart bool
@@ -42,10 +42,17 @@ type Scheduler struct {
 	random *rand.Rand
 	queues queues
 	scores *scoreCache
+	// These know what the cell's tasks ask for, and what its machines have.
+	mixes    mixes
+	domains  domainIndex
+	packages packageIndex
 	// doubtful names the held machines that have changed since the last round.
 	doubtful map[string]struct{}
-	// review is when time alone could next make a difference, or zero if it cannot.
+	// review is when to look at holds and minimums again, or zero if there is no need.
 	review time.Time
+	// reordered is when the gangs with time limits last were, and disordered is set if the cell has changed since.
+	reordered  time.Time
+	disordered bool
 }
 
 // New returns a scheduler that takes over own, a copy of the cell. The same seed gives the same plans.
@@ -53,9 +60,14 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 	s := &Scheduler{
 		policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)),
 		queues: newQueues(), scores: newScoreCache(own), doubtful: map[string]struct{}{},
+		mixes: newMixes(), domains: domainIndex{}, packages: newPackageIndex(), disordered: true,
 	}
 	for job := range own.Jobs() {
+		s.mixes.noteJob(job)
 		s.consider(job)
+		for p := range job.Placements() {
+			s.packages.note(own, p)
+		}
 	}
 	return s
 }
@@ -64,13 +76,20 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 func (s *Scheduler) Observe(changes *state.Changes) {
 	changed := map[uint64]struct{}{}
 	for _, record := range changes.Records {
+		if m := record.GetMachine(); m != nil && record.Deleted {
+			s.packages.forget(s.cell.Machine(m.Name))
+		}
 		s.cell.Apply(record)
+		s.disordered = s.disordered || record.GetHold() == nil
 		switch kind := record.Kind.(type) {
 		case *state.Record_Job:
 			changed[kind.Job.Id] = struct{}{}
 			if record.Deleted {
 				s.queues.remove(kind.Job.Id)
-			} else if s.cell.Job(kind.Job.Id).Spec.Kind == cell.JobSpec_ALLOC_SET {
+				continue
+			}
+			job := s.cell.Job(kind.Job.Id)
+			if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
 				s.queues.allocsChanged = true
 			}
 		case *state.Record_Task:
@@ -83,6 +102,8 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 				changed[p.JobId] = struct{}{}
 			}
 		case *state.Record_Machine:
+			s.mixes.news++
+			clear(s.domains)
 			s.queues.noteImproved(kind.Machine.Name, true)
 			s.doubt(kind.Machine.Name)
 		case *state.Record_Unknown:
@@ -113,6 +134,8 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 }
 
 func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
+	s.mixes.news++
+	s.packages.note(s.cell, p)
 	kind := s.cell.VersionOf(p).Spec.Kind
 	if kind == cell.JobSpec_ALLOC_SET || p.AllocId != 0 || deleted && len(p.Ports) > 0 {
 		s.queues.allocsChanged = true
@@ -146,7 +169,7 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 	for _, hold := range proposal.Holds {
 		s.queues.noteReleased(hold.Machine)
 	}
-	s.queues.allocsChanged = true
+	s.queues.allocsChanged, s.disordered = true, true
 }
 
 // Plan returns the next proposal. It is empty only if nothing can be done before the cell
@@ -157,24 +180,41 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 		return state.Proposal{}
 	}
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
-	r := &round{
-		Scheduler: s, tx: s.cell.Begin(now), open: s.cell.Slots(),
-		samples: map[*state.Class]*sample{}, searches: map[searchKey]*evictionSearch{}, holdSearches: map[string]int{},
-	}
-	defer r.tx.Rollback()
-	r.now = r.tx.Now()
+	tx := s.cell.Begin(now)
+	defer tx.Rollback()
+	r := s.newRound(tx)
 	if !s.review.IsZero() && !now.Before(s.review) {
-		s.review = time.Time{}
+		s.review, s.disordered = time.Time{}, true
 		r.reviewHolds()
 		r.reviewReclaims()
 	}
 	r.dropVainHolds()
 	s.queues.wake(s.cell, r.now)
-	r.takeTurns()
-	if s.review.IsZero() && (s.cell.HoldCount() > 0 || s.queues.mayReclaim(s.cell)) {
+	due, needed := s.nextReordering()
+	reorder := needed && !now.Before(due)
+	if reorder || len(s.queues.awake) > 0 {
+		s.mixes.refresh(s.cell)
+	}
+	// Other jobs have their turns first, beside the holds as they are.
+	if !reorder || !s.queues.onlyTimedGangsAwake() {
+		r.takeTurns()
+	}
+	if reorder && r.proposal.Empty() {
+		r = s.newRound(tx)
+		r.reorderGangs()
+	}
+	if s.review.IsZero() && (s.holdsOnGuesses() || s.queues.mayReclaim(s.cell)) {
 		s.review = now.Add(reviewInterval)
 	}
 	return r.proposal
+}
+
+// NextReview returns when time alone could next make a difference to Plan, or zero if it cannot.
+func (s *Scheduler) NextReview() time.Time {
+	if due, needed := s.nextReordering(); needed && (s.review.IsZero() || due.Before(s.review)) {
+		return due
+	}
+	return s.review
 }
 
 const reviewInterval = state.ReclaimAfter
@@ -203,8 +243,9 @@ func Run(ctx context.Context, policy Policy, view *state.View, commit Committer)
 			}
 			continue
 		}
-		if review.Stop(); !s.review.IsZero() {
-			review.Reset(time.Until(s.review))
+		review.Stop()
+		if next := s.NextReview(); !next.IsZero() {
+			review.Reset(time.Until(next))
 		}
 		select {
 		case <-seen.Followed():

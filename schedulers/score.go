@@ -21,23 +21,43 @@ type score struct {
 
 func (s score) fits() bool { return s.waste <= math.MaxFloat32 }
 
-func scoreOf(class *state.Class, m *state.Machine, now time.Time) score {
+func scoreOf(class *state.Class, m *state.Machine, mix *mix, now time.Time) score {
 	result := score{stamp: m.Stamp, waste: float32(math.Inf(1))}
-	if state.CheckClass(class, m, now).Cause != state.Fits {
-		return result
+	// The sums come first, since they lie nearer in memory and rule out most of a busy cell.
+	if m.HasRoomFor(class) && state.CheckClass(class, m, now).Cause == state.Fits {
+		result.preference, result.waste = preferenceOf(class, m), mix.waste(class, m)
 	}
-	result.preference = preferenceOf(class, m)
-	// Fill machines up, but evenly: CPU that is left with no memory to go with it is stranded, and so is the reverse.
-	left := m.FreeFor(class).Minus(class.Demand)
-	cpu := float64(left[cell.CPU]) / float64(max(m.Capacity[cell.CPU], 1))
-	ram := float64(left[cell.RAM]) / float64(max(m.Capacity[cell.RAM], 1))
-	waste := (cpu+ram)/2 + math.Abs(cpu-ram)/2
-	// CPU and memory beside a free GPU are worth more than elsewhere.
-	if left[cell.GPU] > 0 {
-		waste += float64(left[cell.GPU]) / float64(m.Capacity[cell.GPU])
-	}
-	result.waste = float32(waste)
 	return result
+}
+
+// Waste is in units of the task's own size. These are what else is worth as much.
+const (
+	// An empty machine is this much worse than one that the task would fill.
+	looseWaste = 0.1
+	// fetchWaste is for a machine that has none of the task's packages.
+	fetchWaste = 0.25
+	// gpuWaste is for each device that the pool's tasks could have used.
+	gpuWaste = 160
+)
+
+// waste is mostly how much the task takes of the machine's usable room, which is the least
+// of its free resources, each at the workload's ratio. What the machine has too much of comes free.
+func (x *mix) waste(class *state.Class, m *state.Machine) float32 {
+	free := m.FreeFor(class)
+	before, after, size := math.MaxFloat64, math.MaxFloat64, math.SmallestNonzeroFloat64
+	for d, perUnit := range &x.perUnit {
+		if perUnit > 0 {
+			has, takes := float64(free[d])*perUnit, float64(class.Demand[d])*perUnit
+			before, after, size = min(before, has), min(after, has-takes), max(size, takes)
+		}
+	}
+	left := float64(max(free[x.scarcest]-class.Demand[x.scarcest], 0)) * x.perUnit[x.scarcest]
+	waste := (before-after)/size + looseWaste*left/(left+size)
+	if x.gpus != nil && free[cell.GPU] > 0 {
+		loss, _ := x.gpus.loss(class.Demand, m)
+		waste += gpuWaste * loss
+	}
+	return float32(waste)
 }
 
 func preferenceOf(class *state.Class, m *state.Machine) (weight int32) {
@@ -51,29 +71,43 @@ func preferenceOf(class *state.Class, m *state.Machine) (weight int32) {
 
 const cachedClasses = 64
 
-// scoreCache keeps the scores of the classes scheduled last, by machine slot.
+// scoreCache keeps the scores of the classes scheduled last.
 type scoreCache struct {
 	cell    *state.Cell
-	classes *simplelru.LRU[*state.Class, []score]
+	classes *simplelru.LRU[*state.Class, *classScores]
+	// last spares a run of like tasks the look-up.
+	last *classScores
+}
+
+type classScores struct {
+	class  *state.Class
+	mix    *mix
+	bySlot []score
 }
 
 func newScoreCache(c *state.Cell) *scoreCache {
-	classes, _ := simplelru.NewLRU[*state.Class, []score](cachedClasses, nil) // Fails only for a size below 1.
-	return &scoreCache{c, classes}
+	classes, _ := simplelru.NewLRU[*state.Class, *classScores](cachedClasses, nil) // Fails only for a size below 1.
+	return &scoreCache{cell: c, classes: classes, last: &classScores{}}
 }
 
-// of returns a class's scores. They may be handed to another class by a later call.
-func (c *scoreCache) of(class *state.Class) []score {
-	slots := len(c.cell.Slots())
-	scores, known := c.classes.Get(class)
-	if known && len(scores) >= slots {
-		return scores
+// of returns a class's scores under a mix, by machine slot. They may be handed to another class by a later call.
+func (c *scoreCache) of(class *state.Class, mix *mix) []score {
+	scores, known := c.last, c.last.class == class
+	if !known {
+		scores, known = c.classes.Get(class)
 	}
-	if !known && c.classes.Len() == cachedClasses {
-		_, scores, _ = c.classes.RemoveOldest()
-		clear(scores)
+	if !known {
+		if scores = new(classScores); c.classes.Len() == cachedClasses {
+			_, scores, _ = c.classes.RemoveOldest()
+		}
+		c.classes.Add(class, scores)
 	}
-	scores = append(scores, make([]score, max(0, slots-len(scores)))...)
-	c.classes.Add(class, scores)
-	return scores
+	if !known || scores.mix != mix {
+		clear(scores.bySlot)
+	}
+	if missing := len(c.cell.Slots()) - len(scores.bySlot); missing > 0 {
+		scores.bySlot = append(scores.bySlot, make([]score, missing)...)
+	}
+	scores.class, scores.mix, c.last = class, mix, scores
+	return scores.bySlot
 }

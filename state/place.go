@@ -13,6 +13,8 @@ type Claim struct {
 	Version uint32
 	Index   uint32
 	Machine string
+	// GPUs may name the devices. If they will not do, or no longer do, the committer chooses others of the machine.
+	GPUs []uint32
 	// Preempt lets the task count on the room of placements that are stopping. Its borglet waits for them to go.
 	Preempt bool
 	// Victims are placements on the machine to stop for it.
@@ -118,7 +120,9 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 		}
 		p.Gpus = m.ChooseGPUs(staying, demand)
 	case Check(job, m, tx.Now()).Cause == Fits:
-		p.Gpus = m.ChooseGPUs(&m.Used, demand)
+		if p.Gpus = claim.GPUs; !m.TakesOn(&m.Used, demand, claim.GPUs) {
+			p.Gpus = m.ChooseGPUs(&m.Used, demand)
+		}
 	default:
 		return false
 	}
