@@ -1,11 +1,9 @@
 package main
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,8 +13,6 @@ import (
 )
 
 type reclaimOptions struct{ trace, policy, output string }
-
-var resultWriters = map[string]func(io.Writer, usage.Result) error{"text": writeTable, "json": writeJSON}
 
 func reclaimCommand() *cobra.Command {
 	var o reclaimOptions
@@ -40,37 +36,29 @@ The other policies are baselines:
 	flags.SortFlags = false
 	flags.StringVar(&o.trace, "trace", "", "the trace, plain or gzipped, as `FORMAT:FILE`; the formats are "+names(usage.Formats))
 	flags.StringVar(&o.policy, "policy", usage.DefaultPolicy, "the `POLICY` that sets reservations: "+names(usage.Policies))
-	flags.StringVarP(&o.output, "output", "o", "text", "the `FORMAT` of the output: "+names(resultWriters))
+	outputFlag(command, &o.output)
 	return command
 }
 
 func (o *reclaimOptions) run(out io.Writer) error {
 	format, path, _ := strings.Cut(o.trace, ":")
-	read, policy, write := usage.Formats[format], usage.Policies[o.policy], resultWriters[o.output]
-	switch {
-	case read == nil || path == "":
+	read := usage.Formats[format]
+	if read == nil || path == "" {
 		return exit.Errorf(exit.Usage, "--trace: give FORMAT:FILE, where FORMAT is one of %s", names(usage.Formats))
-	case policy == nil:
-		return exit.Errorf(exit.Usage, "--policy: %q is not one of %s", o.policy, names(usage.Policies))
-	case write == nil:
-		return exit.Errorf(exit.Usage, "--output: %q is not one of %s", o.output, names(resultWriters))
+	}
+	if err := cmp.Or(checkChoice("policy", o.policy, usage.Policies), checkChoice("output", o.output, outputs)); err != nil {
+		return err
 	}
 	trace, err := read(path)
 	if err != nil {
 		return fmt.Errorf("cannot read the %s trace: %w", format, err)
 	}
-	return write(out, usage.Replay(trace, policy))
+	result := usage.Replay(trace, usage.Policies[o.policy])
+	return outputs[o.output](out, result, reclaimTable(result))
 }
 
-func names[V any](choices map[string]V) string {
-	return strings.Join(slices.Sorted(maps.Keys(choices)), ", ")
-}
-
-func writeTable(out io.Writer, result usage.Result) error {
+func reclaimTable(result usage.Result) string {
 	const row = "%-8s  %9.3f  %9.3f%%\n"
-	_, err := fmt.Fprintf(out, "RESOURCE  RECLAIMED  VIOLATIONS\n"+row+row,
+	return fmt.Sprintf("RESOURCE  RECLAIMED  VIOLATIONS\n"+row+row,
 		"cpu", result.CPU.Reclaimed, 100*result.CPU.Violations, "ram", result.RAM.Reclaimed, 100*result.RAM.Violations)
-	return err
 }
-
-func writeJSON(out io.Writer, result usage.Result) error { return json.NewEncoder(out).Encode(result) }

@@ -1,4 +1,4 @@
-// Package tracefile reads the CSV files that workload traces come in.
+// Package tracefile reads the tables that workload traces come in.
 package tracefile
 
 import (
@@ -25,11 +25,19 @@ type Row struct {
 	err             error
 }
 
-// Text returns a field as it was written.
-func (r *Row) Text(column int) string { return r.fields[column] }
+// Text returns a field as it was written, or nothing for an optional column that the file lacks.
+func (r *Row) Text(column int) string {
+	if column >= len(r.fields) {
+		return ""
+	}
+	return r.fields[column]
+}
 
 // Number returns a field that must be a number, and not negative. If it is not, Read fails.
-func (r *Row) Number(column int) float64 {
+func (r *Row) Number(column int) float64 { return r.NumberUpTo(column, largest) }
+
+// NumberUpTo is Number with a limit of its own.
+func (r *Row) NumberUpTo(column int, largest float64) float64 {
 	number, err := strconv.ParseFloat(strings.TrimSpace(r.fields[column]), 64)
 	if err != nil || math.IsNaN(number) || number < 0 || number > largest {
 		r.Reject(fmt.Errorf("%s is %.40q, not a number from 0 to %g", r.columns[column], r.fields[column], largest))
@@ -45,9 +53,23 @@ func (r *Row) Reject(reason error) {
 	}
 }
 
+// Layout is the form of a table.
+type Layout struct {
+	Columns []string
+	// Optional is how many of the last columns a file may leave out, all together.
+	Optional int
+	// Comment is set for a table whose fields are separated by blanks. It is given each line that starts with a semicolon.
+	Comment func(text string)
+}
+
 // Read calls visit with each row of a CSV file, plain or gzipped, that has the given columns and
 // at least one row. A first line that starts with the first column's name is the header.
 func Read(path string, columns []string, visit func(*Row)) error {
+	return Layout{Columns: columns}.Read(path, visit)
+}
+
+// Read is the function Read for any layout.
+func (l Layout) Read(path string, visit func(*Row)) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -55,7 +77,7 @@ func Read(path string, columns []string, visit func(*Row)) error {
 	defer file.Close()
 	text, err := decompressed(file)
 	if err == nil {
-		err = readRows(text, columns, visit)
+		err = l.readRows(text, visit)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -72,13 +94,21 @@ func decompressed(file io.Reader) (io.Reader, error) {
 	return buffered, nil
 }
 
-func readRows(text io.Reader, columns []string, visit func(*Row)) error {
-	reader := csv.NewReader(text)
-	reader.ReuseRecord, reader.FieldsPerRecord = true, -1
+func (l Layout) readRows(text io.Reader, visit func(*Row)) error {
+	columns, reader := l.Columns, csv.NewReader(text)
+	reader.ReuseRecord, reader.FieldsPerRecord, reader.LazyQuotes = true, -1, l.Comment != nil
 	row, rows := Row{columns: columns}, 0
 	for {
 		var err error
-		switch row.fields, err = reader.Read(); {
+		if row.fields, err = reader.Read(); l.Comment != nil {
+			line := strings.TrimSpace(strings.Join(row.fields, ","))
+			if comment, is := strings.CutPrefix(line, ";"); is {
+				l.Comment(comment)
+				line = ""
+			}
+			row.fields = strings.Fields(line)
+		}
+		switch {
 		case errors.Is(err, io.EOF) && rows == 0:
 			return errors.New("it has no rows")
 		case errors.Is(err, io.EOF):
@@ -87,7 +117,8 @@ func readRows(text io.Reader, columns []string, visit func(*Row)) error {
 			return errors.New("it is cut short")
 		case err != nil:
 			return err
-		case len(row.fields) != len(columns):
+		case len(row.fields) == 0:
+		case len(row.fields) != len(columns) && len(row.fields) != len(columns)-l.Optional:
 			row.Reject(fmt.Errorf("expected %d columns (%s), found %d", len(columns), strings.Join(columns, ", "), len(row.fields)))
 		case rows > 0 || row.fields[0] != columns[0]:
 			rows++

@@ -1,0 +1,147 @@
+package simulate
+
+import (
+	"cmp"
+	"container/heap"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"borgcell/cell"
+	"borgcell/schedulers/minheap"
+	"borgcell/state"
+)
+
+// backlog is the part that the baselines share: the jobs with pending tasks, by priority and then as they came.
+type backlog struct {
+	cell *state.Cell
+	jobs []*state.Job
+	// stale is set when something may have come to fit.
+	stale bool
+}
+
+func (b *backlog) Observe(changes *state.Changes) {
+	for _, record := range changes.Records {
+		if job := b.cell.Job(record.GetJob().GetId()); job != nil && job.Placeable() {
+			at, found := slices.BinarySearchFunc(b.jobs, job, func(a, b *state.Job) int {
+				return cmp.Or(cmp.Compare(b.Spec.GetPriority(), a.Spec.GetPriority()), cmp.Compare(a.Id, b.Id))
+			})
+			if b.stale = true; !found {
+				b.jobs = slices.Insert(b.jobs, at, job)
+			}
+		}
+		b.stale = b.stale || record.Deleted
+	}
+}
+
+func (*backlog) NextReview() time.Time { return time.Time{} }
+
+// waiting returns nothing unless it is worth looking again.
+func (b *backlog) waiting() []*state.Job {
+	if !b.stale {
+		return nil
+	}
+	b.jobs, b.stale = slices.DeleteFunc(b.jobs, func(job *state.Job) bool { return !job.Placeable() }), false
+	return b.jobs
+}
+
+// greedy places whatever fits, each task on the best of all machines. It holds no room and evicts nothing.
+type greedy struct {
+	backlog
+	cost   costFunc
+	random *rand.Rand
+	// largest is the most that any machine has of each resource.
+	largest cell.Amount
+	// These are for the job that is being placed.
+	offers   minheap.Of[offer]
+	lastCost float64
+}
+
+// costFunc is lower for a better machine. left is what the task would leave of it.
+type costFunc func(g *greedy, m *state.Machine, left cell.Amount) float64
+
+func greedyPolicy(cost costFunc) Policy {
+	return func(live *state.Cell, seed uint64) []planner {
+		return []planner{&greedy{backlog: backlog{cell: live}, cost: cost, random: rand.New(rand.NewPCG(seed, 0))}}
+	}
+}
+
+func bestFit(g *greedy, _ *state.Machine, left cell.Amount) float64 {
+	return sumOfShares(left, g.largest)
+}
+
+func leastAllocated(_ *greedy, m *state.Machine, left cell.Amount) float64 {
+	return -sumOfShares(left, m.Capacity)
+}
+
+// atRandom is a race of exponential clocks. Since they have no memory, only the winner's need be drawn again for the next task.
+func atRandom(g *greedy, _ *state.Machine, _ cell.Amount) float64 {
+	return g.lastCost + g.random.ExpFloat64()
+}
+
+func sumOfShares(part, whole cell.Amount) (sum float64) {
+	for d := range part {
+		sum += float64(part[d]) / float64(max(whole[d], 1))
+	}
+	return sum
+}
+
+type offer struct {
+	machine *state.Machine
+	cost    float64
+}
+
+func (o offer) Before(other offer) bool { return o.cost < other.cost }
+
+func (g *greedy) Plan(now time.Time) (proposal state.Proposal) {
+	if g.largest == (cell.Amount{}) {
+		for m := range g.cell.Machines() {
+			for d, capacity := range m.Capacity {
+				g.largest[d] = max(g.largest[d], capacity)
+			}
+		}
+	}
+	tx := g.cell.Begin(now)
+	defer tx.Rollback()
+	for _, job := range g.waiting() {
+		tx.Try(func() bool {
+			claims := g.place(tx, job)
+			if job.Spec.Gang && job.Pending() > 0 {
+				return false
+			}
+			proposal.Claims = append(proposal.Claims, claims...)
+			return true
+		})
+	}
+	return proposal
+}
+
+func (g *greedy) place(tx *state.Tx, job *state.Job) (claims []state.Claim) {
+	now := tx.Now()
+	costOf := func(m *state.Machine) (float64, bool) {
+		if !m.HasRoomFor(job.Class) || state.Check(job, m, now).Cause != state.Fits {
+			return 0, false
+		}
+		return g.cost(g, m, m.FreeFor(job.Class).Minus(job.Class.Demand)), true
+	}
+	g.offers, g.lastCost = g.offers[:0], 0
+	for m := range g.cell.Machines() {
+		if cost, fits := costOf(m); fits {
+			g.offers = append(g.offers, offer{m, cost})
+		}
+	}
+	heap.Init(&g.offers)
+	for index, pending := job.NextPending(0); pending && len(g.offers) > 0; index, pending = job.NextPending(index + 1) {
+		best := &g.offers[0]
+		claim := state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: best.machine.Name}
+		tx.Place(claim)
+		claims, g.lastCost = append(claims, claim), best.cost
+		if cost, fits := costOf(best.machine); fits {
+			best.cost = cost
+			heap.Fix(&g.offers, 0)
+		} else {
+			heap.Pop(&g.offers)
+		}
+	}
+	return claims
+}
