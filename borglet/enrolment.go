@@ -140,6 +140,7 @@ func (b *Borglet) learnMasters(masters []string) {
 	if len(masters) == 0 {
 		return
 	}
+	b.masters.SetMasters(b.masterAddresses(masters))
 	if err := b.amend(func(e *enrolment) bool {
 		known := e.Masters
 		e.Masters = masters

@@ -5,6 +5,7 @@ import (
 
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
+	"borgcell/cell/identity"
 	"borgcell/state"
 )
 
@@ -16,6 +17,7 @@ var (
 	lowOnDiskDesc = prometheus.NewDesc("borg_low_on_disk", "Whether this master's disk is nearly full.", nil, nil)
 	storeDesc     = prometheus.NewDesc("borg_store_bytes", "The size of this master's etcd file.", nil, nil)
 	polledDesc    = prometheus.NewDesc("borg_polled_machines", "Machines in this master's share.", nil, nil)
+	expiryDesc    = prometheus.NewDesc("borg_certificate_expiry_timestamp_seconds", "When this master's certificate ends, and the first of those of the machines that answer.", []string{"kind"}, nil)
 	mastersDesc   = prometheus.NewDesc("borg_masters", "Masters by state.", []string{"state"}, nil)
 	machinesDesc  = prometheus.NewDesc("borg_machines", "Machines by state.", []string{"state"}, nil)
 	tasksDesc     = prometheus.NewDesc("borg_tasks", "Unfinished tasks by state.", []string{"state"}, nil)
@@ -32,7 +34,7 @@ type cellCollector struct{ master *Master }
 
 func (cellCollector) Describe(descriptions chan<- *prometheus.Desc) {
 	for _, description := range []*prometheus.Desc{
-		leaderDesc, lowOnDiskDesc, storeDesc, polledDesc, mastersDesc,
+		leaderDesc, lowOnDiskDesc, storeDesc, polledDesc, expiryDesc, mastersDesc,
 		machinesDesc, tasksDesc, capacityDesc, allocatedDesc, reclaimedDesc, usedDesc, taskCPUDesc, taskRAMDesc,
 	} {
 		descriptions <- description
@@ -57,7 +59,11 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(lowOnDiskDesc, oneIf(r.headroom.low.Load()))
 	gauge(storeDesc, float64(size))
 	gauge(polledDesc, float64(r.shard.Size()))
+	gauge(expiryDesc, float64(r.keyring.Certificate().NotAfter.Unix()), string(identity.Master))
 	r.view.Read(func(c *state.Cell) {
+		if expiresMs := c.SoonestExpiry(); expiresMs != 0 {
+			cellGauge(expiryDesc, float64(expiresMs/1000), string(identity.Machine))
+		}
 		masters := map[string]int{masterUp: 0, masterJoining: 0, masterUnreachable: 0}
 		for _, master := range r.describeMasters(c) {
 			masters[master.State]++

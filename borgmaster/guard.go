@@ -47,6 +47,8 @@ const (
 	tokenBearers
 	// mastersOnly methods are answered without a majority, and from a view that may be behind.
 	mastersOnly
+	// operatorsOnly is for holders of the CA's key, of whom the cell keeps no list.
+	operatorsOnly
 )
 
 var methodAccess = map[string]access{
@@ -64,6 +66,7 @@ var methodAccess = map[string]access{
 	api.Master_Size_FullMethodName:         allUsers,
 	api.Master_WatchJobs_FullMethodName:    allUsers,
 	api.Master_Why_FullMethodName:          allUsers,
+	api.Master_Renew_FullMethodName:        allUsers,
 
 	api.Master_Submit_FullMethodName:          ownersOnly,
 	api.Master_Stop_FullMethodName:            ownersOnly,
@@ -76,6 +79,7 @@ var methodAccess = map[string]access{
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
 	api.Enrolment_Register_FullMethodName:     newMachines,
 	api.Enrolment_FetchPackage_FullMethodName: machinesOnly,
+	api.Recovery_InviteAdmin_FullMethodName:   operatorsOnly,
 
 	api.Replica_Join_FullMethodName:         tokenBearers,
 	api.Replica_Brief_FullMethodName:        mastersOnly,
@@ -158,11 +162,13 @@ func (c call) allowed(view *state.Cell) error {
 		kind = identity.Machine
 	case mastersOnly:
 		kind = identity.Master
+	case operatorsOnly:
+		kind = identity.Operator
 	}
 	switch {
 	case c.who.Kind != kind:
 		return status.Errorf(codes.Unauthenticated, "this call needs the credentials of a %s of the cell", kind)
-	case c.needs != newMachines && c.needs != mastersOnly && !view.Honours(c.who):
+	case c.needs != newMachines && c.needs != mastersOnly && c.needs != operatorsOnly && !view.Honours(c.who):
 		return status.Errorf(codes.Unauthenticated, "the cell no longer accepts these credentials of %s", c.who.Name)
 	case c.needs == adminsOnly:
 		return view.RequireAdmin(c.who.Name)

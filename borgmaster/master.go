@@ -21,7 +21,6 @@ import (
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
 	"borgcell/cell/api"
-	"borgcell/cell/durable"
 	"borgcell/cell/identity"
 	"borgcell/state/store"
 )
@@ -45,12 +44,14 @@ type Master struct {
 	headroom  *headroom
 	listeners *listeners
 	keyring   *identity.Keyring
-	member    *store.Member
-	history   *history.Store
-	packages  *packages.Store
-	peers     *peers
-	meters    *metrics
-	replica   atomic.Pointer[replica]
+	// key is the keyring's, in PEM.
+	key      string
+	member   *store.Member
+	history  *history.Store
+	packages *packages.Store
+	peers    *peers
+	meters   *metrics
+	replica  atomic.Pointer[replica]
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 
@@ -123,18 +124,6 @@ func (m *Master) open(config Config) (err error) {
 	return m.openStore()
 }
 
-// certify gives the master a certificate of its own, and etcd a file of it.
-func (m *Master) certify() error {
-	own, err := m.folder.authority.Issue(identity.Master, "borgmaster", m.listeners.host, "localhost", "127.0.0.1", "::1")
-	if err != nil {
-		return err
-	}
-	if m.keyring, err = own.Keyring(); err != nil {
-		return err
-	}
-	return durable.WriteFile(m.folder.path(certificateFile), []byte(own.Certificate+own.Key), 0o600)
-}
-
 func (m *Master) openStore() (err error) {
 	config := store.Config{
 		Dir: m.folder.path(storeDir), CertificateFile: m.folder.path(certificateFile), CAFile: m.folder.path(caFile),
@@ -165,11 +154,13 @@ func (m *Master) serve() error {
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
 	api.RegisterReplicaServer(grpcServer, replicaAPI{})
+	api.RegisterRecoveryServer(grpcServer, recoveryAPI{})
 	httpServer := m.newHTTPServer()
 
 	var running sync.WaitGroup
 	running.Go(func() { m.fail(m.replicate(first)) })
 	running.Go(func() { m.fail(m.followRoster()) })
+	running.Go(m.keepCertificates)
 	running.Go(func() { m.headroom.watch(m.alive) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
 	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })

@@ -56,7 +56,7 @@ func (m *Master) loadReplica() (*replica, error) {
 	r.termBegan.Store(new(make(chan struct{})))
 	r.reporter = newReporter(r)
 	r.shard = link.NewShard(link.Config{
-		View: r.view, Keyring: m.keyring, Self: m.member.ID(), Masters: m.addresses,
+		View: r.view, Keyring: m.keyring, Authority: m.folder.authority, Self: m.member.ID(), Masters: m.addresses,
 		Commit: r.reporter.commit, Detour: r.detour, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)

@@ -22,6 +22,7 @@ import (
 // others go to the leader, since they write or, like Why, need its soft records.
 var servedAnywhere = map[string]bool{
 	api.Master_Describe_FullMethodName:        true,
+	api.Master_Renew_FullMethodName:           true,
 	api.Master_Size_FullMethodName:            true,
 	api.Master_MissingPackages_FullMethodName: true,
 	api.Enrolment_Certify_FullMethodName:      true,

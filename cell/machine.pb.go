@@ -93,8 +93,10 @@ type Machine struct {
 	QuarantinedUntilMs int64          `protobuf:"varint,7,opt,name=quarantined_until_ms,json=quarantinedUntilMs,proto3" json:"quarantined_until_ms,omitempty"`
 	LastFault          string         `protobuf:"bytes,8,opt,name=last_fault,json=lastFault,proto3" json:"last_fault,omitempty"`
 	Survey             Machine_Survey `protobuf:"varint,9,opt,name=survey,proto3,enum=borgcell.Machine_Survey" json:"survey,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Absent until it has been polled.
+	Certificate   *CertificateStanding `protobuf:"bytes,10,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
@@ -190,6 +192,67 @@ func (x *Machine) GetSurvey() Machine_Survey {
 	return Machine_SURVEYED
 }
 
+func (x *Machine) GetCertificate() *CertificateStanding {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+// CertificateStanding is what a master has seen of a machine's certificate.
+type CertificateStanding struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ExpiresMs int64                  `protobuf:"varint,1,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	// Why it cannot be renewed, once that has failed several times in a row.
+	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CertificateStanding) Reset() {
+	*x = CertificateStanding{}
+	mi := &file_cell_machine_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CertificateStanding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CertificateStanding) ProtoMessage() {}
+
+func (x *CertificateStanding) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_machine_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CertificateStanding.ProtoReflect.Descriptor instead.
+func (*CertificateStanding) Descriptor() ([]byte, []int) {
+	return file_cell_machine_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CertificateStanding) GetExpiresMs() int64 {
+	if x != nil {
+		return x.ExpiresMs
+	}
+	return 0
+}
+
+func (x *CertificateStanding) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // MachineInfo is what a borglet says of its machine. Any of it may change.
 type MachineInfo struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -222,7 +285,7 @@ type MachineInfo struct {
 
 func (x *MachineInfo) Reset() {
 	*x = MachineInfo{}
-	mi := &file_cell_machine_proto_msgTypes[1]
+	mi := &file_cell_machine_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -234,7 +297,7 @@ func (x *MachineInfo) String() string {
 func (*MachineInfo) ProtoMessage() {}
 
 func (x *MachineInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_machine_proto_msgTypes[1]
+	mi := &file_cell_machine_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -247,7 +310,7 @@ func (x *MachineInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineInfo.ProtoReflect.Descriptor instead.
 func (*MachineInfo) Descriptor() ([]byte, []int) {
-	return file_cell_machine_proto_rawDescGZIP(), []int{1}
+	return file_cell_machine_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *MachineInfo) GetCapacity() *Resources {
@@ -371,7 +434,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_cell_machine_proto_msgTypes[2]
+	mi := &file_cell_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +446,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_machine_proto_msgTypes[2]
+	mi := &file_cell_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +459,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_cell_machine_proto_rawDescGZIP(), []int{2}
+	return file_cell_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Usage) GetReclaimed() *Resources {
@@ -459,7 +522,7 @@ var File_cell_machine_proto protoreflect.FileDescriptor
 
 const file_cell_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xf4\x02\n" +
+	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xb5\x03\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x15\n" +
@@ -470,13 +533,19 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x14quarantined_until_ms\x18\a \x01(\x03R\x12quarantinedUntilMs\x12\x1d\n" +
 	"\n" +
 	"last_fault\x18\b \x01(\tR\tlastFault\x120\n" +
-	"\x06survey\x18\t \x01(\x0e2\x18.borgcell.Machine.SurveyR\x06survey\"<\n" +
+	"\x06survey\x18\t \x01(\x0e2\x18.borgcell.Machine.SurveyR\x06survey\x12?\n" +
+	"\vcertificate\x18\n" +
+	" \x01(\v2\x1d.borgcell.CertificateStandingR\vcertificate\"<\n" +
 	"\x06Survey\x12\f\n" +
 	"\bSURVEYED\x10\x00\x12\v\n" +
 	"\aAWAITED\x10\x01\x12\v\n" +
 	"\aOVERDUE\x10\x02\x12\n" +
 	"\n" +
-	"\x06JOINED\x10\x03\"\x80\x04\n" +
+	"\x06JOINED\x10\x03\"N\n" +
+	"\x13CertificateStanding\x12\x1d\n" +
+	"\n" +
+	"expires_ms\x18\x01 \x01(\x03R\texpiresMs\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"\x80\x04\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -524,26 +593,28 @@ func file_cell_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_cell_machine_proto_goTypes = []any{
-	(Machine_Survey)(0), // 0: borgcell.Machine.Survey
-	(*Machine)(nil),     // 1: borgcell.Machine
-	(*MachineInfo)(nil), // 2: borgcell.MachineInfo
-	(*Usage)(nil),       // 3: borgcell.Usage
-	nil,                 // 4: borgcell.MachineInfo.AttrsEntry
-	(*Resources)(nil),   // 5: borgcell.Resources
+	(Machine_Survey)(0),         // 0: borgcell.Machine.Survey
+	(*Machine)(nil),             // 1: borgcell.Machine
+	(*CertificateStanding)(nil), // 2: borgcell.CertificateStanding
+	(*MachineInfo)(nil),         // 3: borgcell.MachineInfo
+	(*Usage)(nil),               // 4: borgcell.Usage
+	nil,                         // 5: borgcell.MachineInfo.AttrsEntry
+	(*Resources)(nil),           // 6: borgcell.Resources
 }
 var file_cell_machine_proto_depIdxs = []int32{
-	2, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
+	3, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
 	0, // 1: borgcell.Machine.survey:type_name -> borgcell.Machine.Survey
-	5, // 2: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
-	4, // 3: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
-	5, // 4: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 2: borgcell.Machine.certificate:type_name -> borgcell.CertificateStanding
+	6, // 3: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
+	5, // 4: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
+	6, // 5: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_cell_machine_proto_init() }
@@ -558,7 +629,7 @@ func file_cell_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_machine_proto_rawDesc), len(file_cell_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

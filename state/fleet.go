@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -116,6 +117,24 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 	tx.updateMachine(m, func(record *cell.Machine) { record.Info = info })
 	tx.logMachine("changed", m, "%s", message)
 	return nil
+}
+
+// NoteCertificate records how a machine's certificate stands.
+func (tx *Tx) NoteCertificate(m *Machine, standing *cell.CertificateStanding) {
+	if standing.Problem != "" && m.Certificate.GetProblem() == "" {
+		tx.logMachine("certificate", m, "it cannot be renewed: %s", standing.Problem)
+	}
+	tx.updateMachine(m, func(record *cell.Machine) { record.Certificate = standing })
+}
+
+// SoonestExpiry returns when the first certificate of a reachable machine ends, in milliseconds, or zero if none is known.
+func (c *Cell) SoonestExpiry() (soonest int64) {
+	for m := range c.Machines() {
+		if expires := m.Certificate.GetExpiresMs(); expires != 0 && !m.Unreachable {
+			soonest = min(cmp.Or(soonest, expires), expires)
+		}
+	}
+	return soonest
 }
 
 // Missed records that a machine does not answer. Its tasks stay for now, since they may well be running.

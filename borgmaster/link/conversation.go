@@ -27,6 +27,7 @@ type conversation struct {
 	strays []*cell.Placement
 	// masters is the addresses that the borglet was told.
 	masters []string
+	renewal *renewal
 
 	// The leader has been told of info and of lends under this assignment. It may have missed them under an earlier one.
 	under *api.Assignment
@@ -87,6 +88,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 	under := t.shard.Assignment()
 	differences, differs, anew := t.differences(under), false, under != t.under
 	t.under, t.info = under, cmp.Or(reply.Info, t.info)
+	certificate := t.renewal.review(ctx)
 	if reply.Usage != nil {
 		t.usage.Store(reply.Usage)
 	}
@@ -109,7 +111,10 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		if lends := m.Lends(t.usage.Load().GetReclaimed()); anew || lends != t.lends {
 			differences.Reclaimed, t.lends = lends.Resources(), lends
 		}
-		differs = m.Unreachable || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil
+		if !proto.Equal(certificate, m.Certificate) {
+			differences.Certificate = certificate
+		}
+		differs = m.Unreachable || differences.Certificate != nil || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil
 	})
 	if differs {
 		if err := t.shard.Commit(ctx, differences); err != nil {

@@ -126,7 +126,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 	replies := make(chan *api.PollReply, 1)
 	go receive(ctx, stream, replies, fail)
 
-	talk := conversation{link: l, told: map[uint64]bool{}}
+	talk := conversation{link: l, told: map[uint64]bool{}, renewal: newRenewal(l, api.NewBorgletClient(connection), stream)}
 	for waiting := false; ; {
 		request, more := talk.nextRequest(!waiting)
 		if request != nil {
@@ -140,7 +140,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 		}
 		select {
 		case <-l.woken:
-			if answered && talk.under != l.shard.Assignment() {
+			if answered && (talk.under != l.shard.Assignment() || talk.renewal.hasNews()) {
 				deadline.Stop()
 				if err := talk.hear(ctx, &api.PollReply{}); err != nil {
 					return answered, err

@@ -22,6 +22,8 @@ const handshakes = 128
 type Config struct {
 	View    *state.View
 	Keyring *identity.Keyring
+	// Authority renews the machines' certificates.
+	Authority *identity.Authority
 	// Self is the master's id, and Masters returns the addresses of all.
 	Self    uint64
 	Masters func() []string

@@ -44,5 +44,8 @@ func Apply(tx *state.Tx, d *api.Differences, current bool) error {
 	if !current || d.Stale {
 		return nil
 	}
+	if d.Certificate != nil {
+		tx.NoteCertificate(m, d.Certificate)
+	}
 	return tx.Reached(m, d.Info)
 }

@@ -34,6 +34,10 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	if m.Info.Condition != "" {
 		status.Notes = append(status.Notes, "takes no new tasks: "+m.Info.Condition)
 	}
+	if problem := m.Certificate.GetProblem(); problem != "" {
+		end := time.UnixMilli(m.Certificate.ExpiresMs).UTC().Format(time.DateOnly)
+		status.Notes = append(status.Notes, "its certificate, which ends on "+end+", cannot be renewed: "+problem)
+	}
 	if m.QuarantinedUntilMs != 0 {
 		status.Notes = append(status.Notes, "quarantined: "+m.LastFault)
 	}

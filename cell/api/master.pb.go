@@ -85,7 +85,149 @@ func (x JobChange_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobChange_Action.Descriptor instead.
 func (JobChange_Action) EnumDescriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{5, 0}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{8, 0}
+}
+
+type InviteAdminRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InviteAdminRequest) Reset() {
+	*x = InviteAdminRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InviteAdminRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InviteAdminRequest) ProtoMessage() {}
+
+func (x *InviteAdminRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InviteAdminRequest.ProtoReflect.Descriptor instead.
+func (*InviteAdminRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *InviteAdminRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *InviteAdminRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RenewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PKIX form.
+	PublicKey     []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RenewRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+type RenewReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// PEM.
+	Certificate   string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewReply) Reset() {
+	*x = RenewReply{}
+	mi := &file_cell_api_master_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewReply) ProtoMessage() {}
+
+func (x *RenewReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewReply.ProtoReflect.Descriptor instead.
+func (*RenewReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RenewReply) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
 }
 
 type DescribeRequest struct {
@@ -96,7 +238,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[0]
+	mi := &file_cell_api_master_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -108,7 +250,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[0]
+	mi := &file_cell_api_master_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -121,7 +263,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{0}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{3}
 }
 
 type DescribeReply struct {
@@ -137,7 +279,7 @@ type DescribeReply struct {
 
 func (x *DescribeReply) Reset() {
 	*x = DescribeReply{}
-	mi := &file_cell_api_master_proto_msgTypes[1]
+	mi := &file_cell_api_master_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +291,7 @@ func (x *DescribeReply) String() string {
 func (*DescribeReply) ProtoMessage() {}
 
 func (x *DescribeReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[1]
+	mi := &file_cell_api_master_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,7 +304,7 @@ func (x *DescribeReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeReply.ProtoReflect.Descriptor instead.
 func (*DescribeReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{1}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DescribeReply) GetCell() string {
@@ -205,7 +347,7 @@ type JobFile struct {
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_cell_api_master_proto_msgTypes[2]
+	mi := &file_cell_api_master_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -217,7 +359,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[2]
+	mi := &file_cell_api_master_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -230,7 +372,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{2}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *JobFile) GetCell() string {
@@ -267,7 +409,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[3]
+	mi := &file_cell_api_master_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +421,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[3]
+	mi := &file_cell_api_master_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +434,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{3}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubmitRequest) GetRequestId() string {
@@ -354,7 +496,7 @@ type SubmitReply struct {
 
 func (x *SubmitReply) Reset() {
 	*x = SubmitReply{}
-	mi := &file_cell_api_master_proto_msgTypes[4]
+	mi := &file_cell_api_master_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +508,7 @@ func (x *SubmitReply) String() string {
 func (*SubmitReply) ProtoMessage() {}
 
 func (x *SubmitReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[4]
+	mi := &file_cell_api_master_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +521,7 @@ func (x *SubmitReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitReply.ProtoReflect.Descriptor instead.
 func (*SubmitReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{4}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SubmitReply) GetChanges() []*JobChange {
@@ -406,7 +548,7 @@ type JobChange struct {
 
 func (x *JobChange) Reset() {
 	*x = JobChange{}
-	mi := &file_cell_api_master_proto_msgTypes[5]
+	mi := &file_cell_api_master_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +560,7 @@ func (x *JobChange) String() string {
 func (*JobChange) ProtoMessage() {}
 
 func (x *JobChange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[5]
+	mi := &file_cell_api_master_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +573,7 @@ func (x *JobChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobChange.ProtoReflect.Descriptor instead.
 func (*JobChange) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{5}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JobChange) GetName() string {
@@ -486,7 +628,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[6]
+	mi := &file_cell_api_master_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +640,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[6]
+	mi := &file_cell_api_master_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +653,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StopRequest) GetRequestId() string {
@@ -538,7 +680,7 @@ type StopReply struct {
 
 func (x *StopReply) Reset() {
 	*x = StopReply{}
-	mi := &file_cell_api_master_proto_msgTypes[7]
+	mi := &file_cell_api_master_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +692,7 @@ func (x *StopReply) String() string {
 func (*StopReply) ProtoMessage() {}
 
 func (x *StopReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[7]
+	mi := &file_cell_api_master_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +705,7 @@ func (x *StopReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopReply.ProtoReflect.Descriptor instead.
 func (*StopReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StopReply) GetJobs() []string {
@@ -584,7 +726,7 @@ type ScaleRequest struct {
 
 func (x *ScaleRequest) Reset() {
 	*x = ScaleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[8]
+	mi := &file_cell_api_master_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +738,7 @@ func (x *ScaleRequest) String() string {
 func (*ScaleRequest) ProtoMessage() {}
 
 func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[8]
+	mi := &file_cell_api_master_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +751,7 @@ func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
 func (*ScaleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ScaleRequest) GetRequestId() string {
@@ -643,7 +785,7 @@ type ScaleReply struct {
 
 func (x *ScaleReply) Reset() {
 	*x = ScaleReply{}
-	mi := &file_cell_api_master_proto_msgTypes[9]
+	mi := &file_cell_api_master_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +797,7 @@ func (x *ScaleReply) String() string {
 func (*ScaleReply) ProtoMessage() {}
 
 func (x *ScaleReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[9]
+	mi := &file_cell_api_master_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +810,7 @@ func (x *ScaleReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleReply.ProtoReflect.Descriptor instead.
 func (*ScaleReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ScaleReply) GetJob() string {
@@ -695,7 +837,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[10]
+	mi := &file_cell_api_master_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +849,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[10]
+	mi := &file_cell_api_master_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +862,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ForgetRequest) GetRequestId() string {
@@ -746,7 +888,7 @@ type ForgetReply struct {
 
 func (x *ForgetReply) Reset() {
 	*x = ForgetReply{}
-	mi := &file_cell_api_master_proto_msgTypes[11]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +900,7 @@ func (x *ForgetReply) String() string {
 func (*ForgetReply) ProtoMessage() {}
 
 func (x *ForgetReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[11]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +913,7 @@ func (x *ForgetReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetReply.ProtoReflect.Descriptor instead.
 func (*ForgetReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ForgetReply) GetTasks() uint32 {
@@ -791,7 +933,7 @@ type RemoveMasterRequest struct {
 
 func (x *RemoveMasterRequest) Reset() {
 	*x = RemoveMasterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +945,7 @@ func (x *RemoveMasterRequest) String() string {
 func (*RemoveMasterRequest) ProtoMessage() {}
 
 func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +958,7 @@ func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMasterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RemoveMasterRequest) GetRequestId() string {
@@ -843,7 +985,7 @@ type RemoveMasterReply struct {
 
 func (x *RemoveMasterReply) Reset() {
 	*x = RemoveMasterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +997,7 @@ func (x *RemoveMasterReply) String() string {
 func (*RemoveMasterReply) ProtoMessage() {}
 
 func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1010,7 @@ func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterReply.ProtoReflect.Descriptor instead.
 func (*RemoveMasterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemoveMasterReply) GetMasters() uint32 {
@@ -889,7 +1031,7 @@ type MissingPackagesRequest struct {
 
 func (x *MissingPackagesRequest) Reset() {
 	*x = MissingPackagesRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +1043,7 @@ func (x *MissingPackagesRequest) String() string {
 func (*MissingPackagesRequest) ProtoMessage() {}
 
 func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +1056,7 @@ func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesRequest.ProtoReflect.Descriptor instead.
 func (*MissingPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MissingPackagesRequest) GetOwner() string {
@@ -940,7 +1082,7 @@ type MissingPackagesReply struct {
 
 func (x *MissingPackagesReply) Reset() {
 	*x = MissingPackagesReply{}
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1094,7 @@ func (x *MissingPackagesReply) String() string {
 func (*MissingPackagesReply) ProtoMessage() {}
 
 func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1107,7 @@ func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesReply.ProtoReflect.Descriptor instead.
 func (*MissingPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MissingPackagesReply) GetDigests() []string {
@@ -987,7 +1129,7 @@ type UploadPackageRequest struct {
 
 func (x *UploadPackageRequest) Reset() {
 	*x = UploadPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1141,7 @@ func (x *UploadPackageRequest) String() string {
 func (*UploadPackageRequest) ProtoMessage() {}
 
 func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1154,7 @@ func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageRequest.ProtoReflect.Descriptor instead.
 func (*UploadPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UploadPackageRequest) GetOwner() string {
@@ -1044,7 +1186,7 @@ type UploadPackageReply struct {
 
 func (x *UploadPackageReply) Reset() {
 	*x = UploadPackageReply{}
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1198,7 @@ func (x *UploadPackageReply) String() string {
 func (*UploadPackageReply) ProtoMessage() {}
 
 func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1211,7 @@ func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageReply.ProtoReflect.Descriptor instead.
 func (*UploadPackageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
 }
 
 type ListRequest struct {
@@ -1082,7 +1224,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1236,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1249,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListRequest) GetName() string {
@@ -1131,7 +1273,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1285,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1298,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -1192,7 +1334,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1346,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1359,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -1243,7 +1385,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1397,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1410,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -1287,7 +1429,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1441,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1454,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -1331,7 +1473,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1485,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1498,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -1375,7 +1517,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1529,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1542,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -1419,7 +1561,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1573,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1586,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -1464,7 +1606,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1618,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1631,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -1508,7 +1650,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1662,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1675,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -1559,7 +1701,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1713,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1726,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -1629,7 +1771,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1783,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1796,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -1705,7 +1847,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1859,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1872,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -1767,7 +1909,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1921,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1934,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -1826,7 +1968,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1980,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1993,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -1878,7 +2020,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +2032,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +2045,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -1928,7 +2070,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2082,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2095,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 type AddUserRequest struct {
@@ -1970,7 +2112,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2124,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2137,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -2037,7 +2179,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2191,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2204,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -2092,7 +2234,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2246,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2259,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -2158,7 +2300,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2312,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2325,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -2211,7 +2353,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2365,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2378,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -2277,7 +2419,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2431,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2444,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -2365,7 +2507,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2519,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2532,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -2447,7 +2589,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2459,7 +2601,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2472,7 +2614,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -2508,7 +2650,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2662,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2675,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -2565,7 +2707,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2577,7 +2719,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2590,7 +2732,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 type SizeRequest struct {
@@ -2602,7 +2744,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2614,7 +2756,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2627,7 +2769,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -2646,7 +2788,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2800,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2813,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -2690,7 +2832,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2702,7 +2844,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2715,7 +2857,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -2734,7 +2876,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2746,7 +2888,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2759,7 +2901,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -2778,7 +2920,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +2932,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +2945,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -2822,7 +2964,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +2976,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +2989,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -2866,7 +3008,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2878,7 +3020,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2891,7 +3033,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -2913,7 +3055,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +3067,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3080,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -2975,7 +3117,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2987,7 +3129,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3000,7 +3142,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -3038,7 +3180,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3050,7 +3192,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3063,7 +3205,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -3100,7 +3242,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3112,7 +3254,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3125,7 +3267,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -3159,7 +3301,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3171,7 +3313,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3184,7 +3326,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -3210,7 +3352,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3222,7 +3364,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3235,7 +3377,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -3249,7 +3391,17 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"\x11\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x12InviteAdminRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"-\n" +
+	"\fRenewRequest\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x01 \x01(\fR\tpublicKey\".\n" +
+	"\n" +
+	"RenewReply\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\x11\n" +
 	"\x0fDescribeRequest\"\x81\x01\n" +
 	"\rDescribeReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x12\n" +
@@ -3469,7 +3621,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x8a\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xc9\x12\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -3494,7 +3646,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\vCreateToken\x12 .borgcell.api.CreateTokenRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12O\n" +
 	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply\x12G\n" +
 	"\aAddUser\x12\x1c.borgcell.api.AddUserRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12=\n" +
-	"\x05Login\x12\x1a.borgcell.api.LoginRequest\x1a\x18.borgcell.api.LoginReply\x12G\n" +
+	"\x05Login\x12\x1a.borgcell.api.LoginRequest\x1a\x18.borgcell.api.LoginReply\x12=\n" +
+	"\x05Renew\x12\x1a.borgcell.api.RenewRequest\x1a\x18.borgcell.api.RenewReply\x12G\n" +
 	"\n" +
 	"RevokeUser\x12\x1f.borgcell.api.RevokeUserRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
 	"\aSetRole\x12\x1c.borgcell.api.SetRoleRequest\x1a\x18.borgcell.api.UserStatus\x12A\n" +
@@ -3512,7 +3665,9 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12N\n" +
-	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x01B\x13Z\x11borgcell/cell/apib\x06proto3"
+	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x012[\n" +
+	"\bRecovery\x12O\n" +
+	"\vInviteAdmin\x12 .borgcell.api.InviteAdminRequest\x1a\x1e.borgcell.api.CreateTokenReplyB\x13Z\x11borgcell/cell/apib\x06proto3"
 
 var (
 	file_cell_api_master_proto_rawDescOnce sync.Once
@@ -3527,191 +3682,198 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
-	(*DescribeRequest)(nil),        // 1: borgcell.api.DescribeRequest
-	(*DescribeReply)(nil),          // 2: borgcell.api.DescribeReply
-	(*JobFile)(nil),                // 3: borgcell.api.JobFile
-	(*SubmitRequest)(nil),          // 4: borgcell.api.SubmitRequest
-	(*SubmitReply)(nil),            // 5: borgcell.api.SubmitReply
-	(*JobChange)(nil),              // 6: borgcell.api.JobChange
-	(*StopRequest)(nil),            // 7: borgcell.api.StopRequest
-	(*StopReply)(nil),              // 8: borgcell.api.StopReply
-	(*ScaleRequest)(nil),           // 9: borgcell.api.ScaleRequest
-	(*ScaleReply)(nil),             // 10: borgcell.api.ScaleReply
-	(*ForgetRequest)(nil),          // 11: borgcell.api.ForgetRequest
-	(*ForgetReply)(nil),            // 12: borgcell.api.ForgetReply
-	(*RemoveMasterRequest)(nil),    // 13: borgcell.api.RemoveMasterRequest
-	(*RemoveMasterReply)(nil),      // 14: borgcell.api.RemoveMasterReply
-	(*MissingPackagesRequest)(nil), // 15: borgcell.api.MissingPackagesRequest
-	(*MissingPackagesReply)(nil),   // 16: borgcell.api.MissingPackagesReply
-	(*UploadPackageRequest)(nil),   // 17: borgcell.api.UploadPackageRequest
-	(*UploadPackageReply)(nil),     // 18: borgcell.api.UploadPackageReply
-	(*ListRequest)(nil),            // 19: borgcell.api.ListRequest
-	(*ListTasksRequest)(nil),       // 20: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 21: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 22: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 23: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 24: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 25: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 26: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 27: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 28: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 29: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 30: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 31: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 32: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 33: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 34: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 35: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 36: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 37: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 38: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 39: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 40: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 41: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 42: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 43: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 44: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 45: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 46: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 47: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 48: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 49: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 50: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 51: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 52: borgcell.api.AllocPage
-	(*CertifyRequest)(nil),         // 53: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 54: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 55: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 56: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 57: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 58: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 59: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 60: borgcell.JobSpec
-	(*JobStatus)(nil),              // 61: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 62: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 63: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 64: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 65: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 66: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 67: google.protobuf.Duration
-	(*UserStatus)(nil),             // 68: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 69: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 70: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 71: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 72: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 73: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 74: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 75: borgcell.api.AllocStatus
-	(*Explanation)(nil),            // 76: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 77: borgcell.api.Sizing
+	(*InviteAdminRequest)(nil),     // 1: borgcell.api.InviteAdminRequest
+	(*RenewRequest)(nil),           // 2: borgcell.api.RenewRequest
+	(*RenewReply)(nil),             // 3: borgcell.api.RenewReply
+	(*DescribeRequest)(nil),        // 4: borgcell.api.DescribeRequest
+	(*DescribeReply)(nil),          // 5: borgcell.api.DescribeReply
+	(*JobFile)(nil),                // 6: borgcell.api.JobFile
+	(*SubmitRequest)(nil),          // 7: borgcell.api.SubmitRequest
+	(*SubmitReply)(nil),            // 8: borgcell.api.SubmitReply
+	(*JobChange)(nil),              // 9: borgcell.api.JobChange
+	(*StopRequest)(nil),            // 10: borgcell.api.StopRequest
+	(*StopReply)(nil),              // 11: borgcell.api.StopReply
+	(*ScaleRequest)(nil),           // 12: borgcell.api.ScaleRequest
+	(*ScaleReply)(nil),             // 13: borgcell.api.ScaleReply
+	(*ForgetRequest)(nil),          // 14: borgcell.api.ForgetRequest
+	(*ForgetReply)(nil),            // 15: borgcell.api.ForgetReply
+	(*RemoveMasterRequest)(nil),    // 16: borgcell.api.RemoveMasterRequest
+	(*RemoveMasterReply)(nil),      // 17: borgcell.api.RemoveMasterReply
+	(*MissingPackagesRequest)(nil), // 18: borgcell.api.MissingPackagesRequest
+	(*MissingPackagesReply)(nil),   // 19: borgcell.api.MissingPackagesReply
+	(*UploadPackageRequest)(nil),   // 20: borgcell.api.UploadPackageRequest
+	(*UploadPackageReply)(nil),     // 21: borgcell.api.UploadPackageReply
+	(*ListRequest)(nil),            // 22: borgcell.api.ListRequest
+	(*ListTasksRequest)(nil),       // 23: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 24: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 25: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 26: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 27: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 28: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 29: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 30: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 31: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 32: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 33: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 34: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 35: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 36: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 37: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 38: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 39: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 40: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 41: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 42: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 43: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 44: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 45: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 46: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 47: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 48: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 49: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 50: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 51: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 52: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 53: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 54: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 55: borgcell.api.AllocPage
+	(*CertifyRequest)(nil),         // 56: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 57: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 58: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 59: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 60: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 61: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 62: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 63: borgcell.JobSpec
+	(*JobStatus)(nil),              // 64: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 65: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 66: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 67: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 68: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 69: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 70: google.protobuf.Duration
+	(*UserStatus)(nil),             // 71: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 72: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 73: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 74: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 75: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 76: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 77: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 78: borgcell.api.AllocStatus
+	(*Explanation)(nil),            // 79: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 80: borgcell.api.Sizing
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	59, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	60, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
-	3,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
-	6,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
+	62, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	63, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	6,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
+	9,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	60, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	60, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	61, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	62, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	63, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	64, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	65, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	30, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	30, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	66, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	67, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	65, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	67, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	68, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	69, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	69, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	67, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	70, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	71, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	68, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	72, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	73, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	74, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	75, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	1,  // 29: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	4,  // 30: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	7,  // 31: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	9,  // 32: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	11, // 33: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	13, // 34: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	15, // 35: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	17, // 36: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	19, // 37: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	20, // 38: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	19, // 39: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	21, // 40: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	19, // 41: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	27, // 42: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	28, // 43: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	19, // 44: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	46, // 45: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	29, // 46: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	32, // 47: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	34, // 48: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	36, // 49: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	37, // 50: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	39, // 51: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	40, // 52: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	41, // 53: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	44, // 54: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	42, // 55: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	43, // 56: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	19, // 57: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	19, // 58: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	19, // 59: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	19, // 60: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	19, // 61: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	53, // 62: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	55, // 63: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	57, // 64: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	2,  // 65: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	5,  // 66: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	8,  // 67: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	10, // 68: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	12, // 69: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	14, // 70: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	16, // 71: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	18, // 72: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	22, // 73: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	23, // 74: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	24, // 75: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	25, // 76: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	26, // 77: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	22, // 78: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	76, // 79: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	47, // 80: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	77, // 81: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	31, // 82: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	33, // 83: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	35, // 84: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	33, // 85: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	38, // 86: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	68, // 87: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	68, // 88: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	72, // 89: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	45, // 90: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	73, // 91: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	74, // 92: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	48, // 93: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	49, // 94: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	50, // 95: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	51, // 96: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	52, // 97: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	54, // 98: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	56, // 99: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	58, // 100: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	65, // [65:101] is the sub-list for method output_type
-	29, // [29:65] is the sub-list for method input_type
+	63, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	63, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	64, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	65, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	66, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	67, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	68, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	33, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	33, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	69, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	70, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	70, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	71, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	72, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	72, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	70, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	73, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	74, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	71, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	75, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	76, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	77, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	78, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	4,  // 29: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	7,  // 30: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	10, // 31: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	12, // 32: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	14, // 33: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	16, // 34: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	18, // 35: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	20, // 36: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	22, // 37: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	23, // 38: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	22, // 39: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	24, // 40: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	22, // 41: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	30, // 42: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	31, // 43: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	22, // 44: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	49, // 45: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	32, // 46: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	35, // 47: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	37, // 48: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	39, // 49: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	40, // 50: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	2,  // 51: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	42, // 52: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	43, // 53: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	44, // 54: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	47, // 55: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	45, // 56: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	46, // 57: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	22, // 58: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	22, // 59: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	22, // 60: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	22, // 61: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	22, // 62: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	56, // 63: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	58, // 64: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	60, // 65: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	1,  // 66: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	5,  // 67: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	8,  // 68: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	11, // 69: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	13, // 70: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	15, // 71: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	17, // 72: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	19, // 73: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	21, // 74: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	25, // 75: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	26, // 76: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	27, // 77: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	28, // 78: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	29, // 79: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	25, // 80: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	79, // 81: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	50, // 82: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	80, // 83: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	34, // 84: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	36, // 85: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	38, // 86: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	36, // 87: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	41, // 88: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	3,  // 89: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	71, // 90: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	71, // 91: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	75, // 92: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	48, // 93: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	76, // 94: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	77, // 95: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	51, // 96: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	52, // 97: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	53, // 98: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	54, // 99: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	55, // 100: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	57, // 101: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	59, // 102: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	61, // 103: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	36, // 104: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	67, // [67:105] is the sub-list for method output_type
+	29, // [29:67] is the sub-list for method input_type
 	29, // [29:29] is the sub-list for extension type_name
 	29, // [29:29] is the sub-list for extension extendee
 	0,  // [0:29] is the sub-list for field type_name
@@ -3724,16 +3886,16 @@ func file_cell_api_master_proto_init() {
 	}
 	file_cell_api_borglet_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[40].OneofWrappers = []any{}
+	file_cell_api_master_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   58,
+			NumMessages:   61,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_cell_api_master_proto_goTypes,
 		DependencyIndexes: file_cell_api_master_proto_depIdxs,

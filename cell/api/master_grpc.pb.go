@@ -41,6 +41,7 @@ const (
 	Master_RevokeToken_FullMethodName     = "/borgcell.api.Master/RevokeToken"
 	Master_AddUser_FullMethodName         = "/borgcell.api.Master/AddUser"
 	Master_Login_FullMethodName           = "/borgcell.api.Master/Login"
+	Master_Renew_FullMethodName           = "/borgcell.api.Master/Renew"
 	Master_RevokeUser_FullMethodName      = "/borgcell.api.Master/RevokeUser"
 	Master_SetRole_FullMethodName         = "/borgcell.api.Master/SetRole"
 	Master_SetTeam_FullMethodName         = "/borgcell.api.Master/SetTeam"
@@ -102,6 +103,8 @@ type MasterClient interface {
 	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
 	// Login trades that token for a certificate. The caller needs no other credential.
 	Login(ctx context.Context, in *LoginRequest, opts ...grpc.CallOption) (*LoginReply, error)
+	// Renew returns a new certificate for the key that the caller has now.
+	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewReply, error)
 	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error)
 	SetRole(ctx context.Context, in *SetRoleRequest, opts ...grpc.CallOption) (*UserStatus, error)
@@ -423,6 +426,16 @@ func (c *masterClient) Login(ctx context.Context, in *LoginRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *masterClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewReply)
+	err := c.cc.Invoke(ctx, Master_Renew_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UserStatus)
@@ -626,6 +639,8 @@ type MasterServer interface {
 	AddUser(context.Context, *AddUserRequest) (*CreateTokenReply, error)
 	// Login trades that token for a certificate. The caller needs no other credential.
 	Login(context.Context, *LoginRequest) (*LoginReply, error)
+	// Renew returns a new certificate for the key that the caller has now.
+	Renew(context.Context, *RenewRequest) (*RenewReply, error)
 	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
 	RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error)
 	SetRole(context.Context, *SetRoleRequest) (*UserStatus, error)
@@ -717,6 +732,9 @@ func (UnimplementedMasterServer) AddUser(context.Context, *AddUserRequest) (*Cre
 }
 func (UnimplementedMasterServer) Login(context.Context, *LoginRequest) (*LoginReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Login not implemented")
+}
+func (UnimplementedMasterServer) Renew(context.Context, *RenewRequest) (*RenewReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
 }
 func (UnimplementedMasterServer) RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
@@ -1101,6 +1119,24 @@ func _Master_Login_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Renew(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Renew_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Renew(ctx, req.(*RenewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_RevokeUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RevokeUserRequest)
 	if err := dec(in); err != nil {
@@ -1322,6 +1358,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Login",
 			Handler:    _Master_Login_Handler,
+		},
+		{
+			MethodName: "Renew",
+			Handler:    _Master_Renew_Handler,
 		},
 		{
 			MethodName: "RevokeUser",
@@ -1616,5 +1656,113 @@ var Enrolment_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 		},
 	},
+	Metadata: "cell/api/master.proto",
+}
+
+const (
+	Recovery_InviteAdmin_FullMethodName = "/borgcell.api.Recovery/InviteAdmin"
+)
+
+// RecoveryClient is the client API for Recovery service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Recovery is for whoever can read the CA's key in a master's folder, and so can certify themselves as an operator.
+type RecoveryClient interface {
+	// InviteAdmin is Master.AddUser for an admin, for when none can call that.
+	InviteAdmin(ctx context.Context, in *InviteAdminRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
+}
+
+type recoveryClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewRecoveryClient(cc grpc.ClientConnInterface) RecoveryClient {
+	return &recoveryClient{cc}
+}
+
+func (c *recoveryClient) InviteAdmin(ctx context.Context, in *InviteAdminRequest, opts ...grpc.CallOption) (*CreateTokenReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateTokenReply)
+	err := c.cc.Invoke(ctx, Recovery_InviteAdmin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// RecoveryServer is the server API for Recovery service.
+// All implementations must embed UnimplementedRecoveryServer
+// for forward compatibility.
+//
+// Recovery is for whoever can read the CA's key in a master's folder, and so can certify themselves as an operator.
+type RecoveryServer interface {
+	// InviteAdmin is Master.AddUser for an admin, for when none can call that.
+	InviteAdmin(context.Context, *InviteAdminRequest) (*CreateTokenReply, error)
+	mustEmbedUnimplementedRecoveryServer()
+}
+
+// UnimplementedRecoveryServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedRecoveryServer struct{}
+
+func (UnimplementedRecoveryServer) InviteAdmin(context.Context, *InviteAdminRequest) (*CreateTokenReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method InviteAdmin not implemented")
+}
+func (UnimplementedRecoveryServer) mustEmbedUnimplementedRecoveryServer() {}
+func (UnimplementedRecoveryServer) testEmbeddedByValue()                  {}
+
+// UnsafeRecoveryServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to RecoveryServer will
+// result in compilation errors.
+type UnsafeRecoveryServer interface {
+	mustEmbedUnimplementedRecoveryServer()
+}
+
+func RegisterRecoveryServer(s grpc.ServiceRegistrar, srv RecoveryServer) {
+	// If the following call panics, it indicates UnimplementedRecoveryServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Recovery_ServiceDesc, srv)
+}
+
+func _Recovery_InviteAdmin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InviteAdminRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).InviteAdmin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_InviteAdmin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).InviteAdmin(ctx, req.(*InviteAdminRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// Recovery_ServiceDesc is the grpc.ServiceDesc for Recovery service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Recovery_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "borgcell.api.Recovery",
+	HandlerType: (*RecoveryServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "InviteAdmin",
+			Handler:    _Recovery_InviteAdmin_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
 	Metadata: "cell/api/master.proto",
 }

@@ -55,9 +55,8 @@ func UpdateCredentials(path string, change func(*identity.Credentials)) error {
 	if err != nil {
 		return err
 	}
-	// Saving makes a new file, which its owner could no longer read.
-	if info, err := os.Stat(path); err != nil || info.Mode()&0o200 == 0 || !ownedBySelf(info) {
-		return errors.Join(err, fs.ErrPermission)
+	if !MayUpdate(path) {
+		return &fs.PathError{Op: "update", Path: path, Err: fs.ErrPermission}
 	}
 	credentials, err := identity.LoadCredentials(path)
 	if err != nil {
@@ -65,4 +64,19 @@ func UpdateCredentials(path string, change func(*identity.Credentials)) error {
 	}
 	change(credentials)
 	return credentials.Save(path)
+}
+
+// MayUpdate is false for a file that is read-only, or whose owner could no longer read the new file that saving makes.
+func MayUpdate(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&0o200 != 0 && ownedBySelf(info)
+}
+
+// StoreCertificate puts a renewed certificate in a credentials file, unless a login has brought another key meanwhile.
+func StoreCertificate(path, key, certificate string) error {
+	return UpdateCredentials(path, func(saved *identity.Credentials) {
+		if saved.Key == key {
+			saved.Certificate = certificate
+		}
+	})
 }

@@ -113,7 +113,7 @@ func (a *Authority) Certify(kind Kind, name string, publicKey []byte, hosts ...s
 	case Machine:
 		template.DNSNames = []string{name + MachineServerSuffix}
 	}
-	if kind != User {
+	if kind == Master || kind == Machine {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
 	}
 	for _, host := range hosts {

@@ -20,6 +20,8 @@ const (
 	Master  Kind = "master"
 	Machine Kind = "machine"
 	User    Kind = "user"
+	// Operator is somebody on a master's machine, who has used the CA's key to certify themselves.
+	Operator Kind = "operator"
 )
 
 // Identity is what a verified certificate says. Whether the cell still honours

@@ -24,7 +24,7 @@ var errNeedsLinux = errors.New("a master needs Linux; borgcfg works here, with a
 func main() {
 	keeper.RunIfInvoked()
 	root := &cobra.Command{Use: "borgmaster", Short: "Run the master of a Borgcell cell"}
-	root.AddCommand(devCommand(), serveCommand())
+	root.AddCommand(devCommand(), serveCommand(), adminTokenCommand())
 	program.Main(root)
 }
 

@@ -46,6 +46,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"ListPools":    list,
 		"ListAllocs":   list,
 		"ListUsage":    list,
+		"Renew":        {{everyUser, &api.RenewRequest{PublicKey: key.Public}}},
 		"Size":         {{everyUser, &api.SizeRequest{Job: job}}},
 		"ListTasks":    {{everyUser, &api.ListTasksRequest{Name: job}}},
 		"ListEvents":   {{everyUser, &api.ListEventsRequest{Name: job}}},

@@ -148,16 +148,18 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 	unadmitted, err := r.certify(r.token("machine"), "newcomer")
 	r.check(err)
 	callers := map[string]*identity.Credentials{
-		"nobody":                 nil,
-		"a user":                 r.Admin,
-		"a machine":              r.credentialsOf("m2"),
-		"a master":               r.issue(ours, identity.Master, "borgmaster"),
-		"a forgotten machine":    r.credentialsOf("m3"),
-		"an unadmitted machine":  unadmitted,
-		"a user's unknown key":   r.issue(ours, identity.User, "admin"),
-		"another cell's user":    r.issue(theirs, identity.User, "admin"),
-		"another cell's machine": r.issue(theirs, identity.Machine, "m2"),
-		"another cell's master":  r.issue(theirs, identity.Master, "borgmaster"),
+		"nobody":                  nil,
+		"a user":                  r.Admin,
+		"a machine":               r.credentialsOf("m2"),
+		"a master":                r.issue(ours, identity.Master, "borgmaster"),
+		"an operator":             r.issue(ours, identity.Operator, "operator"),
+		"another cell's operator": r.issue(theirs, identity.Operator, "operator"),
+		"a forgotten machine":     r.credentialsOf("m3"),
+		"an unadmitted machine":   unadmitted,
+		"a user's unknown key":    r.issue(ours, identity.User, "admin"),
+		"another cell's user":     r.issue(theirs, identity.User, "admin"),
+		"another cell's machine":  r.issue(theirs, identity.Machine, "m2"),
+		"another cell's master":   r.issue(theirs, identity.Master, "borgmaster"),
 	}
 	borglet := r.machines("m1")[0].Address
 	services := map[string]struct {
@@ -166,6 +168,7 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 	}{
 		api.Master_ServiceDesc.ServiceName:    {"a user", r.dialMaster},
 		api.Enrolment_ServiceDesc.ServiceName: {"a machine", r.dialMaster},
+		api.Recovery_ServiceDesc.ServiceName:  {"an operator", r.dialMaster},
 		api.Replica_ServiceDesc.ServiceName:   {"a master", r.dialMaster},
 		api.Borglet_ServiceDesc.ServiceName: {"a master", func(credentials *identity.Credentials) *client.Conn {
 			return r.dial(borglet, "m1"+identity.MachineServerSuffix, credentials)

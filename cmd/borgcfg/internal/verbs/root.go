@@ -24,12 +24,17 @@ type app struct {
 	// user is whom the credentials speak for.
 	user   string
 	output format
+	// finishRenewal is set by connect, if the credentials are being renewed.
+	finishRenewal func()
 }
 
 // Main runs borgcfg on the process's arguments, and returns its exit status.
 func Main() int {
 	a := &app{console: console.Standard()}
 	verb, err := program.Execute(a.root())
+	if a.finishRenewal != nil {
+		a.finishRenewal()
+	}
 	if _, passedOn := errors.AsType[taskStatus](err); verb.Name() == "run" && !passedOn && exit.Code(err) != exit.Interrupted {
 		err = exit.With(exit.RunFailed, err)
 	}
@@ -95,6 +100,9 @@ func (a *app) connect() error {
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
+	if err := checkNotExpired(path, keyring); err != nil {
+		return err
+	}
 	connection, err := client.Connect(credentials)
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
@@ -104,5 +112,6 @@ func (a *app) connect() error {
 	})
 	a.user = keyring.Self.Name
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}
+	a.finishRenewal = renewInPassing(a.session.Master, path, credentials.Key, keyring)
 	return nil
 }
