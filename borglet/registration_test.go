@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"borgcell/borglet/borglettest"
 	"borgcell/borglet/enrol"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -59,4 +60,13 @@ func TestTheMastersAddressesAreLearntFromOrdersThatAreObeyed(t *testing.T) {
 	if now, _ := os.Stat(path); !slices.Equal(stored.Masters, masters) || !os.SameFile(written, now) {
 		t.Errorf("the file names %v, want %v, written once", stored.Masters, masters)
 	}
+}
+
+func TestAMasterThatHasMovedIsUsedWithNoRestart(t *testing.T) {
+	r := started(t)
+	r.Send(&api.PollRequest{Masters: []string{r.master.Move(t)}})
+	o := r.batch("cat greeting")
+	o.spec.Packages = r.upload("greeting", borglettest.Entry{Name: "greeting", Mode: 0o644, Contents: "hello"})
+	wantText(t, r.run(o), "hello")
+	check(t, r.borglet.register(t.Context(), ""))
 }

@@ -45,6 +45,7 @@ type Master struct {
 	Fetches atomic.Int32
 
 	keyring  *identity.Keyring
+	server   *grpc.Server
 	mu       sync.Mutex
 	machines map[string]Machine
 	packages map[string][]byte
@@ -62,14 +63,23 @@ func NewMaster(t testing.TB) *Master {
 	m.Authority, err = identity.LoadAuthority(ca)
 	Check(t, err)
 	m.keyring = m.Issue(t, identity.Master, "master")
+	m.Token = identity.NewToken(m.Authority, []string{m.Move(t)})
+	return m
+}
+
+// Move has the master listen at a new address, and no longer at the last.
+func (m *Master) Move(t testing.TB) string {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Check(t, err)
-	m.Token = identity.NewToken(m.Authority, []string{listener.Addr().String()})
-	server := api.NewServer(m.keyring.AsMaster())
-	api.RegisterEnrolmentServer(server, m)
-	go server.Serve(listener) //nolint:errcheck // It ends with the test.
-	t.Cleanup(server.Stop)
-	return m
+	if m.server != nil {
+		m.server.Stop()
+	}
+	m.server = api.NewServer(m.keyring.AsMaster())
+	api.RegisterEnrolmentServer(m.server, m)
+	go m.server.Serve(listener) //nolint:errcheck // It ends with the test.
+	t.Cleanup(m.server.Stop)
+	return listener.Addr().String()
 }
 
 // Issue makes credentials of the master's cell.
