@@ -83,11 +83,18 @@ func (m *Master) join(config Config) error {
 
 // awaitVote returns once a master that is joining has caught up and been promoted.
 func (m *Master) awaitVote() error {
-	for began, told := time.Now(), false; ; {
-		roster := m.member.Roster()
-		// A member that has just joined is listed only once it has replayed its own addition.
-		if self, listed := roster.Find(roster.Self); listed && !self.Learner {
+	for began, told, current := time.Now(), false, false; ; {
+		roster := m.member.Refresh()
+		// Until it has caught up, a member that has just joined takes itself for a voter.
+		if self, listed := roster.Find(roster.Self); listed && !self.Learner && (!m.joined || current) {
 			return nil
+		}
+		if !current {
+			patience, cancel := context.WithTimeout(m.alive, announceInterval)
+			current = m.replica.Load().barrier(patience) == nil
+			if cancel(); current {
+				continue
+			}
 		}
 		switch waited := time.Since(began); {
 		case waited > joinPatience && !m.replica.Load().briefed.Load():

@@ -52,6 +52,8 @@ type Master struct {
 	peers    *peers
 	meters   *metrics
 	replica  atomic.Pointer[replica]
+	// joined is set if this start is the first of a master that joins.
+	joined bool
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 
@@ -76,6 +78,9 @@ func Start(ctx context.Context, config Config) (*Master, error) {
 	}
 	if err == nil {
 		err = m.awaitService()
+	}
+	if err == nil {
+		err = m.folder.pointAdminAt(m.addresses())
 	}
 	if err != nil {
 		return nil, errors.Join(cmp.Or(context.Cause(m.alive), err), m.Close())
@@ -141,7 +146,7 @@ func (m *Master) openStore() (err error) {
 	m.onClose(m.member.Close)
 	m.peers = newPeers(m.keyring, m.member)
 	m.onClose(m.peers.close)
-	m.folder.settings.Joining, m.folder.settings.Started = nil, true
+	m.joined, m.folder.settings.Joining, m.folder.settings.Started = config.Others != nil, nil, true
 	return m.folder.save()
 }
 

@@ -10,7 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,10 +52,11 @@ type Member struct {
 	address string
 	peers   *http.Server
 
-	observing sync.Mutex
-	reign     atomic.Pointer[Reign]
-	roster    atomic.Pointer[Roster]
-	observer  sync.WaitGroup
+	reconfiguring sync.Mutex
+	observing     sync.Mutex
+	reign         atomic.Pointer[Reign]
+	roster        atomic.Pointer[Roster]
+	observer      sync.WaitGroup
 }
 
 // Open starts the member whose data is in the folder, or a new one. If it is the only voter it returns once it leads.
@@ -135,7 +136,7 @@ func (m *Member) leadAlone(ctx context.Context) error {
 			return ctx.Err()
 		case <-retry.C:
 		}
-		if m.observe(); !m.Roster().Alone() && m.peers != nil { // The end of its log has added another.
+		if !m.Refresh().Alone() && m.peers != nil { // The end of its log has added another.
 			return nil
 		}
 	}
@@ -163,7 +164,7 @@ func (m *Member) Close() {
 type withoutRoutine struct{ zapcore.Core }
 
 func (core withoutRoutine) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if entry.Message == "failed to update storage version" || strings.HasPrefix(entry.Message, "rejecting promote learner") {
+	if slices.Contains([]string{"failed to update storage version", "rejecting promote learner: learner is not ready", "Validation on configuration change failed"}, entry.Message) {
 		return checked
 	}
 	return core.Core.Check(entry, checked)

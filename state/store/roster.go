@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"slices"
@@ -29,6 +30,12 @@ type Roster struct {
 
 // Roster returns the present one.
 func (m *Member) Roster() *Roster { return m.roster.Load() }
+
+// Refresh is Roster with every change that etcd has applied.
+func (m *Member) Refresh() *Roster {
+	m.observe()
+	return m.Roster()
+}
 
 // Find reports false if there is no such member.
 func (r *Roster) Find(id uint64) (Peer, bool) {
@@ -70,33 +77,48 @@ func (m *Member) observeRoster() {
 // AddLearner makes room for a member that has yet to start.
 func (m *Member) AddLearner(ctx context.Context, address string) error {
 	learner := membership.NewMemberAsLearner("", types.URLs{peerURL(address)}, time.Now().String(), nil)
-	return m.reconfigured(m.etcd.Server.AddMember(ctx, *learner))
+	return m.reconfigure(ctx, uint64(learner.ID), func(_ Peer, listed bool) bool { return listed },
+		func(ctx context.Context) ([]*membership.Member, error) { return m.etcd.Server.AddMember(ctx, *learner) })
 }
 
 // Promote gives a learner its vote. It fails until the learner has nearly caught up.
 func (m *Member) Promote(ctx context.Context, id uint64) error {
-	return m.reconfigured(m.etcd.Server.PromoteMember(ctx, id))
+	return m.reconfigure(ctx, id, func(p Peer, listed bool) bool { return listed && !p.Learner },
+		func(ctx context.Context) ([]*membership.Member, error) { return m.etcd.Server.PromoteMember(ctx, id) })
 }
 
 // Remove takes a member out for good, even if that leaves no majority running.
 func (m *Member) Remove(ctx context.Context, id uint64) error {
-	return m.reconfigured(m.etcd.Server.RemoveMember(ctx, id))
+	return m.reconfigure(ctx, id, func(_ Peer, listed bool) bool { return !listed },
+		func(ctx context.Context) ([]*membership.Member, error) { return m.etcd.Server.RemoveMember(ctx, id) })
 }
 
 // Announce tells the others this member's address, if it has moved. It can, because it dials them.
 func (m *Member) Announce(ctx context.Context) error {
-	if self, ok := m.Roster().Find(m.ID()); !ok || self.Address == m.address {
-		return nil
-	}
-	moved := m.etcd.Server.Cluster().Member(m.etcd.Server.MemberID())
-	if moved == nil {
-		return nil
-	}
-	moved.PeerURLs = []string{new(peerURL(m.address)).String()}
-	return m.reconfigured(m.etcd.Server.UpdateMember(ctx, *moved))
+	return m.reconfigure(ctx, m.ID(), func(p Peer, listed bool) bool { return !listed || p.Address == m.address },
+		func(ctx context.Context) ([]*membership.Member, error) {
+			moved := membership.RaftAttributes{PeerURLs: []string{new(peerURL(m.address)).String()}}
+			self, _ := m.Roster().Find(m.ID())
+			moved.IsLearner = self.Learner
+			return m.etcd.Server.UpdateMember(ctx, membership.Member{ID: m.etcd.Server.MemberID(), RaftAttributes: moved})
+		})
 }
 
-func (m *Member) reconfigured(_ []*membership.Member, err error) error {
-	m.observe()
-	return err
+// reconfigure proposes a change until one member is as done wants it. Raft drops, with
+// no word, a change that is proposed while it has not applied all that came before.
+func (m *Member) reconfigure(ctx context.Context, id uint64, done func(p Peer, listed bool) bool, propose func(context.Context) ([]*membership.Member, error)) (err error) {
+	m.reconfiguring.Lock()
+	defer m.reconfiguring.Unlock()
+	timedOut := true
+	for patience := 50 * time.Millisecond; ; patience *= 2 {
+		if done(m.Refresh().Find(id)) {
+			return nil
+		} else if !timedOut || ctx.Err() != nil || patience > 2*time.Second {
+			return cmp.Or(err, ctx.Err())
+		}
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		_, err = propose(attempt)
+		timedOut = attempt.Err() != nil
+		cancel()
+	}
 }
