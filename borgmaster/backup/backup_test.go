@@ -242,6 +242,18 @@ func TestOnlyACompleteBackupReplacesAFile(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsNoBackupIsNotReplaced(t *testing.T) {
+	_, source := sample(t, 1, 1, nil)
+	dir := t.TempDir()
+	jobs := filepath.Join(dir, "web.borg")
+	check(t, os.WriteFile(jobs, []byte("service()"), 0o644))
+	for _, path := range []string{jobs, dir} {
+		if _, err := Save(path, writing(written(t, source))); err == nil || !strings.Contains(err.Error(), "is not a backup") {
+			t.Errorf("saving over %s gave %v", path, err)
+		}
+	}
+}
+
 func TestASeriesKeepsTheLatestAndAFewDaysAndLeavesOtherFiles(t *testing.T) {
 	_, source := sample(t, 1, 1, nil)
 	file := written(t, source)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -157,9 +158,14 @@ func (r *reader) entries(archive *tar.Reader) error {
 	}
 }
 
-// readManifest reads only the start of a backup.
-func readManifest(from io.Reader) (*Manifest, error) {
-	plain, err := gzip.NewReader(from)
+// manifestOf reads only the start of a backup.
+func manifestOf(path string) (*Manifest, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	plain, err := gzip.NewReader(file)
 	if err != nil {
 		return nil, err
 	}

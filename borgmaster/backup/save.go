@@ -1,7 +1,9 @@
 package backup
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -19,12 +21,17 @@ type Saved struct {
 // Save makes what write writes the file at path, for its owner's eyes only.
 // Unless that is a complete backup, nothing changes.
 func Save(path string, write func(io.Writer) error) (*Saved, error) {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		if path = target; !replaceable(path) {
+			return nil, fmt.Errorf("%s exists and is not a backup, so it is left as it is: choose another name", path)
+		}
+	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	saved, err := fill(file, write)
-	if err = errors.Join(err, file.Close()); err == nil {
+	if err = cmp.Or(err, file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
@@ -32,6 +39,15 @@ func Save(path string, write func(io.Writer) error) (*Saved, error) {
 		return nil, err
 	}
 	return saved, durable.SyncFolder(filepath.Dir(path))
+}
+
+func replaceable(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	_, err = manifestOf(path)
+	return err == nil || info.Size() == 0
 }
 
 func fill(file *os.File, write func(io.Writer) error) (saved *Saved, err error) {

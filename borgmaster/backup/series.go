@@ -61,12 +61,7 @@ func (s Series) Latest() (time.Time, *api.Position) {
 	if len(backups) == 0 {
 		return time.Time{}, nil
 	}
-	file, err := os.Open(backups[0].path)
-	if err != nil {
-		return time.Time{}, nil
-	}
-	defer file.Close()
-	manifest, err := readManifest(file)
+	manifest, err := manifestOf(backups[0].path)
 	if err != nil {
 		return time.Time{}, nil
 	}
