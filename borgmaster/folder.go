@@ -26,6 +26,8 @@ const (
 	// certificateFile is the master's own, with its key.
 	certificateFile = "master.pem"
 	storeDir        = "etcd"
+	historyDir      = "history"
+	packagesDir     = "packages"
 	firstUser       = "admin"
 )
 
@@ -39,6 +41,7 @@ type settings struct {
 	Joining []string `json:"joining,omitempty"`
 	// Started means that the folder has had a store. A new one would forget the votes that it has given.
 	Started bool `json:"started"`
+	backupSettings
 }
 
 // folder is a master's data folder, locked.

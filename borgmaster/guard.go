@@ -62,6 +62,7 @@ var methodAccess = map[string]access{
 	api.Master_ListQuotas_FullMethodName:   allUsers,
 	api.Master_ListPools_FullMethodName:    allUsers,
 	api.Master_ListAllocs_FullMethodName:   allUsers,
+	api.Master_ListUnknown_FullMethodName:  allUsers,
 	api.Master_ListUsage_FullMethodName:    allUsers,
 	api.Master_Size_FullMethodName:         allUsers,
 	api.Master_WatchJobs_FullMethodName:    allUsers,

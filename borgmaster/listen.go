@@ -64,16 +64,21 @@ func listen(address, advertise string) (*listeners, error) {
 	}
 	bound := l.grpc.Addr().(*net.TCPAddr)
 	l.listen = net.JoinHostPort(host, strconv.Itoa(bound.Port))
-	if l.host, port, err = splitAddress(advertise, bound.Port); err != nil {
+	if l.advertised, err = advertisedAddress(host, bound.Port, advertise); err != nil {
 		l.close()
 		return nil, err
 	}
-	if bound.IP.IsUnspecified() {
+	l.host, _, _ = net.SplitHostPort(l.advertised)
+	return l, nil
+}
+
+// advertisedAddress fills in what advertise leaves out from where the master listens.
+func advertisedAddress(host string, port int, advertise string) (string, error) {
+	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = outwardHost()
 	}
-	l.host = cmp.Or(l.host, host)
-	l.advertised = net.JoinHostPort(l.host, strconv.Itoa(port))
-	return l, nil
+	advertisedHost, port, err := splitAddress(advertise, port)
+	return net.JoinHostPort(cmp.Or(advertisedHost, host), strconv.Itoa(port)), err
 }
 
 func (l *listeners) open(host string, port int) error {

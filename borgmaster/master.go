@@ -34,7 +34,9 @@ type Config struct {
 	Join, Replace string
 	// KeepHeadroom sets some of the disk aside, and turns new work away before the disk is full.
 	KeepHeadroom bool
-	Logger       *slog.Logger
+	// Backups is nil for a master that writes none.
+	Backups *Backups
+	Logger  *slog.Logger
 }
 
 // Master is a running master.
@@ -54,6 +56,8 @@ type Master struct {
 	replica  atomic.Pointer[replica]
 	// joined is set if this start is the first of a master that joins.
 	joined bool
+	// backupEvery is zero for never.
+	backupEvery time.Duration
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 
@@ -103,6 +107,9 @@ func (m *Master) open(config Config) (err error) {
 	if err := m.folder.load(config); err != nil {
 		return err
 	}
+	if m.backupEvery, err = m.folder.configureBackups(config.Backups); err != nil {
+		return err
+	}
 	if m.headroom = (&headroom{folder: m.folder, log: m.log, kept: config.KeepHeadroom}); config.KeepHeadroom {
 		if err := m.headroom.awaitRoom(m.alive); err != nil {
 			return err
@@ -119,10 +126,10 @@ func (m *Master) open(config Config) (err error) {
 	if err := m.certify(); err != nil {
 		return err
 	}
-	if m.packages, err = packages.Open(m.folder.path("packages")); err != nil {
+	if m.packages, err = packages.Open(m.folder.path(packagesDir)); err != nil {
 		return err
 	}
-	if m.history, err = history.Open(m.folder.path("history")); err != nil {
+	if m.history, err = history.Open(m.folder.path(historyDir)); err != nil {
 		return err
 	}
 	m.closers = append(m.closers, m.history.Close)

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/borgmaster/packages"
-	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
@@ -145,23 +144,7 @@ func (r *replica) awaitCurrent(ctx context.Context) error {
 	return nil
 }
 
-func (r *replica) packagesInUse() []packages.Key {
-	var specs []*cell.JobSpec
-	r.view.Read(func(c *state.Cell) {
-		for version := range c.Versions() {
-			if job := c.Job(version.JobId); len(version.Spec.Packages) > 0 && (!job.Stopped || job.EndedMs == 0) {
-				specs = append(specs, version.Spec)
-			}
-		}
-	})
-	var keys []packages.Key
-	seen := map[packages.Key]bool{}
-	for _, spec := range specs {
-		for _, pkg := range spec.Packages {
-			if key := (packages.Key{Owner: spec.Owner, Digest: pkg.Digest}); !seen[key] {
-				keys, seen[key] = append(keys, key), true
-			}
-		}
-	}
+func (r *replica) packagesInUse() (keys []packages.Key) {
+	r.view.Read(func(c *state.Cell) { keys = packages.InUse(c) })
 	return keys
 }

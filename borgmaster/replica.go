@@ -60,7 +60,7 @@ func (m *Master) loadReplica() (*replica, error) {
 		Commit: r.reporter.commit, Detour: r.detour, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)
-	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.shard.Run, r.reporter.run, r.sweep} {
+	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
 		r.parts.Go(func() error { return part(r.over) })
 	}
 	m.replica.Store(r)

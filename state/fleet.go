@@ -103,6 +103,9 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Unreachable = false })
 		tx.logMachine("up", m, "it answers again")
 		tx.endSilence(m)
+		for _, unknown := range sortedValues(m.Unknown) {
+			tx.matchTask(unknown.Job, unknown.Placement.Index)
+		}
 	}
 	if info == nil || proto.Equal(info, m.Info) {
 		return nil

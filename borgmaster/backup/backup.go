@@ -10,15 +10,6 @@
 //	contents.json          Contents
 package backup
 
-import (
-	"cmp"
-	"maps"
-	"slices"
-
-	"borgcell/borgmaster/packages"
-	"borgcell/state"
-)
-
 // Format is the version of the layout, and of the records inside.
 const Format = 1
 
@@ -33,19 +24,3 @@ const (
 	// chunkSize is the size at which an entry of records or history is closed.
 	chunkSize = 1 << 20
 )
-
-// PackagesInUse returns, in order, the packages of the jobs that could run again without being submitted.
-func PackagesInUse(c *state.Cell) []packages.Key {
-	keys := map[packages.Key]struct{}{}
-	for version := range c.Versions() {
-		if job := c.Job(version.JobId); job.Stopped && job.EndedMs != 0 {
-			continue
-		}
-		for _, pkg := range version.Spec.Packages {
-			keys[packages.Key{Owner: version.Spec.Owner, Digest: pkg.Digest}] = struct{}{}
-		}
-	}
-	return slices.SortedFunc(maps.Keys(keys), func(a, b packages.Key) int {
-		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Digest, b.Digest))
-	})
-}

@@ -60,7 +60,7 @@ func sample(t *testing.T, jobs, fileSize int, archive []byte) (*state.Cell, Sour
 	events := tx.Commit().Events
 	return c, Source{
 		Cell: "local", Time: noon, Position: &api.Position{Incarnation: 1, Epoch: 2, Sequence: 3}, Authority: []byte("the key"),
-		Records: c.Records(), Packages: PackagesInUse(c), OpenPackage: store.Read,
+		Records: c.Records(), Packages: packages.InUse(c), OpenPackage: store.Read,
 		History: func(each func(uint64, []*cell.Event) error) error {
 			return errors.Join(each(1, events[:1]), each(2, events[1:2]), each(3, events[2:]))
 		},

@@ -28,6 +28,8 @@ type conversation struct {
 	// masters is the addresses that the borglet was told.
 	masters []string
 	renewal *renewal
+	// surveyed is set once the borglet has been asked for a survey.
+	surveyed bool
 
 	// The leader has been told of info and of lends under this assignment. It may have missed them under an earlier one.
 	under *api.Assignment
@@ -41,7 +43,7 @@ func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more boo
 	request = &api.PollRequest{WaitMs: uint32(pollWait.Milliseconds()), Placements: t.strays}
 	t.strays = nil
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
-	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 {
+	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 {
 		return nil, false
 	}
 	if masters := t.shard.Masters(); !slices.Equal(masters, t.masters) {
@@ -80,7 +82,21 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 			size, included[version] = size+proto.Size(version), true
 		}
 	}
+	t.addUnknown(c, m, request)
 	return false
+}
+
+// addUnknown comes after the last of the other orders, so that a survey's reply has the fate of every placement in the backup too.
+func (t *conversation) addUnknown(c *state.Cell, m *state.Machine, request *api.PollRequest) {
+	if m.Survey != cell.Machine_SURVEYED && !t.surveyed {
+		request.Survey, t.surveyed = c.Meta().Skipped, true
+	}
+	// Besides stopping them, this has the borglet report any that it no longer has.
+	for id, unknown := range m.Unknown {
+		if stopTold, told := t.told[id]; !told || stopTold != unknown.Placement.Stopping() {
+			request.Placements, t.told[id] = append(request.Placements, unknown.Placement), unknown.Placement.Stopping()
+		}
+	}
 }
 
 // hear commits what is new in a reply.
@@ -100,9 +116,12 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		if (anew || reply.Info != nil) && !proto.Equal(t.info, m.Info) {
 			differences.Info = t.info
 		}
+		if m.Survey != cell.Machine_SURVEYED {
+			differences.Survey = reply.Survey
+		}
 		for _, report := range reply.Reports {
 			// Another master may have ordered what this one's view does not have yet. Then only the leader can tell.
-			if m.IsNews(report.PlacementId, report.Progress) || report.PlacementId > c.Meta().LastId {
+			if m.IsNews(report.PlacementId, report.Progress) || report.PlacementId > c.Meta().LastId || awaitsSurvey(c, m, report) {
 				differences.Reports = append(differences.Reports, report)
 			} else if id := report.PlacementId; isStray(c, m, report) && !t.told[id] {
 				t.strays, t.told[id] = append(t.strays, &cell.Placement{Id: id, Machine: m.Name, StopReason: "it was given up while its machine was out of reach"}), true
@@ -114,7 +133,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		if !proto.Equal(certificate, m.Certificate) {
 			differences.Certificate = certificate
 		}
-		differs = m.Unreachable || differences.Certificate != nil || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil
+		differs = m.Unreachable || differences.Certificate != nil || differences.Reclaimed != nil || differences.Info != nil || differences.Reports != nil || differences.Survey != nil
 	})
 	if differs {
 		if err := t.shard.Commit(ctx, differences); err != nil {
@@ -130,8 +149,13 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 	return nil
 }
 
+// awaitsSurvey reports whether a placement is of the time between a backup and its restore, and the cell has yet to learn what it is.
+func awaitsSurvey(c *state.Cell, m *state.Machine, report *api.Report) bool {
+	return m.Survey != cell.Machine_SURVEYED && cell.InRanges(c.Meta().Skipped, report.PlacementId)
+}
+
 // isStray reports whether a placement goes on although the cell has committed its end,
 // as it does for those of a machine that was lost or forgotten, and then comes back.
 func isStray(c *state.Cell, m *state.Machine, report *api.Report) bool {
-	return m.Placements[report.PlacementId] == nil && report.PlacementId <= c.Meta().LastId && report.Progress.GetPhase() != cell.Progress_ENDED
+	return m.Placements[report.PlacementId] == nil && m.Unknown[report.PlacementId] == nil && report.PlacementId <= c.Meta().LastId && report.Progress.GetPhase() != cell.Progress_ENDED
 }

@@ -100,6 +100,8 @@ func (s *Shard) Run(ctx context.Context) error {
 				s.track(ctx, &links, machine, !record.Deleted)
 			} else if p := record.GetPlacement(); p != nil && !record.Deleted && (p.Progress == nil || p.Stopping()) {
 				s.link(p.Machine).wake()
+			} else if p := record.GetUnknown().GetPlacement(); p.Stopping() && !record.Deleted {
+				s.link(p.Machine).wake()
 			}
 		}
 	}

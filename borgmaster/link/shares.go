@@ -41,11 +41,19 @@ func Apply(tx *state.Tx, d *api.Differences, current bool) error {
 	for _, report := range d.Reports {
 		tx.Report(m, report.PlacementId, report.Progress)
 	}
-	if !current || d.Stale {
-		return nil
+	if current && !d.Stale {
+		if d.Certificate != nil {
+			tx.NoteCertificate(m, d.Certificate)
+		}
+		if err := tx.Reached(m, d.Info); err != nil {
+			return err
+		}
 	}
-	if d.Certificate != nil {
-		tx.NoteCertificate(m, d.Certificate)
+	if d.Survey != nil {
+		tx.Surveyed(m, d.Survey.Placements)
+		for _, report := range d.Reports { // Some are of what the survey has only now made known.
+			tx.Report(m, report.PlacementId, report.Progress)
+		}
 	}
-	return tx.Reached(m, d.Info)
+	return nil
 }

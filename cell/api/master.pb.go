@@ -3043,6 +3043,244 @@ func (x *AllocPage) GetAllocs() []*AllocStatus {
 	return nil
 }
 
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+}
+
+type BackupData struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupData) Reset() {
+	*x = BackupData{}
+	mi := &file_cell_api_master_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupData) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupData) ProtoMessage() {}
+
+func (x *BackupData) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupData.ProtoReflect.Descriptor instead.
+func (*BackupData) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *BackupData) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type UnknownPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tasks         []*UnknownStatus       `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnknownPage) Reset() {
+	*x = UnknownPage{}
+	mi := &file_cell_api_master_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnknownPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnknownPage) ProtoMessage() {}
+
+func (x *UnknownPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnknownPage.ProtoReflect.Descriptor instead.
+func (*UnknownPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *UnknownPage) GetTasks() []*UnknownStatus {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+type StopUnknownRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Jobs or tasks, each of which must match something. Either these or all.
+	Names []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	All   bool     `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	// If set, only those on this machine.
+	Machine       string `protobuf:"bytes,4,opt,name=machine,proto3" json:"machine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopUnknownRequest) Reset() {
+	*x = StopUnknownRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopUnknownRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopUnknownRequest) ProtoMessage() {}
+
+func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopUnknownRequest.ProtoReflect.Descriptor instead.
+func (*StopUnknownRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *StopUnknownRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *StopUnknownRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *StopUnknownRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *StopUnknownRequest) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+type StopUnknownReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tasks         uint32                 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopUnknownReply) Reset() {
+	*x = StopUnknownReply{}
+	mi := &file_cell_api_master_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopUnknownReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopUnknownReply) ProtoMessage() {}
+
+func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopUnknownReply.ProtoReflect.Descriptor instead.
+func (*StopUnknownReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *StopUnknownReply) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
 type CertifyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -3055,7 +3293,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3305,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3318,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -3117,7 +3355,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3129,7 +3367,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3142,7 +3380,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -3180,7 +3418,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3192,7 +3430,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3205,7 +3443,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -3242,7 +3480,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3254,7 +3492,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3267,7 +3505,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -3301,7 +3539,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3551,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3564,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -3352,7 +3590,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3364,7 +3602,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3615,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -3599,7 +3837,21 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\bPoolPage\x12.\n" +
 	"\x05pools\x18\x01 \x03(\v2\x18.borgcell.api.PoolStatusR\x05pools\">\n" +
 	"\tAllocPage\x121\n" +
-	"\x06allocs\x18\x01 \x03(\v2\x19.borgcell.api.AllocStatusR\x06allocs\"Y\n" +
+	"\x06allocs\x18\x01 \x03(\v2\x19.borgcell.api.AllocStatusR\x06allocs\"\x0f\n" +
+	"\rBackupRequest\" \n" +
+	"\n" +
+	"BackupData\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"@\n" +
+	"\vUnknownPage\x121\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x1b.borgcell.api.UnknownStatusR\x05tasks\"u\n" +
+	"\x12StopUnknownRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\x12\x10\n" +
+	"\x03all\x18\x03 \x01(\bR\x03all\x12\x18\n" +
+	"\amachine\x18\x04 \x01(\tR\amachine\"(\n" +
+	"\x10StopUnknownReply\x12\x14\n" +
+	"\x05tasks\x18\x01 \x01(\rR\x05tasks\"Y\n" +
 	"\x0eCertifyRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
@@ -3621,7 +3873,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xc9\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xa4\x14\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -3661,7 +3913,10 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"ListQuotas\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.QuotaPage0\x01\x12@\n" +
 	"\tListPools\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.PoolPage0\x01\x12B\n" +
 	"\n" +
-	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x012\xe8\x01\n" +
+	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x01\x12A\n" +
+	"\x06Backup\x12\x1b.borgcell.api.BackupRequest\x1a\x18.borgcell.api.BackupData0\x01\x12E\n" +
+	"\vListUnknown\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.UnknownPage0\x01\x12O\n" +
+	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\xe8\x01\n" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12N\n" +
@@ -3682,7 +3937,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(*InviteAdminRequest)(nil),     // 1: borgcell.api.InviteAdminRequest
@@ -3740,143 +3995,156 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*QuotaPage)(nil),              // 53: borgcell.api.QuotaPage
 	(*PoolPage)(nil),               // 54: borgcell.api.PoolPage
 	(*AllocPage)(nil),              // 55: borgcell.api.AllocPage
-	(*CertifyRequest)(nil),         // 56: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 57: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 58: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 59: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 60: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 61: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 62: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 63: borgcell.JobSpec
-	(*JobStatus)(nil),              // 64: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 65: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 66: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 67: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 68: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 69: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 70: google.protobuf.Duration
-	(*UserStatus)(nil),             // 71: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 72: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 73: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 74: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 75: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 76: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 77: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 78: borgcell.api.AllocStatus
-	(*Explanation)(nil),            // 79: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 80: borgcell.api.Sizing
+	(*BackupRequest)(nil),          // 56: borgcell.api.BackupRequest
+	(*BackupData)(nil),             // 57: borgcell.api.BackupData
+	(*UnknownPage)(nil),            // 58: borgcell.api.UnknownPage
+	(*StopUnknownRequest)(nil),     // 59: borgcell.api.StopUnknownRequest
+	(*StopUnknownReply)(nil),       // 60: borgcell.api.StopUnknownReply
+	(*CertifyRequest)(nil),         // 61: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 62: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 63: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 64: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 65: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 66: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 67: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 68: borgcell.JobSpec
+	(*JobStatus)(nil),              // 69: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 70: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 71: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 72: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 73: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 74: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 75: google.protobuf.Duration
+	(*UserStatus)(nil),             // 76: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 77: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 78: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 79: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 80: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 81: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 82: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 83: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 84: borgcell.api.UnknownStatus
+	(*Explanation)(nil),            // 85: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 86: borgcell.api.Sizing
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	62, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	63, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	67, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	68, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	6,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	9,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	63, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	63, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	64, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	65, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	66, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	67, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	68, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	68, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	68, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	69, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	70, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	71, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	72, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	73, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
 	33, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
 	33, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	69, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	70, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	68, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	70, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	71, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	72, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	72, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	70, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	73, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	74, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	71, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	75, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	76, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	77, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	78, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	4,  // 29: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	7,  // 30: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	10, // 31: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	12, // 32: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	14, // 33: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	16, // 34: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	18, // 35: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	20, // 36: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	22, // 37: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	23, // 38: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	22, // 39: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	24, // 40: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	22, // 41: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	30, // 42: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	31, // 43: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	22, // 44: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	49, // 45: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	32, // 46: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	35, // 47: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	37, // 48: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	39, // 49: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	40, // 50: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	2,  // 51: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	42, // 52: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	43, // 53: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	44, // 54: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	47, // 55: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	45, // 56: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	46, // 57: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	22, // 58: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	22, // 59: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	22, // 60: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	22, // 61: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	22, // 62: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	56, // 63: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	58, // 64: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	60, // 65: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	1,  // 66: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	5,  // 67: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	8,  // 68: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	11, // 69: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	13, // 70: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	15, // 71: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	17, // 72: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	19, // 73: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	21, // 74: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	25, // 75: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	26, // 76: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	27, // 77: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	28, // 78: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	29, // 79: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	25, // 80: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	79, // 81: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	50, // 82: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	80, // 83: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	34, // 84: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	36, // 85: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	38, // 86: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	36, // 87: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	41, // 88: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	3,  // 89: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	71, // 90: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	71, // 91: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	75, // 92: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	48, // 93: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	76, // 94: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	77, // 95: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	51, // 96: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	52, // 97: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	53, // 98: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	54, // 99: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	55, // 100: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	57, // 101: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	59, // 102: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	61, // 103: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	36, // 104: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	67, // [67:105] is the sub-list for method output_type
-	29, // [29:67] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	74, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	75, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	73, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	75, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	76, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	77, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	77, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	75, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	78, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	79, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	76, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	80, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	81, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	82, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	83, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	84, // 29: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	4,  // 30: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	7,  // 31: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	10, // 32: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	12, // 33: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	14, // 34: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	16, // 35: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	18, // 36: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	20, // 37: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	22, // 38: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	23, // 39: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	22, // 40: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	24, // 41: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	22, // 42: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	30, // 43: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	31, // 44: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	22, // 45: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	49, // 46: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	32, // 47: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	35, // 48: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	37, // 49: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	39, // 50: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	40, // 51: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	2,  // 52: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	42, // 53: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	43, // 54: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	44, // 55: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	47, // 56: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	45, // 57: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	46, // 58: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	22, // 59: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	22, // 60: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	22, // 61: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	22, // 62: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	22, // 63: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	56, // 64: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	22, // 65: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	59, // 66: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	61, // 67: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	63, // 68: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	65, // 69: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	1,  // 70: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	5,  // 71: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	8,  // 72: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	11, // 73: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	13, // 74: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	15, // 75: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	17, // 76: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	19, // 77: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	21, // 78: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	25, // 79: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	26, // 80: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	27, // 81: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	28, // 82: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	29, // 83: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	25, // 84: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	85, // 85: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	50, // 86: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	86, // 87: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	34, // 88: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	36, // 89: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	38, // 90: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	36, // 91: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	41, // 92: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	3,  // 93: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	76, // 94: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	76, // 95: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	80, // 96: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	48, // 97: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	81, // 98: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	82, // 99: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	51, // 100: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	52, // 101: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	53, // 102: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	54, // 103: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	55, // 104: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	57, // 105: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	58, // 106: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	60, // 107: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	62, // 108: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	64, // 109: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	66, // 110: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	36, // 111: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	71, // [71:112] is the sub-list for method output_type
+	30, // [30:71] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -3893,7 +4161,7 @@ func file_cell_api_master_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   61,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -53,6 +53,9 @@ const (
 	Master_ListQuotas_FullMethodName      = "/borgcell.api.Master/ListQuotas"
 	Master_ListPools_FullMethodName       = "/borgcell.api.Master/ListPools"
 	Master_ListAllocs_FullMethodName      = "/borgcell.api.Master/ListAllocs"
+	Master_Backup_FullMethodName          = "/borgcell.api.Master/Backup"
+	Master_ListUnknown_FullMethodName     = "/borgcell.api.Master/ListUnknown"
+	Master_StopUnknown_FullMethodName     = "/borgcell.api.Master/StopUnknown"
 )
 
 // MasterClient is the client API for Master service.
@@ -121,6 +124,12 @@ type MasterClient interface {
 	ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error)
 	// The name is an alloc set's.
 	ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error)
+	// Backup sends a backup file, which holds the cell's key and every job's spec. It is for admins.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error)
+	// ListUnknown lists the tasks that machines run and a restored cell has no job for: all, or those of one job or task.
+	ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error)
+	// StopUnknown stops some of them. It is for admins.
+	StopUnknown(ctx context.Context, in *StopUnknownRequest, opts ...grpc.CallOption) (*StopUnknownReply, error)
 }
 
 type masterClient struct {
@@ -591,6 +600,54 @@ func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
+func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupData]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
+
+func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListUnknown_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, UnknownPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUnknownClient = grpc.ServerStreamingClient[UnknownPage]
+
+func (c *masterClient) StopUnknown(ctx context.Context, in *StopUnknownRequest, opts ...grpc.CallOption) (*StopUnknownReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StopUnknownReply)
+	err := c.cc.Invoke(ctx, Master_StopUnknown_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MasterServer is the server API for Master service.
 // All implementations must embed UnimplementedMasterServer
 // for forward compatibility.
@@ -657,6 +714,12 @@ type MasterServer interface {
 	ListPools(*ListRequest, grpc.ServerStreamingServer[PoolPage]) error
 	// The name is an alloc set's.
 	ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error
+	// Backup sends a backup file, which holds the cell's key and every job's spec. It is for admins.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupData]) error
+	// ListUnknown lists the tasks that machines run and a restored cell has no job for: all, or those of one job or task.
+	ListUnknown(*ListRequest, grpc.ServerStreamingServer[UnknownPage]) error
+	// StopUnknown stops some of them. It is for admins.
+	StopUnknown(context.Context, *StopUnknownRequest) (*StopUnknownReply, error)
 	mustEmbedUnimplementedMasterServer()
 }
 
@@ -768,6 +831,15 @@ func (UnimplementedMasterServer) ListPools(*ListRequest, grpc.ServerStreamingSer
 }
 func (UnimplementedMasterServer) ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error {
 	return status.Error(codes.Unimplemented, "method ListAllocs not implemented")
+}
+func (UnimplementedMasterServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupData]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedMasterServer) ListUnknown(*ListRequest, grpc.ServerStreamingServer[UnknownPage]) error {
+	return status.Error(codes.Unimplemented, "method ListUnknown not implemented")
+}
+func (UnimplementedMasterServer) StopUnknown(context.Context, *StopUnknownRequest) (*StopUnknownReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method StopUnknown not implemented")
 }
 func (UnimplementedMasterServer) mustEmbedUnimplementedMasterServer() {}
 func (UnimplementedMasterServer) testEmbeddedByValue()                {}
@@ -1300,6 +1372,46 @@ func _Master_ListAllocs_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListAllocsServer = grpc.ServerStreamingServer[AllocPage]
 
+func _Master_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupData]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_BackupServer = grpc.ServerStreamingServer[BackupData]
+
+func _Master_ListUnknown_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListUnknown(m, &grpc.GenericServerStream[ListRequest, UnknownPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListUnknownServer = grpc.ServerStreamingServer[UnknownPage]
+
+func _Master_StopUnknown_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StopUnknownRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).StopUnknown(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_StopUnknown_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).StopUnknown(ctx, req.(*StopUnknownRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Master_ServiceDesc is the grpc.ServiceDesc for Master service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1387,6 +1499,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "SetPool",
 			Handler:    _Master_SetPool_Handler,
 		},
+		{
+			MethodName: "StopUnknown",
+			Handler:    _Master_StopUnknown_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -1457,6 +1573,16 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ListAllocs",
 			Handler:       _Master_ListAllocs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _Master_Backup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListUnknown",
+			Handler:       _Master_ListUnknown_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -466,6 +466,8 @@ type Differences struct {
 	// The assignment under which the sender found all this out.
 	Epoch  uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Number uint64 `protobuf:"varint,10,opt,name=number,proto3" json:"number,omitempty"`
+	// What it runs that a restored cell's backup does not know.
+	Survey *Survey `protobuf:"bytes,11,opt,name=survey,proto3" json:"survey,omitempty"`
 	// Absent if it has not changed.
 	Certificate   *cell.CertificateStanding `protobuf:"bytes,15,opt,name=certificate,proto3" json:"certificate,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -570,6 +572,13 @@ func (x *Differences) GetNumber() uint64 {
 		return x.Number
 	}
 	return 0
+}
+
+func (x *Differences) GetSurvey() *Survey {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
 }
 
 func (x *Differences) GetCertificate() *cell.CertificateStanding {
@@ -1180,7 +1189,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"fragmented\x18\a \x01(\bR\n" +
 	"fragmented\"\x13\n" +
 	"\x11DefragmentRequest\"\x11\n" +
-	"\x0fDefragmentReply\"\x81\x03\n" +
+	"\x0fDefragmentReply\"\xaf\x03\n" +
 	"\vDifferences\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12\x16\n" +
@@ -1192,7 +1201,8 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\x06detour\x18\b \x01(\x04R\x06detour\x12\x14\n" +
 	"\x05epoch\x18\t \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06number\x18\n" +
-	" \x01(\x04R\x06number\x12?\n" +
+	" \x01(\x04R\x06number\x12,\n" +
+	"\x06survey\x18\v \x01(\v2\x14.borgcell.api.SurveyR\x06survey\x12?\n" +
 	"\vcertificate\x18\x0f \x01(\v2\x1d.borgcell.CertificateStandingR\vcertificate\"f\n" +
 	"\rReportRequest\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x04R\areplica\x12;\n" +
@@ -1284,12 +1294,13 @@ var file_cell_api_replica_proto_goTypes = []any{
 	(*cell.MachineInfo)(nil),         // 23: borgcell.MachineInfo
 	(*Report)(nil),                   // 24: borgcell.api.Report
 	(*cell.Resources)(nil),           // 25: borgcell.Resources
-	(*cell.CertificateStanding)(nil), // 26: borgcell.CertificateStanding
-	(*ReadLogRequest)(nil),           // 27: borgcell.api.ReadLogRequest
-	(*cell.Event)(nil),               // 28: borgcell.Event
-	(*cell.Usage)(nil),               // 29: borgcell.Usage
-	(*LogData)(nil),                  // 30: borgcell.api.LogData
-	(*PackageData)(nil),              // 31: borgcell.api.PackageData
+	(*Survey)(nil),                   // 26: borgcell.api.Survey
+	(*cell.CertificateStanding)(nil), // 27: borgcell.CertificateStanding
+	(*ReadLogRequest)(nil),           // 28: borgcell.api.ReadLogRequest
+	(*cell.Event)(nil),               // 29: borgcell.Event
+	(*cell.Usage)(nil),               // 30: borgcell.Usage
+	(*LogData)(nil),                  // 31: borgcell.api.LogData
+	(*PackageData)(nil),              // 32: borgcell.api.PackageData
 }
 var file_cell_api_replica_proto_depIdxs = []int32{
 	20, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
@@ -1297,39 +1308,40 @@ var file_cell_api_replica_proto_depIdxs = []int32{
 	23, // 2: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
 	24, // 3: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
 	25, // 4: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
-	26, // 5: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
-	7,  // 6: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
-	21, // 7: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
-	22, // 8: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
-	27, // 9: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
-	15, // 10: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
-	28, // 11: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
-	29, // 12: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
-	0,  // 13: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
-	3,  // 14: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
-	5,  // 15: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
-	8,  // 16: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
-	10, // 17: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
-	12, // 18: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
-	14, // 19: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
-	16, // 20: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
-	15, // 21: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
-	18, // 22: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
-	1,  // 23: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
-	4,  // 24: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
-	6,  // 25: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
-	9,  // 26: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
-	11, // 27: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
-	13, // 28: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
-	30, // 29: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
-	17, // 30: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
-	31, // 31: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
-	19, // 32: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
-	23, // [23:33] is the sub-list for method output_type
-	13, // [13:23] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	26, // 5: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
+	27, // 6: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
+	7,  // 7: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
+	21, // 8: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
+	22, // 9: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
+	28, // 10: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
+	15, // 11: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
+	29, // 12: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
+	30, // 13: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
+	0,  // 14: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
+	3,  // 15: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
+	5,  // 16: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
+	8,  // 17: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
+	10, // 18: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
+	12, // 19: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
+	14, // 20: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
+	16, // 21: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
+	15, // 22: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
+	18, // 23: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
+	1,  // 24: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
+	4,  // 25: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
+	6,  // 26: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
+	9,  // 27: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
+	11, // 28: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
+	13, // 29: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
+	31, // 30: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
+	17, // 31: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
+	32, // 32: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
+	19, // 33: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
+	24, // [24:34] is the sub-list for method output_type
+	14, // [14:24] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_replica_proto_init() }

@@ -24,12 +24,12 @@ var errNeedsLinux = errors.New("a master needs Linux; borgcfg works here, with a
 func main() {
 	keeper.RunIfInvoked()
 	root := &cobra.Command{Use: "borgmaster", Short: "Run the master of a Borgcell cell"}
-	root.AddCommand(devCommand(), serveCommand(), adminTokenCommand())
+	root.AddCommand(devCommand(), serveCommand(), restoreCommand(), adminTokenCommand())
 	program.Main(root)
 }
 
 func serveCommand() *cobra.Command {
-	config := borgmaster.Config{KeepHeadroom: true}
+	config := borgmaster.Config{KeepHeadroom: true, Backups: &borgmaster.Backups{}}
 	command := &cobra.Command{
 		Use:   "serve --dir FOLDER",
 		Short: "Found a cell, join one, or go on with the one in the folder",
@@ -75,6 +75,12 @@ can lose one, and a cell of five can lose two.`,
 	flags.StringVar(&config.Join, "join", "", "a `TOKEN` from 'borgcfg token create master', or @FILE; also read from "+enrol.TokenVariable)
 	flags.StringVar(&config.Replace, "replace", "", "with --join, the `ADDRESS` of a dead master to remove")
 	flags.StringVar(&config.Cell, "cell", "", "the `NAME` of a new cell (default local)")
+	flags.Func("backup-every", "the `DURATION` between automatic backups, or 0 for none (default 1h)", func(text string) error {
+		every, err := cell.ParseDuration(text)
+		config.Backups.Every = &every
+		return err
+	})
+	flags.StringVar(&config.Backups.Dir, "backup-dir", "", "the `FOLDER` for them (default backups, in --dir)")
 	return command
 }
 

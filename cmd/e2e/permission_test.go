@@ -45,6 +45,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"ListQuotas":   list,
 		"ListPools":    list,
 		"ListAllocs":   list,
+		"ListUnknown":  list,
 		"ListUsage":    list,
 		"Renew":        {{everyUser, &api.RenewRequest{PublicKey: key.Public}}},
 		"Size":         {{everyUser, &api.SizeRequest{Job: job}}},
@@ -61,6 +62,8 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"UploadPackage":   {{owners, &api.UploadPackageRequest{Owner: "ann", Digest: digest}}},
 
 		"ListTokens":   {{admins, &api.ListRequest{}}},
+		"Backup":       {{admins, &api.BackupRequest{}}},
+		"StopUnknown":  {{admins, &api.StopUnknownRequest{All: true}}},
 		"CreateToken":  {{admins, &api.CreateTokenRequest{Kind: "machine"}}},
 		"RevokeToken":  {{admins, &api.RevokeTokenRequest{Id: tokenID}}},
 		"Forget":       {{admins, &api.ForgetRequest{Machine: "m1"}}},

@@ -43,6 +43,7 @@ func (a *app) get() *cobra.Command {
 		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas, a.quotas),
 		kind(a, "pools", "Pools of machines, with who may use them", &poolOperand, a.poolNames, view.Pools, a.pools),
 		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens, a.tokens),
+		kind(a, "unknown tasks", "Tasks that machines run and a restored cell does not know", &subjectOperand, a.unknownNames, view.Unknown, a.unknown),
 	)
 	verb.SuggestFor = []string{"list", "ls", "ps", "jobs", "tasks", "machines", "events"}
 	a.addOutput(verb)
@@ -68,7 +69,8 @@ func family(use, short, what string, members ...*cobra.Command) *cobra.Command {
 }
 
 // kind makes the part of get that lists one kind of thing. If it has a filter, that may name what to list.
-func kind[T proto.Message](a *app, plural, short string, filter *operand, names nameSource, table func([]T) *view.Table, list func(ctx context.Context, name string) ([]T, error)) *cobra.Command {
+func kind[T proto.Message](a *app, noun, short string, filter *operand, names nameSource, table func([]T) *view.Table, list func(ctx context.Context, name string) ([]T, error)) *cobra.Command {
+	plural, _, _ := strings.Cut(noun, " ")
 	verb := &cobra.Command{
 		Use: plural, Aliases: []string{strings.TrimSuffix(plural, "s")}, Short: short,
 		Args: takes(0), ValidArgsFunction: cobra.NoFileCompletions,
@@ -80,7 +82,7 @@ func kind[T proto.Message](a *app, plural, short string, filter *operand, names 
 			case a.output.isJSON():
 				return view.WriteJSON(a.console.Out, view.Array(items))
 			case len(items) == 0:
-				a.console.Say("No %s.", plural)
+				a.console.Say("No %s.", noun)
 				return nil
 			}
 			return table(items).Write(a.console.Out)

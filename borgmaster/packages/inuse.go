@@ -1,0 +1,25 @@
+package packages
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"borgcell/state"
+)
+
+// InUse returns, in order, the packages of the jobs that could run again without being submitted.
+func InUse(c *state.Cell) []Key {
+	keys := map[Key]struct{}{}
+	for version := range c.Versions() {
+		if job := c.Job(version.JobId); len(version.Spec.Packages) == 0 || job.Stopped && job.EndedMs != 0 {
+			continue
+		}
+		for _, pkg := range version.Spec.Packages {
+			keys[Key{Owner: version.Spec.Owner, Digest: pkg.Digest}] = struct{}{}
+		}
+	}
+	return slices.SortedFunc(maps.Keys(keys), func(a, b Key) int {
+		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Digest, b.Digest))
+	})
+}
