@@ -20,6 +20,6 @@ beside this one, and prints one line of JSON for each run.`,
 	}
 	var rig rig
 	rig.declare(root.PersistentFlags())
-	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig))
+	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig), failoverCommand(&rig))
 	program.Main(root)
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -76,10 +75,7 @@ func (o *placeOptions) measure(ctx context.Context, bed *testbed.Cell) (placeRes
 	}
 	var specs []*cell.JobSpec
 	for i := range o.Jobs {
-		specs = append(specs, &cell.JobSpec{
-			Kind: kind, Name: fmt.Sprint("job-", i), Replicas: &o.Tasks, Argv: []string{"/bin/true"},
-			Resources: &cell.Resources{CpuMillis: 100, RamBytes: 128 * cell.MiB},
-		})
+		specs = append(specs, smallJob(kind, fmt.Sprint("job-", i), o.Tasks))
 	}
 	before, beforeErr := footprintOf(bed.Master)
 	start := time.Now()
@@ -98,14 +94,20 @@ func (o *placeOptions) measure(ctx context.Context, bed *testbed.Cell) (placeRes
 	}, errors.Join(beforeErr, placedErr, runningErr, afterErr)
 }
 
+func smallJob(kind cell.JobSpec_Kind, name string, tasks uint32) *cell.JobSpec {
+	return &cell.JobSpec{Kind: kind, Name: name, Replicas: &tasks, Argv: []string{"/bin/true"}, Resources: &cell.Resources{CpuMillis: 100, RamBytes: 128 * cell.MiB}}
+}
+
 // submitAll sends one request for each job.
 func submitAll(ctx context.Context, client api.MasterClient, specs []*cell.JobSpec, atOnce int) error {
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(atOnce)
 	for _, spec := range specs {
 		requests.Go(func() error {
-			_, err := client.Submit(ctx, &api.SubmitRequest{RequestId: rand.Text(), File: &api.JobFile{Jobs: []*cell.JobSpec{spec}}})
-			return err
+			return persist(ctx, func(id string) error {
+				_, err := client.Submit(ctx, &api.SubmitRequest{RequestId: id, File: &api.JobFile{Jobs: []*cell.JobSpec{spec}}})
+				return err
+			})
 		})
 	}
 	return requests.Wait()
