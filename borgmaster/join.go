@@ -14,6 +14,7 @@ import (
 	"borgcell/cell/api"
 	"borgcell/cell/client"
 	"borgcell/cell/identity"
+	"borgcell/state/store"
 )
 
 // This file is a master's own side of membership.
@@ -129,7 +130,7 @@ func (m *Master) followRoster() error {
 		case <-roster.Changed:
 		case <-again:
 		case <-m.member.Stopped():
-			return errRemoved
+			return store.ErrRemoved
 		case <-m.alive.Done():
 			return nil
 		}

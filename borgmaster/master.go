@@ -67,8 +67,6 @@ type Master struct {
 	closers []func() error
 }
 
-var errRemoved = errors.New("this master has been removed from its cell: to join again, empty its folder and give --join a token from `borgcfg token create master`")
-
 // Start opens the cell in the folder, founds one there or joins one, and returns once it serves.
 func Start(ctx context.Context, config Config) (*Master, error) {
 	m := &Master{log: cmp.Or(config.Logger, slog.Default())}
@@ -237,7 +235,7 @@ const handOverPatience = 2 * time.Second
 func (m *Master) Close() error {
 	if m.leaving.Store(true); m.alive.Err() == nil && m.replica.Load() != nil {
 		if t := m.replica.Load().term.Load(); t != nil {
-			t.handOver(m.alive, "it is shutting down")
+			t.handOver("it is shutting down")
 		}
 	}
 	m.fail(nil)

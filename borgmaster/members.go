@@ -192,7 +192,7 @@ func (t *term) remove(ctx context.Context, peer store.Peer, commit func(record f
 	case !peer.Learner && len(running) <= len(rest)/2:
 		return status.Errorf(codes.FailedPrecondition, "without %s only %d of %d masters would be running, which is no majority: remove the dead ones first", address, len(running), len(rest))
 	case peer.ID == t.member.ID():
-		t.handOver(ctx, "it is to be removed")
+		t.handOver("it is to be removed")
 		return errNotLeading // The caller's retry reaches the next leader.
 	case t.member.Remove(ctx, peer.ID) != nil:
 		return errNotLeading

@@ -96,10 +96,10 @@ func (t *term) do(ctx context.Context, actor string, run func(*state.Tx) error) 
 }
 
 // handOver passes leadership to the fittest follower, and reports whether it could.
-func (t *term) handOver(ctx context.Context, reason string) bool {
+func (t *term) handOver(reason string) bool {
 	for _, successor := range t.followers.successors() {
 		t.log.Info("handing leadership over", "reason", reason, "to", t.addressOf(successor))
-		patience, cancel := context.WithTimeout(ctx, handOverPatience)
+		patience, cancel := context.WithTimeout(t.alive, handOverPatience) // The term itself ends halfway.
 		err := t.member.HandOver(patience, successor.ID)
 		if cancel(); err == nil {
 			return true

@@ -26,7 +26,7 @@ func (t *term) upkeep(ctx context.Context) error {
 		t.followers.refresh()
 		if successors := t.followers.successors(); t.headroom.low.Load() && len(successors) > 0 {
 			if standing, _ := t.followers.standingOf(successors[0].ID); standing != nil && !standing.LowOnDisk {
-				t.handOver(ctx, "its disk is nearly full")
+				t.handOver("its disk is nearly full")
 			}
 		}
 	}
@@ -57,7 +57,7 @@ func (t *term) defragmentOne(ctx context.Context) error {
 			})
 		}
 	}
-	if t.mayDefragment() && !t.handOver(ctx, "its store needs defragmenting") && roster.Alone() {
+	if t.mayDefragment() && !t.handOver("its store needs defragmenting") && roster.Alone() {
 		return t.defragment()
 	}
 	return nil

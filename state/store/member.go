@@ -29,6 +29,9 @@ import (
 // MaxMembers counts learners too. More voters would only slow every commit.
 const MaxMembers = 7
 
+// ErrRemoved is why a member stops by itself.
+var ErrRemoved = errors.New("this master has been removed from its cell: to join again, empty its folder and give --join a token from `borgcfg token create master`")
+
 // Config describes a member. One with only Dir can have no peers.
 type Config struct {
 	Dir string
@@ -51,6 +54,7 @@ type Member struct {
 	level   zap.AtomicLevel
 	address string
 	peers   *http.Server
+	closing chan struct{}
 
 	reconfiguring sync.Mutex
 	observing     sync.Mutex
@@ -61,7 +65,7 @@ type Member struct {
 
 // Open starts the member whose data is in the folder, or a new one. If it is the only voter it returns once it leads.
 func Open(ctx context.Context, c Config) (*Member, error) {
-	m := &Member{level: zap.NewAtomicLevelAt(zapcore.ErrorLevel), address: cmp.Or(c.Address, "localhost:7702")}
+	m := &Member{level: zap.NewAtomicLevelAt(zapcore.ErrorLevel), address: cmp.Or(c.Address, "localhost:7702"), closing: make(chan struct{})}
 	logging := zap.NewProductionConfig()
 	logging.Level, logging.DisableStacktrace = m.level, true
 	logger, err := logging.Build(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return withoutRoutine{core} }))
@@ -72,6 +76,14 @@ func Open(ctx context.Context, c Config) (*Member, error) {
 		return nil, fmt.Errorf("opening etcd in %s: %w", c.Dir, err)
 	}
 	m.client = v3client.New(m.etcd.Server)
+	// etcd closes its file when it stops by itself, and a read then panics. This makes it wait for Close.
+	m.etcd.Server.GoAttach(func() { <-m.closing })
+	select {
+	case <-m.Stopped():
+		m.Close()
+		return nil, ErrRemoved
+	default:
+	}
 	if c.Listener != nil {
 		m.servePeers(c.Listener, logger)
 	}
@@ -130,8 +142,8 @@ func (m *Member) leadAlone(ctx context.Context) error {
 		case <-server.ReadyNotify():
 			m.observe()
 			return nil
-		case <-server.StopNotify():
-			return errors.New("etcd stopped while starting")
+		case <-m.Stopped():
+			return ErrRemoved
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-retry.C:
@@ -146,10 +158,11 @@ func (m *Member) leadAlone(ctx context.Context) error {
 func (m *Member) ID() uint64 { return uint64(m.etcd.Server.MemberID()) }
 
 // Stopped is closed if etcd stops, which it does by itself when it learns that it has been removed.
-func (m *Member) Stopped() <-chan struct{} { return m.etcd.Server.StopNotify() }
+func (m *Member) Stopped() <-chan struct{} { return m.etcd.Server.StoppingNotify() }
 
 // Close stops the member.
 func (m *Member) Close() {
+	close(m.closing)
 	m.level.SetLevel(zapcore.FatalLevel) // etcd logs its own orderly end as errors.
 	_ = m.client.Close()                 // It returns the cancellation of its own context.
 	m.etcd.Server.HardStop()             // Stop would first spend seconds on a hand-over to peers that may be gone.
