@@ -5,6 +5,24 @@ import (
 	"testing"
 )
 
+func TestNamedDevicesMustBeEnoughDistinctAndFree(t *testing.T) {
+	space, load := MachineSpace(Amount{GPU: 3000}), &Load{}
+	load.Add(Amount{GPU: 600}, []uint32{0}, 1)
+	for _, c := range []struct {
+		request int64
+		devices []uint32
+		want    bool
+	}{
+		{400, []uint32{0}, true}, {400, []uint32{2}, true}, {2000, []uint32{2, 1}, true}, {0, nil, true},
+		{401, []uint32{0}, false}, {400, nil, false}, {400, []uint32{3}, false}, {400, []uint32{1, 2}, false},
+		{2000, []uint32{1, 1}, false}, {2000, []uint32{0, 1}, false}, {0, []uint32{1}, false},
+	} {
+		if got := space.TakesOn(load, Amount{GPU: c.request}, c.devices); got != c.want {
+			t.Errorf("%d on %v gave %v", c.request, c.devices, got)
+		}
+	}
+}
+
 func TestAskingForNoneFitsWhereItIsOverdrawn(t *testing.T) {
 	space, load := MachineSpace(Amount{CPU: 1000, RAM: GiB}), Load{Amount: Amount{Disk: 1}}
 	if d, short := space.Shortage(&load, Amount{CPU: 1000, RAM: GiB}); short {

@@ -26,7 +26,7 @@ const (
 	// A task that asks for GPUs compares this many times the policy's candidates. They are scarce, and fit in fewer ways.
 	gpuCare = 4
 	// Each task after the first adds this fraction of the candidates to those that were found before it.
-	refillDivisor = 4
+	refillDivisor = 8
 )
 
 // chooser picks machines for like tasks during one round. It visits the machines once each, in a random order, and keeps
@@ -42,10 +42,11 @@ type chooser struct {
 	spread spread
 	// leastDislike is that of a machine that matches every preference worth matching.
 	leastDislike int32
-	// holders visits machines that have the job's packages, which a sample of all would seldom come upon.
-	tour, holders tour
-	// wanted is how many more machines the next task looks for.
-	wanted, refill int
+	// leads visits machines that are likely to do well, which a sample of all would seldom come upon.
+	tour, leads tour
+	// owed is how many more machines to look for, up to candidates, once the last choice is no longer as good as it was.
+	owed, candidates int
+	last             candidate
 	// found has the machines of each site apart, since they grow crowded together.
 	found  []shortlist
 	bySite map[site]int
@@ -57,14 +58,18 @@ func (r *round) chooserFor(job *state.Job) *chooser {
 	if known := r.choosers[job.Class]; known != nil && shared {
 		return known
 	}
+	leads := r.packages.rarest(spec.Packages)
+	if leads == nil {
+		leads = r.recent.machines
+	}
 	c := &chooser{
 		round: r, job: job, mix: r.mixes.byPool[spec.Pool], apart: apart, spread: newSpread(r.cell, r.domains, job),
-		tour: newTour(r.open, r.random), holders: newTour(r.packages.rarest(spec.Packages), r.random), wanted: r.policy.Candidates,
+		tour: newTour(r.open, r.random), leads: newTour(leads, r.random), candidates: r.policy.Candidates,
 	}
 	if job.Class.Demand[cell.GPU] > 0 {
-		c.wanted *= gpuCare
+		c.candidates *= gpuCare
 	}
-	c.refill = max(c.wanted/refillDivisor, 1)
+	c.owed, c.last.slot = c.candidates, -1
 	for _, preference := range job.Class.Preferences {
 		c.leastDislike -= max(preference.Weight, 0)
 	}
@@ -97,7 +102,10 @@ func (c *chooser) candidate(m *state.Machine, s score) candidate {
 
 // choose returns nil only if no machine fits. It takes one of those to avoid only if no other does.
 func (c *chooser) choose(avoid []string) *state.Machine {
-	c.sample()
+	c.owed = min(c.owed+c.refill(), c.candidates)
+	if list, _ := c.bestFound(); list == nil || list.top().slot != c.last.slot || list.top().waste > c.last.waste {
+		c.sample()
+	}
 	var avoided []candidate
 	best := c.best()
 	for ; best != nil && slices.Contains(avoid, c.machine(best.top()).Name); best = c.best() {
@@ -105,7 +113,7 @@ func (c *chooser) choose(avoid []string) *state.Machine {
 	}
 	var m *state.Machine
 	if best != nil {
-		m = c.machine(best.top())
+		m, c.last = c.machine(best.top()), *best.top()
 	} else if avoided != nil {
 		m = c.machine(&avoided[0])
 	}
@@ -121,22 +129,22 @@ func (c *chooser) machine(candidate *candidate) *state.Machine {
 
 // sample finds some more machines that fit.
 func (c *chooser) sample() {
-	for left := c.wanted; left > 0 && !c.holders.done(); left-- {
-		c.visit(&c.holders, 1, func(*candidate) bool { return true })
-	}
-	c.visit(&c.tour, c.wanted, func(candidate *candidate) bool { return -candidate.preference <= c.leastDislike })
-	c.wanted = c.refill
+	liked := func(candidate *candidate) bool { return -candidate.preference <= c.leastDislike }
+	c.visit(&c.tour, c.owed-c.visit(&c.leads, c.owed/2, liked), liked)
+	c.owed = 0
 }
 
-// visit goes on with a tour until it has found a number of machines that count.
-func (c *chooser) visit(tour *tour, wanted int, counts func(*candidate) bool) {
-	if tour.done() {
-		return
+func (c *chooser) refill() int { return max(c.candidates/refillDivisor, 1) }
+
+// visit goes on with a tour until it has found a number of machines that count, and returns how many it did.
+func (c *chooser) visit(tour *tour, wanted int, counts func(*candidate) bool) (found int) {
+	if tour.done() || wanted == 0 {
+		return 0
 	}
 	class, scores := c.job.Class, c.round.scores.of(c.job.Class, c.mix)
 	for m := tour.next(); m != nil; m = tour.next() {
 		// Whether a task may use held room depends on the time.
-		if scores[m.Slot].stamp != m.Stamp || m.Hold != nil {
+		if scores[m.Slot].stamp != m.Stamp || m.Hold != nil || c.round.scores.off {
 			scores[m.Slot] = scoreOf(class, m, c.mix, c.round.now)
 		}
 		if !scores[m.Slot].fits() || c.job.AtLimitOn(m) {
@@ -144,11 +152,12 @@ func (c *chooser) visit(tour *tour, wanted int, counts func(*candidate) bool) {
 		}
 		candidate := c.candidate(m, scores[m.Slot])
 		if c.keep(candidate); counts(&candidate) {
-			if wanted--; wanted == 0 {
-				return
+			if found++; found == wanted {
+				break
 			}
 		}
 	}
+	return found
 }
 
 func (c *chooser) keep(candidate candidate) {
@@ -176,7 +185,7 @@ func (c *chooser) best() *shortlist {
 		if c.tour.done() || list != nil && rank == ideal {
 			return list
 		}
-		c.visit(&c.tour, c.refill, func(candidate *candidate) bool { return c.rank(candidate) == ideal })
+		c.visit(&c.tour, 1, func(candidate *candidate) bool { return c.rank(candidate) == ideal })
 	}
 }
 

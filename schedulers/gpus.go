@@ -56,7 +56,7 @@ const (
 
 // newGPUMix returns nil for a pool that has no GPUs.
 func newGPUMix(pool *poolSurvey) *gpuMix {
-	if pool.capacity[cell.GPU] == 0 {
+	if len(pool.gpuMachines) == 0 {
 		return nil
 	}
 	g := &gpuMix{welcome: map[string][]gpuShape{}}
@@ -69,8 +69,8 @@ func newGPUMix(pool *poolSurvey) *gpuMix {
 		count(s.cpu, s.ram, s.gpu, s.weight)
 	}
 	// Until a task asks for a GPU, take it that the machines were bought to suit.
-	for _, m := range pool.machines {
-		if len(g.shapes) == 0 && len(m.GPUs) > 0 {
+	if len(g.shapes) == 0 {
+		for _, m := range pool.gpuMachines {
 			count(m.Capacity[cell.CPU], m.Capacity[cell.RAM], m.Capacity[cell.GPU], 1)
 		}
 	}
@@ -113,7 +113,7 @@ func (g *gpuMix) weighByScarcity(pool *poolSurvey) {
 	// One device more keeps a shape that fits nowhere from weighing without bound.
 	total, supply := int64(cell.WholeGPU), slices.Repeat([]int64{cell.WholeGPU}, len(g.shapes))
 	var buffer [cell.MaxGPUs]int32
-	for _, m := range pool.machines {
+	for _, m := range pool.gpuMachines {
 		free := m.Capacity.Minus(m.Used.Amount)
 		if free[cell.GPU] <= 0 {
 			continue

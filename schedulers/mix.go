@@ -2,7 +2,6 @@ package schedulers
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"borgcell/cell"
@@ -21,61 +20,92 @@ type mix struct {
 // mixes keeps the mix of each pool roughly up to date.
 type mixes struct {
 	byPool map[string]*mix
-	// jobs holds the active jobs, and the replicas that each had when last noted.
-	jobs map[*state.Job]uint32
-	// news counts the tasks and machines that have changed since the last survey, and surveyed all that it saw.
-	news, surveyed int
-	unknownPool    bool
+	// jobs and classes count the tasks that have yet to finish.
+	jobs    map[*state.Job]jobDemand
+	classes map[*state.Class]classDemand
+	// news counts the tasks and machines that have changed since the last survey, which is due again when that passes patience.
+	news, patience int
 }
 
-// A survey is out of date once this fraction of what it saw has changed. So it costs each task a constant.
-const staleDivisor = 32
+type jobDemand struct {
+	class *state.Class
+	tasks int
+}
 
-func newMixes() mixes { return mixes{jobs: map[*state.Job]uint32{}} }
+type classDemand struct {
+	tasks int
+	// firstJob orders the classes, so that sums come out the same each time.
+	firstJob uint64
+}
+
+const (
+	// A survey is out of date once this fraction of what it saw has changed. So it costs each task a constant.
+	staleDivisor = 32
+	// A backlog of more than this many tasks for each machine does not put it off further.
+	tasksPerMachine = 16
+)
+
+func newMixes() mixes {
+	return mixes{jobs: map[*state.Job]jobDemand{}, classes: map[*state.Class]classDemand{}}
+}
 
 func (ms *mixes) noteJob(job *state.Job) {
-	if !job.Active() {
-		ms.news += int(ms.jobs[job])
+	before, now := ms.jobs[job], jobDemand{}
+	if succeeded, failed := job.Finished(); job.Active() && job.Spec.Alloc == "" {
+		now = jobDemand{job.Class, int(job.Replicas - succeeded - failed)}
+	}
+	if ms.jobs[job] = now; now.class == nil {
 		delete(ms.jobs, job)
+	}
+	if now.class == before.class {
+		ms.count(job, now.class, now.tasks-before.tasks)
+	} else {
+		ms.count(job, before.class, -before.tasks)
+		ms.count(job, now.class, now.tasks)
+	}
+}
+
+func (ms *mixes) count(job *state.Job, class *state.Class, tasks int) {
+	if tasks == 0 {
 		return
 	}
-	ms.news += int(max(job.Replicas, ms.jobs[job]) - min(job.Replicas, ms.jobs[job]))
-	ms.jobs[job] = job.Replicas
-	ms.unknownPool = ms.unknownPool || ms.byPool[job.Spec.Pool] == nil
+	known := ms.classes[class]
+	if ms.classes[class] = (classDemand{known.tasks + tasks, min(cmp.Or(known.firstJob, job.Id), job.Id)}); known.tasks+tasks == 0 {
+		delete(ms.classes, class)
+	}
+	if ms.news += max(tasks, -tasks); ms.byPool[class.Pool] == nil {
+		ms.patience = 0
+	}
 }
 
 // poolSurvey is the raw material of a mix.
 type poolSurvey struct {
-	machines          []*state.Machine
+	// gpuMachines is those that have any.
+	gpuMachines       []*state.Machine
 	capacity, largest cell.Amount
-	// classes are in the order of their first jobs, so that sums come out the same each time.
-	classes []*state.Class
-	tasks   map[*state.Class]float64
+	classes           []*state.Class
+	tasks             map[*state.Class]float64
 }
 
 func (ms *mixes) refresh(c *state.Cell) {
-	if ms.news*staleDivisor <= ms.surveyed && !ms.unknownPool {
+	if ms.news <= ms.patience {
 		return
 	}
-	pools := map[string]*poolSurvey{}
-	ms.news, ms.surveyed, ms.unknownPool = 0, c.MachineCount(), false
-	for _, job := range slices.SortedFunc(maps.Keys(ms.jobs), func(a, b *state.Job) int { return cmp.Compare(a.Id, b.Id) }) {
-		pool := pools[job.Spec.Pool]
+	pools, tasks := map[string]*poolSurvey{}, 0
+	for class, demand := range ms.classes {
+		pool := pools[class.Pool]
 		if pool == nil {
 			pool = &poolSurvey{tasks: map[*state.Class]float64{}}
-			pools[job.Spec.Pool] = pool
+			pools[class.Pool] = pool
 		}
-		if succeeded, failed := job.Finished(); job.Spec.Alloc == "" && job.Replicas > succeeded+failed {
-			if pool.tasks[job.Class] == 0 {
-				pool.classes = append(pool.classes, job.Class)
-			}
-			pool.tasks[job.Class] += float64(job.Replicas - succeeded - failed)
-		}
-		ms.surveyed += 1 + job.Placed.Starting + job.Placed.Running
+		pool.classes, pool.tasks[class], tasks = append(pool.classes, class), float64(demand.tasks), tasks+demand.tasks
 	}
+	ms.news, ms.patience = 0, (c.MachineCount()+len(ms.classes)+min(tasks, tasksPerMachine*c.MachineCount()))/staleDivisor
 	for m := range c.Machines() {
 		if pool := pools[m.Info.Pool]; pool != nil {
-			pool.machines, pool.capacity = append(pool.machines, m), pool.capacity.Plus(m.Capacity)
+			if pool.capacity = pool.capacity.Plus(m.Capacity); len(m.GPUs) > 0 {
+				pool.gpuMachines = append(pool.gpuMachines, m)
+			}
 			for d, capacity := range m.Capacity {
 				pool.largest[d] = max(pool.largest[d], capacity)
 			}
@@ -83,6 +113,7 @@ func (ms *mixes) refresh(c *state.Cell) {
 	}
 	ms.byPool = map[string]*mix{}
 	for name, pool := range pools {
+		slices.SortFunc(pool.classes, func(a, b *state.Class) int { return cmp.Compare(ms.classes[a].firstJob, ms.classes[b].firstJob) })
 		ms.byPool[name] = pool.mix()
 	}
 }

@@ -12,10 +12,14 @@ import (
 
 // turn is one job's place in a round.
 type turn struct {
-	job       *state.Job
-	queue     *queue
-	share     float64
-	urgency   float64
+	job     *state.Job
+	queue   *queue
+	share   float64
+	urgency float64
+	// These are the job's, copied so that sorting need not fetch it.
+	submittedMs int64
+	jobID       uint64
+
 	nextIndex uint32
 	chooser   *chooser
 	// fullAllocs holds the indexes of the allocs that have refused a task.
@@ -27,11 +31,11 @@ func (t *turn) Before(other *turn) bool {
 	if t.share != other.share {
 		return t.share < other.share
 	}
-	return cmp.Or(t.compareWaits(other), cmp.Compare(t.job.Id, other.job.Id)) < 0
+	return cmp.Or(t.compareWaits(other), cmp.Compare(t.jobID, other.jobID)) < 0
 }
 
 func (t *turn) compareWaits(other *turn) int {
-	return cmp.Or(cmp.Compare(other.urgency, t.urgency), cmp.Compare(t.job.SubmittedMs, other.job.SubmittedMs))
+	return cmp.Or(cmp.Compare(other.urgency, t.urgency), cmp.Compare(t.submittedMs, other.submittedMs))
 }
 
 const (
@@ -42,7 +46,7 @@ const (
 )
 
 func waited(job *state.Job, now time.Time) time.Duration {
-	return max(now.Sub(time.UnixMilli(job.SubmittedMs)), 0)
+	return time.Duration(max(now.UnixMilli()-job.SubmittedMs, 0)) * time.Millisecond
 }
 
 // urgency is how many times its own length a job has waited. A wide gang finds few gaps to slip into, so it counts for each of its tasks.
@@ -101,8 +105,10 @@ func newFairOrder(c *state.Cell, now time.Time, sets ...queueSet) *fairOrder {
 				owner = &ownerTurns{ownerKey: key}
 				byKey[key], order.owners = owner, append(order.owners, owner)
 			}
+			turns := make([]turn, 0, len(q.jobs))
 			for _, job := range q.jobs {
-				owner.turns = append(owner.turns, &turn{job: job, queue: q, share: order.shareOf(job), urgency: urgency(job, now)})
+				turns = append(turns, turn{job: job, queue: q, share: order.shareOf(job), urgency: urgency(job, now), submittedMs: job.SubmittedMs, jobID: job.Id})
+				owner.turns = append(owner.turns, &turns[len(turns)-1])
 			}
 		}
 	}

@@ -121,6 +121,7 @@ func (r *round) placeNext(turn *turn) bool {
 	}
 	claim.Machine = m.Name
 	turn.chooser.spread.count(m, 1)
+	r.recent.add(m)
 	return r.claim(turn, claim)
 }
 

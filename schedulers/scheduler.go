@@ -46,6 +46,7 @@ type Scheduler struct {
 	mixes    mixes
 	domains  domainIndex
 	packages packageIndex
+	recent   recent
 	// doubtful names the held machines that have changed since the last round.
 	doubtful map[string]struct{}
 	// review is when to look at holds and minimums again, or zero if there is no need.
@@ -78,6 +79,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 	for _, record := range changes.Records {
 		if m := record.GetMachine(); m != nil && record.Deleted {
 			s.packages.forget(s.cell.Machine(m.Name))
+			s.recent = recent{}
 		}
 		s.cell.Apply(record)
 		s.disordered = s.disordered || record.GetHold() == nil

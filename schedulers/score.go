@@ -77,6 +77,8 @@ type scoreCache struct {
 	classes *simplelru.LRU[*state.Class, *classScores]
 	// last spares a run of like tasks the look-up.
 	last *classScores
+	// off is for measuring what the cache is worth.
+	off bool
 }
 
 type classScores struct {

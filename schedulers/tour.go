@@ -2,6 +2,7 @@ package schedulers
 
 import (
 	"math/rand/v2"
+	"slices"
 
 	"borgcell/state"
 )
@@ -44,4 +45,22 @@ func (t *tour) next() *state.Machine {
 		}
 	}
 	return nil
+}
+
+// recent is the machines that were chosen last. They are part full, so that using them again leaves others whole.
+type recent struct {
+	machines []*state.Machine
+	next     int
+}
+
+const recentMachines = 128
+
+func (r *recent) add(m *state.Machine) {
+	switch {
+	case slices.Contains(r.machines, m):
+	case len(r.machines) < recentMachines:
+		r.machines = append(r.machines, m)
+	default:
+		r.machines[r.next], r.next = m, (r.next+1)%recentMachines
+	}
 }
