@@ -117,27 +117,21 @@ func (g *greedy) Plan(now time.Time) (proposal state.Proposal) {
 }
 
 func (g *greedy) place(tx *state.Tx, job *state.Job) (claims []state.Claim) {
-	now := tx.Now()
-	costOf := func(m *state.Machine) (float64, bool) {
-		if !m.HasRoomFor(job.Class) || state.Check(job, m, now).Cause != state.Fits {
-			return 0, false
-		}
-		return g.cost(g, m, m.FreeFor(job.Class).Minus(job.Class.Demand)), true
+	offerOf := func(m *state.Machine) offer {
+		return offer{m, g.cost(g, m, m.FreeFor(job.Class).Minus(job.Class.Demand))}
 	}
 	g.offers, g.lastCost = g.offers[:0], 0
-	for m := range g.cell.Machines() {
-		if cost, fits := costOf(m); fits {
-			g.offers = append(g.offers, offer{m, cost})
+	for _, m := range g.cell.Slots() {
+		if m.HasRoomFor(job.Class) {
+			g.offers = append(g.offers, offerOf(m))
 		}
 	}
 	heap.Init(&g.offers)
-	for index, pending := job.NextPending(0); pending && len(g.offers) > 0; index, pending = job.NextPending(index + 1) {
-		best := &g.offers[0]
-		claim := state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: best.machine.Name}
-		tx.Place(claim)
-		claims, g.lastCost = append(claims, claim), best.cost
-		if cost, fits := costOf(best.machine); fits {
-			best.cost = cost
+	for index, pending := job.NextPending(0); pending && len(g.offers) > 0; index, pending = job.NextPending(index) {
+		best := g.offers[0]
+		if claim := (state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: best.machine.Name}); tx.Place(claim) {
+			claims, g.lastCost = append(claims, claim), best.cost
+			g.offers[0] = offerOf(best.machine)
 			heap.Fix(&g.offers, 0)
 		} else {
 			heap.Pop(&g.offers)
