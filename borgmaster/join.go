@@ -98,7 +98,7 @@ func (m *Master) awaitVote() error {
 			}
 		}
 		switch waited := time.Since(began); {
-		case waited > joinPatience && !m.replica.Load().briefed.Load():
+		case waited > joinPatience && !m.briefed.Load():
 			return fmt.Errorf("the cell's leader cannot reach this master at %s: open that port and %s to the other masters, or give another address with --advertise",
 				m.Address(), shiftPort(m.Address(), peerPort))
 		case waited > announceInterval && !told:

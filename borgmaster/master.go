@@ -58,6 +58,8 @@ type Master struct {
 	joined bool
 	// backupEvery is zero for never.
 	backupEvery time.Duration
+	// briefed is set once a leader has reached it.
+	briefed atomic.Bool
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 
@@ -188,12 +190,14 @@ func (m *Master) awaitService() error {
 	if err := m.awaitVote(); err != nil {
 		return err
 	}
-	r := m.replica.Load()
 	for {
+		r := m.replica.Load()
 		err := r.barrier(m.alive)
 		switch alone := m.member.Roster().Alone(); {
 		case m.alive.Err() != nil:
 			return context.Cause(m.alive)
+		case r.over.Err() != nil: // It is being loaded again.
+			pause(m.alive, retryPause)
 		case alone && r.awaitTerm(m.alive, m.member.Reign()) == nil:
 		case err != nil && !alone:
 			m.log.Warn("this master will answer once it reaches a majority of the cell's masters", "masters", m.addresses())

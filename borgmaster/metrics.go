@@ -10,6 +10,7 @@ import (
 type metrics struct {
 	registry                              *prometheus.Registry
 	commitSeconds, commitRecords          prometheus.Histogram
+	trimmed                               prometheus.Gauge
 	claims                                *prometheus.CounterVec
 	polls, pollFailures, evictions, terms prometheus.Counter
 }
@@ -30,6 +31,7 @@ func newMetrics(m *Master) *metrics {
 			Name: "borg_claims_total", Help: "Placements that schedulers asked for, by whether they still held.",
 		}, []string{"scheduler", "outcome"}),
 		evictions:    with.NewCounter(prometheus.CounterOpts{Name: "borg_evictions_total", Help: "Victims named by granted claims."}),
+		trimmed:      with.NewGauge(prometheus.GaugeOpts{Name: "borg_log_trimmed_sequence", Help: "The last commit that this master, leading, has dropped from the log."}),
 		terms:        with.NewCounter(prometheus.CounterOpts{Name: "borg_terms_total", Help: "Times that this master has taken over the cell."}),
 		polls:        with.NewCounter(prometheus.CounterOpts{Name: "borg_polls_total", Help: "Polls that borglets answered."}),
 		pollFailures: with.NewCounter(prometheus.CounterOpts{Name: "borg_poll_failures_total", Help: "Poll streams that broke or could not be opened."}),

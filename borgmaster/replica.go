@@ -38,9 +38,7 @@ type replica struct {
 	termBegan atomic.Pointer[chan struct{}]
 	// These say whether it has all that was stored before it was loaded.
 	hasHistory, hasPackages atomic.Bool
-	// briefed is set once a leader has reached it.
-	briefed  atomic.Bool
-	fetching singleflight.Group
+	fetching                singleflight.Group
 
 	// over ends with the replica.
 	over  context.Context
@@ -137,6 +135,9 @@ func (m *Master) awaitLeader(ctx context.Context) (*store.Reign, error) {
 
 // barrier returns once the view holds every write that was acknowledged before the call.
 func (r *replica) barrier(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.over, func() { cancel(errNotLeading) })()
 	for {
 		reign, err := r.awaitLeader(ctx)
 		if err != nil {

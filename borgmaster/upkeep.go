@@ -23,6 +23,7 @@ func (t *term) upkeep(ctx context.Context) error {
 		if err != nil && pause(ctx, upkeepInterval) {
 			t.log.Warn("upkeep failed", "error", err)
 		}
+		t.meters.trimmed.Set(float64(t.writer.Trimmed()))
 		t.followers.refresh()
 		if successors := t.followers.successors(); t.headroom.low.Load() && len(successors) > 0 {
 			if standing, _ := t.followers.standingOf(successors[0].ID); standing != nil && !standing.LowOnDisk {

@@ -69,9 +69,7 @@ func TestOnlyMastersReachEtcdsPort(t *testing.T) {
 	t.Parallel()
 	r := newCell(t)
 	r.startBorglet("m1")
-	var port int
-	_, err := fmt.Sscanf(r.Admin.Masters[0], "127.0.0.1:%d", &port)
-	r.check(err)
+	port := (&replica{address: r.Admin.Masters[0]}).port()
 	members := func(config *tls.Config) error {
 		_, _, err := r.get(&http.Transport{TLSClientConfig: config}, fmt.Sprintf("https://127.0.0.1:%d/members", port+2), "")
 		return err

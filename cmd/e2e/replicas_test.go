@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 
@@ -21,6 +22,8 @@ type replica struct {
 	*testbed.Process
 	folder, address string
 }
+
+func (m *replica) port() int { return int(netip.MustParseAddrPort(m.address).Port()) }
 
 // newReplicatedCell starts three masters, of which the first leads, and no machines.
 func newReplicatedCell(t *testing.T) (*rig, []*replica) {

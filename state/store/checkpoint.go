@@ -74,6 +74,9 @@ func (w *Writer) Trim(ctx context.Context, recorded uint64) error {
 	return w.member.compact(ctx, now.Header.Revision)
 }
 
+// Trimmed returns the last commit that this writer has dropped from the log.
+func (w *Writer) Trimmed() uint64 { return w.trimmed }
+
 func (w *Writer) writeInEpoch(ctx context.Context, ops ...clientv3.Op) error {
 	return w.write(ctx, clientv3.Compare(clientv3.Value(headKey), "<", Head{Epoch: w.epoch + 1}.encode()), ops...)
 }

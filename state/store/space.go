@@ -5,13 +5,14 @@ import (
 	"errors"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // minWaste is more than the log and the checkpoints of a small cell take and give back all the time.
 const minWaste = 128 << 20
 
 func (m *Member) compact(ctx context.Context, revision int64) error {
-	if _, err := m.client.Compact(ctx, revision); !errors.Is(err, rpctypes.ErrCompacted) {
+	if _, err := m.client.Compact(ctx, revision, clientv3.WithCompactPhysical()); !errors.Is(err, rpctypes.ErrCompacted) {
 		return err
 	}
 	return nil

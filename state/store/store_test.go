@@ -230,6 +230,43 @@ func TestACellIsCreatedFromRecordsAndSalvagedFromItsFolder(t *testing.T) {
 	}
 }
 
+func TestWhatIsStoredOfAJobDoesNotGrowWithItsTasks(t *testing.T) {
+	_, writer, live := founded(t)
+	tx := live.Begin(time.Now())
+	check(t, tx.Register("m", "key", "127.0.0.1:1", &cell.MachineInfo{Capacity: &cell.Resources{CpuMillis: cell.MaxCPUMillis, RamBytes: cell.MaxSize}}))
+	spec := (&cell.JobSpec{Kind: cell.JobSpec_SERVICE, Name: "wide", Shell: strings.Repeat("x", 100_000), Replicas: new(uint32(cell.MaxReplicas))}).WithDefaults("admin")
+	check(t, tx.Run("admin", func(tx *state.Tx) error {
+		_, err := tx.Submit(&api.SubmitRequest{File: &api.JobFile{Jobs: []*cell.JobSpec{spec}}})
+		return err
+	}))
+	const placed = 10_000
+	for index := range uint32(placed) {
+		if !tx.Place(state.Claim{JobID: live.JobNamed("admin/wide").Id, Version: 1, Index: index, Machine: "m"}) {
+			t.Fatalf("task %d was not placed", index)
+		}
+	}
+	check(t, writer.Commit(t.Context(), tx.Commit()))
+	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
+	if writer.checkpointBytes > 101_000+50*placed {
+		t.Errorf("the cell takes %d bytes", writer.checkpointBytes)
+	}
+}
+
+func TestDefragmentingGivesSpaceBackAndKeepsTheCell(t *testing.T) {
+	member, writer, live := founded(t)
+	check(t, writer.Commit(t.Context(), submit(live, "a", 80, strings.Repeat("x", 100_000))))
+	check(t, writer.Commit(t.Context(), submit(live, "a", 80, "small")))
+	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
+	check(t, writer.Trim(t.Context(), writer.Head().Sequence))
+	before, _ := member.Space()
+	check(t, member.Defragment())
+	if after, _ := member.Space(); before < 8<<20 || after > 1<<20 {
+		t.Errorf("the file went from %d to %d bytes", before, after)
+	}
+	check(t, writer.Commit(t.Context(), submit(live, "b", 1, "x")))
+	expectStored(t, member, live)
+}
+
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	member, _, _ := founded(t)
 	revision := must(member.client.Put(t.Context(), formatKey, fmt.Sprint(Format+1))).Header.Revision
