@@ -138,6 +138,9 @@ func TestReplayOfABorgCellEvictsBatchForProduction(t *testing.T) {
 		"t": googleTasks(0, 1, 2, 1, 2, 0.5, 0) + googleTasks(700, 2, 1, 0, 9, 0.5, 0) + googleTasks(710, 2, 1, 1, 9, 0.5, 0) +
 			googleTasks(760, 2, 1, 4, 9, 0.5, 0) + googleTasks(1600, 1, 2, 4, 2, 0.5, 0),
 	}
+	// The service's end makes room for the last job, which may evict nothing.
+	ends := map[string]string{"m": googleMachines(1), "t": googleTasks(0, 1, 1, 1, 9, 0.5, 0) + googleTasks(650, 2, 1, 1, 0, 0.5, 0) + googleTasks(700, 1, 1, 5, 9, 0.5, 0)}
+	wantFigures(t, ends, "replay --trace google2011:m,t", figures{"never_started": 0, "longest_wait": 50})
 	wantFigures(t, files, "replay --trace google2011:m,t", figures{"jobs": 2, "tasks": 3, "evictions": 1, "longest_wait": 0, "utilization": 1})
 	wantFigures(t, files, "replay --trace google2011:m,t --policy best-fit", figures{"evictions": 0, "longest_wait": 900})
 }

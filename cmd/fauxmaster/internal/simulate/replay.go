@@ -174,7 +174,21 @@ func (r *replay) startTasks(tx *state.Tx) error {
 func (r *replay) endTasks(tx *state.Tx) error {
 	for len(r.exits) > 0 && !r.exits[0].at.After(r.now) {
 		p := heap.Pop(&r.exits).(exit).placement
-		tx.Report(tx.Machine(p.Machine), p.Id, &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Code: new(int32(0))}})
+		switch m, job := tx.Machine(p.Machine), tx.Job(p.JobId); {
+		case m.Placements[p.Id] == nil: // It was evicted.
+		case job.IsBatch():
+			tx.Report(m, p.Id, &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Code: new(int32(0))}})
+		default: // A service's task ends only by scaling down. Those after it were to run no longer.
+			replicas, err := tx.Scale(job.Name, p.Index)
+			if err != nil {
+				return err
+			}
+			for index := p.Index; index < replicas; index++ {
+				if stopping := job.Placement(index); stopping != nil {
+					reportStopped(tx, stopping.Machine, stopping.Id)
+				}
+			}
+		}
 	}
 	control.Step(tx)
 	return nil

@@ -122,10 +122,14 @@ func accept(tx *state.Tx, proposal state.Proposal) error {
 	}
 	for _, claim := range proposal.Claims {
 		for _, id := range claim.Victims {
-			tx.Report(tx.Machine(claim.Machine), id, &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Cause: cell.Exit_STOPPED}})
+			reportStopped(tx, claim.Machine, id)
 		}
 	}
 	return nil
+}
+
+func reportStopped(tx *state.Tx, machine string, placementID uint64) {
+	tx.Report(tx.Machine(machine), placementID, &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Cause: cell.Exit_STOPPED}})
 }
 
 // firstSeed is that of the published runs.

@@ -85,6 +85,7 @@ func readGoogle(machineEvents, taskEvents string, wanted func(*run) bool) (*Trac
 		if err != nil {
 			return nil, fmt.Errorf("%s: job %s: %w", taskEvents, kind.job, err)
 		}
+		slices.SortFunc(lengths[kind], func(a, b time.Duration) int { return cmp.Compare(b, a) })
 		trace.Jobs = append(trace.Jobs, Job{spec, kind.submitted, lengths[kind]})
 	}
 	return trace, nil

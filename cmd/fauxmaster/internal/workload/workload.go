@@ -27,7 +27,7 @@ type Job struct {
 	// Spec is valid and has its defaults. Its name is for whoever submits it to replace.
 	Spec      *cell.JobSpec
 	Submitted time.Duration
-	// Runs is how long each task runs, by index. It is nil in a trace without times.
+	// Runs is how long each task runs, by index, and the longest is first. It is nil in a trace without times.
 	Runs []time.Duration
 }
 
