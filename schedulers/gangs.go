@@ -50,7 +50,6 @@ func (r *round) reorderGangs() {
 		if r.takeTurn(turn) {
 			r.queues.rouse(turn.queue) // In case the claims are refused.
 			order.dropFirst()
-			order.sort()
 			continue
 		}
 		if order.dropFirst(); !turn.queue.asleep || r.formerHolds[turn.job] != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strings"
 
 	"borgcell/cell"
 	"borgcell/constraints"
@@ -20,23 +19,22 @@ type gpuMix struct {
 	// rules holds the shapes' distinct lists of constraints.
 	rules [][]*constraints.Set
 	// welcome holds the shapes that a machine's attributes admit, by which of the rules they match.
-	welcome map[string][]gpuShape
+	welcome map[ruleSet][]gpuShape
 	bySlot  []gpuMachine
 }
 
 // gpuShape is the tasks that ask for the same CPU, memory and GPUs, under the same constraints.
 type gpuShape struct {
-	gpuRequest
-	weight float64
-}
-
-type gpuRequest struct {
 	cpu, ram, gpu int64
-	rule          int
+	rule          ruleSet
+	weight        float64
 }
 
-func (r *gpuRequest) within(free *cell.Amount) bool {
-	return r.cpu <= free[cell.CPU] && r.ram <= free[cell.RAM]
+// ruleSet has a bit for each of a mix's rules.
+type ruleSet uint32
+
+func (s *gpuShape) within(free *cell.Amount) bool {
+	return s.cpu <= free[cell.CPU] && s.ram <= free[cell.RAM]
 }
 
 type gpuMachine struct {
@@ -48,8 +46,8 @@ type gpuMachine struct {
 }
 
 const (
-	// maxGPUShapes bounds the cost of a score. The most common are kept.
-	maxGPUShapes = 256
+	// These bound the cost of a score. The most common shapes are kept.
+	maxGPUShapes, maxGPURules = 256, 32
 	// ratioWeight is how much more it counts that a GPU has CPU and memory beside it than which shapes fit on it.
 	ratioWeight = 4
 )
@@ -59,7 +57,7 @@ func newGPUMix(pool *poolSurvey) *gpuMix {
 	if len(pool.gpuMachines) == 0 {
 		return nil
 	}
-	g := &gpuMix{welcome: map[string][]gpuShape{}}
+	g := &gpuMix{welcome: map[ruleSet][]gpuShape{}}
 	g.learnShapes(pool)
 	var cpu, ram, gpu float64
 	count := func(cpus, bytes, gpus int64, times float64) {
@@ -81,26 +79,35 @@ func newGPUMix(pool *poolSurvey) *gpuMix {
 
 // learnShapes weighs each by its number of tasks.
 func (g *gpuMix) learnShapes(pool *poolSurvey) {
-	rules, places := map[string]int{}, map[gpuRequest]int{}
+	type key struct {
+		demand cell.Amount
+		rule   string
+	}
+	var keys []key
+	tasks, rules := map[key]float64{}, map[string][]*constraints.Set{}
 	for _, class := range pool.classes {
 		if class.Demand[cell.GPU] == 0 {
 			continue
 		}
-		var text strings.Builder
+		k := key{demand: class.Demand}
 		for _, set := range class.Constraints {
-			text.WriteString(set.Text + "\x00")
+			k.rule += set.Text + "\x00"
 		}
-		if _, known := rules[text.String()]; !known {
-			rules[text.String()], g.rules = len(g.rules), append(g.rules, class.Constraints)
+		if tasks[k] == 0 {
+			keys, rules[k.rule] = append(keys, k), class.Constraints
 		}
-		request := gpuRequest{class.Demand[cell.CPU], class.Demand[cell.RAM], class.Demand[cell.GPU], rules[text.String()]}
-		if _, known := places[request]; !known {
-			places[request], g.shapes = len(g.shapes), append(g.shapes, gpuShape{gpuRequest: request})
-		}
-		g.shapes[places[request]].weight += pool.tasks[class]
+		tasks[k] += pool.tasks[class]
 	}
-	slices.SortStableFunc(g.shapes, func(a, b gpuShape) int { return cmp.Compare(b.weight, a.weight) })
-	g.shapes = g.shapes[:min(len(g.shapes), maxGPUShapes)]
+	slices.SortStableFunc(keys, func(a, b key) int { return cmp.Compare(tasks[b], tasks[a]) })
+	bits := map[string]ruleSet{}
+	for _, k := range keys[:min(len(keys), maxGPUShapes)] {
+		if bits[k.rule] == 0 && len(g.rules) < maxGPURules {
+			bits[k.rule], g.rules = 1<<len(g.rules), append(g.rules, rules[k.rule])
+		}
+		if bits[k.rule] != 0 {
+			g.shapes = append(g.shapes, gpuShape{k.demand[cell.CPU], k.demand[cell.RAM], k.demand[cell.GPU], bits[k.rule], tasks[k]})
+		}
+	}
 	slices.SortStableFunc(g.shapes, func(a, b gpuShape) int { return cmp.Compare(a.gpu, b.gpu) })
 }
 
@@ -122,7 +129,7 @@ func (g *gpuMix) weighByScarcity(pool *poolSurvey) {
 		matches, devices := g.matches(m), freeDevices(m, buffer[:0])
 		var request, usable int64
 		for i := range g.shapes {
-			if s := &g.shapes[i]; matches[s.rule] != 0 && s.within(&free) {
+			if s := &g.shapes[i]; matches&s.rule != 0 && s.within(&free) {
 				if s.gpu != request {
 					request, usable = s.gpu, usableBy(s.gpu, devices)
 				}
@@ -135,15 +142,10 @@ func (g *gpuMix) weighByScarcity(pool *poolSurvey) {
 	}
 }
 
-// matches has a byte for each rule, which is not zero if the machine matches it.
-func (g *gpuMix) matches(m *state.Machine) []byte {
-	matches := make([]byte, len(g.rules))
-	for _, s := range g.shapes {
-		matches[s.rule] = 1
-	}
+func (g *gpuMix) matches(m *state.Machine) (matches ruleSet) {
 	for i, rule := range g.rules {
-		if matches[i] != 0 && slices.ContainsFunc(rule, func(set *constraints.Set) bool { return set.Verdict(m.Slot, m.Machine) != constraints.Matches }) {
-			matches[i] = 0
+		if !slices.ContainsFunc(rule, func(set *constraints.Set) bool { return set.Verdict(m.Slot, m.Machine) != constraints.Matches }) {
+			matches |= 1 << i
 		}
 	}
 	return matches
@@ -156,10 +158,10 @@ func (g *gpuMix) machine(m *state.Machine) *gpuMachine {
 	known := &g.bySlot[m.Slot]
 	if known.info != m.Info {
 		matches := g.matches(m)
-		shapes, seen := g.welcome[string(matches)]
+		shapes, seen := g.welcome[matches]
 		if !seen {
-			shapes = slices.DeleteFunc(slices.Clone(g.shapes), func(s gpuShape) bool { return matches[s.rule] == 0 })
-			g.welcome[string(matches)] = shapes
+			shapes = slices.DeleteFunc(slices.Clone(g.shapes), func(s gpuShape) bool { return matches&s.rule == 0 })
+			g.welcome[matches] = shapes
 		}
 		*known = gpuMachine{info: m.Info, shapes: shapes}
 	}

@@ -29,7 +29,7 @@ const (
 type prospect struct {
 	machine *state.Machine
 	tasks   uint32
-	// wait is a guess.
+	// wait is a guess, but for a gang with a time limit it goes by readyBy if there is one.
 	wait time.Duration
 	// readyBy is certain, or zero.
 	readyBy time.Time
@@ -45,16 +45,14 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 	if wanted == 0 || !m.MayComeFree(class, 1) || !m.Suits(class) {
 		return nil
 	}
-	var lasting, passing []state.Occupant
-	for _, occupant := range c.Occupants(m) {
-		switch {
-		case cell.Evicts(class.Priority, occupant.Priority()):
-		case occupant.EndsByItself() && (!piecemeal || !occupant.MakesRoomFor(class)):
-			passing = append(passing, occupant)
-		default:
-			lasting = append(lasting, occupant)
+	occupants := slices.DeleteFunc(c.Occupants(m), func(o state.Occupant) bool { return cell.Evicts(class.Priority, o.Priority()) })
+	lasts := 0
+	for i, occupant := range occupants {
+		if !occupant.EndsByItself() || piecemeal && occupant.MakesRoomFor(class) {
+			occupants[i], occupants[lasts], lasts = occupants[lasts], occupant, lasts+1
 		}
 	}
+	lasting, passing := occupants[:lasts], occupants[lasts:]
 	p := &prospect{machine: m, tasks: state.NewTrial(class, m, lasting).Room(wanted)}
 	if p.tasks == 0 {
 		return nil
@@ -62,7 +60,7 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 	const never = 1 << 62
 	// until returns how long it takes, if each task lasts as long as left says, for enough to have ended.
 	until := func(left func(state.Occupant) time.Duration) (wait time.Duration) {
-		trial := state.NewTrial(class, m, slices.Concat(lasting, passing))
+		trial := state.NewTrial(class, m, occupants)
 		slices.SortStableFunc(passing, func(a, b state.Occupant) int { return cmp.Compare(left(a), left(b)) })
 		for i := 0; trial.Room(p.tasks) < p.tasks; i++ {
 			trial.Remove(passing[i])
@@ -76,12 +74,12 @@ func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, 
 		}
 		return never
 	}
-	// With nothing else to go by, a task is as likely to be in its first half as in its second.
-	p.wait = until(func(o state.Occupant) time.Duration { return min(max(o.Age(now), time.Second), atMost(o)) })
-	if wait := until(atMost); wait < never {
-		if p.readyBy = now.Add(wait); isTimedGang(job) {
-			p.wait = wait
-		}
+	if p.wait = until(atMost); p.wait < never {
+		p.readyBy = now.Add(p.wait)
+	}
+	if p.wait == never || !isTimedGang(job) {
+		// With nothing else to go by, a task is as likely to be in its first half as in its second.
+		p.wait = until(func(o state.Occupant) time.Duration { return min(max(o.Age(now), time.Second), atMost(o)) })
 	}
 	return p
 }
@@ -243,7 +241,7 @@ func (r *round) dropVainHolds() {
 // holdsOnGuesses reports whether some hold may come to look worse with nothing but time.
 func (s *Scheduler) holdsOnGuesses() bool {
 	for hold := range s.cell.Holds() {
-		if hold.ReadyByMs == 0 || !isTimedGang(s.cell.Job(hold.JobId)) {
+		if job := s.cell.Job(hold.JobId); s.policy.takes(job) && (hold.ReadyByMs == 0 || !isTimedGang(job)) {
 			return true
 		}
 	}
