@@ -64,6 +64,17 @@ func (a Amount) Times(n int64) Amount {
 	return a
 }
 
+// Max returns the larger of a and b in each dimension.
+func (a Amount) Max(b Amount) Amount {
+	for d := range a {
+		a[d] = max(a[d], b[d])
+	}
+	return a
+}
+
+// Within reports whether a is at most b in every dimension.
+func (a Amount) Within(b Amount) bool { return a.Max(b) == b }
+
 // DominantShare returns the largest fraction of whole that a takes in any dimension.
 func (a Amount) DominantShare(whole Amount) float64 {
 	var share float64

@@ -53,7 +53,11 @@ func (b *bed) submit(spec *cell.JobSpec) *state.Job {
 
 // schedule goes on until the scheduler rests, and returns how many tasks it placed.
 func (b *bed) schedule() (placed int) {
-	for proposal := b.scheduler.Plan(b.now); !proposal.Empty(); proposal = b.scheduler.Plan(b.now) {
+	for {
+		proposal := b.scheduler.Plan(b.now)
+		if next := b.scheduler.NextReview(); proposal.Empty() && (next.IsZero() || next.After(b.now)) {
+			return placed
+		}
 		b.do(func(tx *state.Tx) error {
 			outcome := tx.Accept(proposal)
 			if placed += outcome.Placed; outcome.Conflicts+b.scheduler.Missteps > 0 {
@@ -62,7 +66,6 @@ func (b *bed) schedule() (placed int) {
 			return nil
 		})
 	}
-	return placed
 }
 
 // finish has all the job's placements succeed.

@@ -179,3 +179,15 @@ func TestAServiceIsSpreadEvenlyHoweverSmallADomainIs(t *testing.T) {
 		}
 	})
 }
+
+func TestJobsThatFitNowhereLeaveNoWorkAndHideNoOther(t *testing.T) {
+	b := newBed(t, Batch, 1)
+	b.addMachine("m", &cell.MachineInfo{Capacity: size(4, 4, 0)})
+	b.run("small", 1, size(1, 1, 0))
+	for i := range int64(5 * holdSearches) {
+		b.submit(&cell.JobSpec{Name: fmt.Sprint("huge", i), Resources: size(5+i, 1, 0)})
+	}
+	if whole := b.run("whole", 1, size(4, 4, 0)); whole.HeldTasks() != 1 || len(b.scheduler.queues.hopeful) != 1 {
+		t.Errorf("room is held for %d tasks, and %d classes may yet be searched for", whole.HeldTasks(), len(b.scheduler.queues.hopeful))
+	}
+}

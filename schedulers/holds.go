@@ -155,7 +155,10 @@ func (r *round) holdRoom(turn *turn) bool {
 		}
 		// With a gang waiting, it may only have been kept from machines that are being cleared for that.
 		if q.behindHolds = behindHolds; !behindHolds && r.waitingGangs == nil {
-			delete(r.queues.hopeful, q)
+			// The rest are better searched for at once than in rounds that have other work. Each time there is one fewer.
+			if delete(r.queues.hopeful, q); r.holdSearches[class.Pool] == holdSearches {
+				r.resume = r.now
+			}
 		}
 	}
 	if q.behindHolds {

@@ -103,11 +103,9 @@ func (ms *mixes) refresh(c *state.Cell) {
 	ms.news, ms.patience = 0, (c.MachineCount()+len(ms.classes)+min(tasks, tasksPerMachine*c.MachineCount()))/staleDivisor
 	for m := range c.Machines() {
 		if pool := pools[m.Info.Pool]; pool != nil {
-			if pool.capacity = pool.capacity.Plus(m.Capacity); len(m.GPUs) > 0 {
+			pool.capacity, pool.largest = pool.capacity.Plus(m.Capacity), pool.largest.Max(m.Capacity)
+			if len(m.GPUs) > 0 {
 				pool.gpuMachines = append(pool.gpuMachines, m)
-			}
-			for d, capacity := range m.Capacity {
-				pool.largest[d] = max(pool.largest[d], capacity)
 			}
 		}
 	}
@@ -120,10 +118,7 @@ func (ms *mixes) refresh(c *state.Cell) {
 
 func (pool *poolSurvey) mix() *mix {
 	// A class counts for no more than the pool could run of it, so that a deep backlog or an impossible job does not drown the rest.
-	pool.classes = slices.DeleteFunc(pool.classes, func(class *state.Class) bool {
-		spare := pool.largest.Minus(class.Demand)
-		return slices.Min(spare[:]) < 0
-	})
+	pool.classes = slices.DeleteFunc(pool.classes, func(class *state.Class) bool { return !class.Demand.Within(pool.largest) })
 	var demand [cell.GPU]float64
 	for _, class := range pool.classes {
 		pool.tasks[class] = min(pool.tasks[class], 1/class.Demand.DominantShare(pool.capacity))

@@ -3,6 +3,7 @@ package schedulers
 import (
 	"time"
 
+	"borgcell/cell"
 	"borgcell/state"
 )
 
@@ -137,8 +138,10 @@ func (qs *queues) wake(c *state.Cell, now time.Time) {
 		return
 	}
 	var improved, forGood []*state.Machine
+	var largest cell.Amount
 	for name, lastingly := range qs.improved {
 		if m := c.Machine(name); m != nil {
+			largest = largest.Max(m.Capacity)
 			if improved = append(improved, m); lastingly {
 				forGood = append(forGood, m)
 			}
@@ -151,6 +154,7 @@ func (qs *queues) wake(c *state.Cell, now time.Time) {
 			if qs.allocsChanged || len(forGood) > 0 {
 				qs.rouse(q)
 			}
+		case !q.key.class.Demand.Within(largest):
 		case q.fitsAny(improved, now):
 			qs.rouse(q)
 		case q.mayComeFreeOnAny(forGood):

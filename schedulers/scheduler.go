@@ -54,6 +54,8 @@ type Scheduler struct {
 	// reordered is when the gangs with time limits last were, and disordered is set if the cell has changed since.
 	reordered  time.Time
 	disordered bool
+	// resume is the time of the last round if that left searches for holds to the next, and otherwise zero.
+	resume time.Time
 }
 
 // New returns a scheduler that takes over own, a copy of the cell. The same seed gives the same plans.
@@ -185,6 +187,7 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	tx := s.cell.Begin(now)
 	defer tx.Rollback()
 	r := s.newRound(tx)
+	s.resume = time.Time{}
 	if !s.review.IsZero() && !now.Before(s.review) {
 		s.review, s.disordered = time.Time{}, true
 		r.reviewHolds()
@@ -213,6 +216,9 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 
 // NextReview returns when time alone could next make a difference to Plan, or zero if it cannot.
 func (s *Scheduler) NextReview() time.Time {
+	if !s.resume.IsZero() {
+		return s.resume
+	}
 	if due, needed := s.nextReordering(); needed && (s.review.IsZero() || due.Before(s.review)) {
 		return due
 	}

@@ -96,9 +96,7 @@ func (o offer) Before(other offer) bool { return o.cost < other.cost }
 func (g *greedy) Plan(now time.Time) (proposal state.Proposal) {
 	if g.largest == (cell.Amount{}) {
 		for m := range g.cell.Machines() {
-			for d, capacity := range m.Capacity {
-				g.largest[d] = max(g.largest[d], capacity)
-			}
+			g.largest = g.largest.Max(m.Capacity)
 		}
 	}
 	tx := g.cell.Begin(now)
