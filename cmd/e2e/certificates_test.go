@@ -146,8 +146,8 @@ func TestAUsersCredentialsAreRenewedInPassing(t *testing.T) {
 
 func TestExpiredUsersAreToldTheWayBackAndItWorks(t *testing.T) {
 	t.Parallel()
-	r := newCell(t)
-	r.addUser("ann", "user")
+	r, masters := newReplicatedCell(t)
+	r.retrying().addUser("ann", "user")
 	r.age(r.configOf("ann"), longExpired)
 	wantText(t, r.expect(3, r.as("ann", "get", "jobs")), "expired", "borgcfg user add ann", "borgcfg login", "borgmaster admin-token")
 	expired, err := identity.LoadCredentials(r.configOf("ann"))
@@ -156,10 +156,12 @@ func TestExpiredUsersAreToldTheWayBackAndItWorks(t *testing.T) {
 		t.Error("the master takes an expired certificate")
 	}
 
-	// With admin.json gone too, nobody is left who could invite her.
+	// With the founding master and its admin.json gone too, nobody is left who could invite her.
+	masters[0].Kill()
 	r.check(os.Remove(r.AdminFile()))
+	_, followers := r.leaderOf(masters[1:])
 	token := regexp.MustCompile(`borg1_\S+`)
-	r.expect(0, r.as("admin", "login", token.FindString(r.expect(0, r.Command("borgmaster", "admin-token", "--dir", r.path("master"))))))
+	r.expect(0, r.as("admin", "login", token.FindString(r.expect(0, r.Command("borgmaster", "admin-token", "--dir", r.path(followers[0].folder))))))
 	r.expect(0, r.as("ann", "login", token.FindString(r.borgcfg("user", "add", "ann"))))
 	r.expect(0, r.as("ann", "get", "jobs"))
 }

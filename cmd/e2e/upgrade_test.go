@@ -58,28 +58,33 @@ func (r *rig) endDaemon(daemon *testbed.Process) {
 
 func TestAnUpgradeRestartsNoTaskAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	r := newCell(t)
-	r.release("1", "borglet", "borgmaster", "borgcfg")
+	r, masters := newReplicatedCell(t)
+	r.release("1", "borglet", "borgcfg")
 	r.startBorglet("m1")
 	r.borgcfg("up", "--detach", r.jobFile(`
 service(name = "steady", command = "exec sleep 3600")
-batch(name = "counter", command = 'n=0; until [ -e %s ]; do echo $((n += 1)); sleep 0.002; done; echo last $n; exit 42')`, r.path("tools", "gate.end")))
+batch(name = "counter", command = 'n=0; until [ -e %s ]; do echo $((n += 1)); sleep 0.01; done; echo last $n; exit 42')`, r.path("tools", "gate.end")))
 	r.borgcfg("wait", "--all", "--for", "running")
-	before := r.tasks("")
+	before := r.retrying().tasks("")
 	keeper := r.keeperOf(before[0].Pid)
 
 	r.release("2", "borglet", "borgmaster")
 	if r.runsInstalled(keeper, "borglet") {
 		t.Fatal("the two releases are the same")
 	}
-	r.endDaemon(r.Master)
-	r.restartMaster()
+	for _, m := range masters {
+		r.endDaemon(m.Process)
+		r.borgcfg("run", "--", "true") // The other two carry on.
+		r.startReplica(m)
+		r.awaitMasters(masters...)
+	}
 	r.endDaemon(r.borglets["m1"])
 	r.startBorglet("m1")
 	if !r.runsInstalled(keeper, "borglet") {
 		t.Error("the keeper still runs the old binary")
 	}
 	r.borgcfg("run", "--", "true")
+	r.retrying()
 	for _, old := range before {
 		if now := r.tasks(old.Name)[0]; now.Pid != old.Pid || now.Attempt != 1 || now.State != "running" || r.keeperOf(now.Pid) != keeper {
 			t.Errorf("the task %v is now %v", old, now)
