@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/borgmaster/backup"
+	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -67,11 +68,11 @@ func (f *folder) configureBackups(config *Backups) (every time.Duration, err err
 	return every, nil
 }
 
-// writeBackup writes the cell as this master has it now.
-func (r *replica) writeBackup(ctx context.Context, to io.Writer) (err error) {
-	source := backup.Source{Cell: r.Cell()}
+// writeBackup writes the cell as this master has it, which is no older than asOf.
+func (r *replica) writeBackup(ctx context.Context, to io.Writer, asOf time.Time) (err error) {
+	source := backup.Source{Cell: r.Cell(), Time: asOf}
 	source.Position = r.view.Read(func(c *state.Cell) {
-		source.Time, source.Records, source.Packages = time.Now(), c.Records(), packages.InUse(c)
+		source.Records, source.Packages = c.Records(), packages.InUse(c)
 	}).Position
 	if source.Authority, err = os.ReadFile(r.folder.path(authorityFile)); err != nil {
 		return err
@@ -110,7 +111,7 @@ func (c cancellable) Write(data []byte) (int, error) {
 func (userAPI) Backup(_ *api.BackupRequest, stream api.Master_BackupServer) error {
 	c := callOf(stream.Context())
 	c.log.Info("sending a backup", "user", c.who.Name)
-	return c.writeBackup(stream.Context(), backupStream{stream})
+	return c.writeBackup(stream.Context(), backupStream{stream}, time.Now())
 }
 
 type backupStream struct{ api.Master_BackupServer }
@@ -134,10 +135,15 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 	last, _ := series.Latest()
 	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); pause(ctx, wait); {
 		wait = every
-		if _, saved := series.Latest(); saved.GetSequence() == r.sequence() {
+		// While etcd replays its log, the view is even behind the last backup.
+		if _, saved := series.Latest(); saved.GetSequence() >= r.sequence() {
 			continue
 		}
-		path, saved, err := series.Add(time.Now(), func(file io.Writer) error { return r.writeBackup(ctx, file) })
+		asOf := time.Now()
+		if r.barrier(ctx) != nil {
+			asOf = lastEventTime(r.history)
+		}
+		path, saved, err := series.Add(time.Now(), func(file io.Writer) error { return r.writeBackup(ctx, file, asOf) })
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
@@ -150,6 +156,15 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// lastEventTime dates a master that may have missed later commits. It is zero if there is no telling.
+func lastEventTime(events *history.Store) time.Time {
+	latest, err := events.Events("", 1, func(*cell.Event) bool { return true })
+	if err != nil || len(latest) == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(latest[0].AtMs)
 }
 
 func spareForBackups(dir string) (int64, error) {

@@ -17,7 +17,6 @@ import (
 	"borgcell/borgmaster/backup"
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
-	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 	"borgcell/state/store"
@@ -177,11 +176,8 @@ func (r *restoration) salvage(ctx context.Context, dir string) error {
 	if r.cell.Meta() == nil {
 		return errors.New("that master had not yet received the cell: use another, or a backup")
 	}
-	latest, err := r.history.Events("", 1, func(*cell.Event) bool { return true })
-	if r.Sequence, r.Time = head.Sequence, time.Now(); len(latest) > 0 {
-		r.Time = time.UnixMilli(latest[0].AtMs)
-	}
-	return errors.Join(err, r.copyPackages(old))
+	r.Sequence, r.Time = head.Sequence, lastEventTime(r.history)
+	return r.copyPackages(old)
 }
 
 func (r *restoration) copyPackages(old *folder) error {

@@ -27,7 +27,11 @@ func (tx *Tx) Restore(admin identity.Identity, backedUp time.Time) {
 	tx.updateUser(tx.users[admin.Name], func(user *User) {
 		user.Role, user.Revoked, user.KeyIds = Admin, false, append(user.KeyIds, admin.KeyID)
 	})
-	tx.log(&cell.Event{Kind: "restored", Message: "the cell " + meta.Name + ", as it was at " + backedUp.UTC().Format(time.RFC3339)})
+	message := "the cell " + meta.Name
+	if !backedUp.IsZero() {
+		message += ", as it was at " + backedUp.UTC().Format(time.RFC3339)
+	}
+	tx.log(&cell.Event{Kind: "restored", Message: message})
 
 	for _, m := range sortedValues(tx.machines) {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Survey = cell.Machine_AWAITED })

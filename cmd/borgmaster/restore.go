@@ -52,7 +52,11 @@ adopts the tasks that are running. Machines that it has polled refuse the old ma
 }
 
 func describeRestore(out *console.Console, r *borgmaster.Restored, dir string) {
-	out.Say("Restored the cell %s as it was at %s, in commit %d: %s, %s, %s and %s.", r.Cell, console.Moment(r.Time), r.Sequence,
+	when := "an unknown time"
+	if !r.Time.IsZero() {
+		when = console.Moment(r.Time)
+	}
+	out.Say("Restored the cell %s as it was at %s, in commit %d: %s, %s, %s and %s.", r.Cell, when, r.Sequence,
 		cell.Count(r.Jobs, "job"), cell.Count(r.Users, "user"), cell.Count(r.Machines, "machine"), cell.Count(r.Packages, "package"))
 	for _, name := range r.MissingPackages {
 		out.Say("The package %s is missing: submit its job again.", name)
