@@ -9,7 +9,6 @@ import (
 	"borgcell/borgmaster/packages"
 	"borgcell/cell"
 	"borgcell/cell/api"
-	"borgcell/state"
 )
 
 // replicaAPI serves api.Replica.
@@ -48,19 +47,9 @@ func (replicaAPI) Report(ctx context.Context, request *api.ReportRequest) (*api.
 	return c.term.report(ctx, request)
 }
 
-func (replicaAPI) Probe(ctx context.Context, request *api.ProbeRequest) (_ *api.ProbeReply, err error) {
+func (replicaAPI) Probe(ctx context.Context, request *api.ProbeRequest) (*api.ProbeReply, error) {
 	c := callOf(ctx)
-	var record *cell.Machine
-	c.view.Read(func(view *state.Cell) {
-		var m *state.Machine
-		if m, err = view.FindMachine(request.Machine); err == nil {
-			record = m.Machine
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &api.ProbeReply{}, c.shard.Probe(ctx, record)
+	return &api.ProbeReply{}, c.probe(ctx, c.member.ID(), request.Machine)
 }
 
 func (replicaAPI) Usage(ctx context.Context, request *api.UsageRequest) (*api.UsageReply, error) {

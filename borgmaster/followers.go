@@ -126,7 +126,7 @@ func (f *followers) hear(id uint64, standing *api.Standing) {
 	f.reassign(nil)
 }
 
-// reassign makes a new assignment if anything has changed. The caller holds the lock.
+// reassign makes a new assignment if anything has changed. A detour to zero ends one. The caller holds the lock.
 func (f *followers) reassign(detours map[string]uint64) {
 	old, roster := f.assignment, f.term.member.Roster()
 	next := &api.Assignment{Epoch: old.Epoch, Number: old.Number, Detours: old.Detours}
@@ -152,11 +152,11 @@ func (f *followers) reassign(detours map[string]uint64) {
 	f.term.shard.Assign(next)
 }
 
-// refresh takes in a change in the leader's own standing.
-func (f *followers) refresh() {
+// redirect is reassign for a caller that does not hold the lock.
+func (f *followers) redirect(detours map[string]uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.reassign(nil)
+	f.reassign(detours)
 }
 
 // vet reports which of a master's differences are current, and takes the detours among those.

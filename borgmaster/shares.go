@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,6 +22,8 @@ import (
 
 const (
 	probeTimeout    = 2 * time.Second
+	probesAtOnce    = 32
+	detourReview    = 30 * time.Second
 	usageTimeout    = time.Second
 	usagePerRequest = 256
 )
@@ -29,16 +32,13 @@ var errNotPolled = status.Error(codes.Unavailable, "not connected")
 
 // detour returns another master that can reach a machine, or zero.
 func (r *replica) detour(ctx context.Context, machine string) uint64 {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	others := slices.DeleteFunc(slices.Clone(r.shard.Assignment().Replicas), func(id uint64) bool { return id == r.member.ID() })
 	reached := make(chan uint64, len(others))
 	for _, id := range others {
 		go func() {
-			if r.peers.call(ctx, id, func(peer api.ReplicaClient) error {
-				_, err := peer.Probe(ctx, &api.ProbeRequest{Machine: machine})
-				return err
-			}) != nil {
+			if r.probe(ctx, id, machine) != nil {
 				id = 0
 			}
 			reached <- id
@@ -50,6 +50,53 @@ func (r *replica) detour(ctx context.Context, machine string) uint64 {
 		}
 	}
 	return 0
+}
+
+// probe has a master, which may be this one, try a machine.
+func (r *replica) probe(ctx context.Context, master uint64, machine string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if master != r.member.ID() {
+		return r.peers.call(ctx, master, func(peer api.ReplicaClient) error {
+			_, err := peer.Probe(ctx, &api.ProbeRequest{Machine: machine})
+			return err
+		})
+	}
+	var record *cell.Machine
+	r.view.Read(func(view *state.Cell) {
+		var m *state.Machine
+		if m, err = view.FindMachine(machine); err == nil {
+			record = m.Machine
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return r.shard.Probe(ctx, record)
+}
+
+// endDetours gives machines back to their own masters once those can reach them, or one fault would leave the shares uneven for good.
+func (t *term) endDetours(ctx context.Context) error {
+	for pause(ctx, detourReview) {
+		assignment, ended := t.shard.Assignment(), map[string]uint64{}
+		direct := &api.Assignment{Replicas: assignment.Replicas}
+		var probes errgroup.Group
+		var mu sync.Mutex
+		probes.SetLimit(probesAtOnce)
+		for machine := range assignment.Detours {
+			probes.Go(func() error {
+				if code := status.Code(t.probe(ctx, link.Poller(direct, machine), machine)); code == codes.OK || code == codes.NotFound {
+					mu.Lock()
+					defer mu.Unlock()
+					ended[machine] = 0
+				}
+				return nil
+			})
+		}
+		_ = probes.Wait() // None fails.
+		t.followers.redirect(ended)
+	}
+	return ctx.Err()
 }
 
 // usageOf returns what the machines that choose wants are using. It leaves out those whose master does not answer.

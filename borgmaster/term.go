@@ -58,6 +58,7 @@ func (r *replica) lead(ctx context.Context) error {
 	run(t.followers.run)
 	run(t.upkeep)
 	run(t.tendMembers)
+	run(t.endDetours)
 	for _, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
 		run(func(ctx context.Context) error {
 			return schedulers.Run(ctx, policy, r.view, t.committer.claimsOf(policy))

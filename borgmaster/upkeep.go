@@ -24,7 +24,7 @@ func (t *term) upkeep(ctx context.Context) error {
 			t.log.Warn("upkeep failed", "error", err)
 		}
 		t.meters.trimmed.Set(float64(t.writer.Trimmed()))
-		t.followers.refresh()
+		t.followers.redirect(nil) // Its own disk may have filled.
 		if successors := t.followers.successors(); t.headroom.low.Load() && len(successors) > 0 {
 			if standing, _ := t.followers.standingOf(successors[0].ID); standing != nil && !standing.LowOnDisk {
 				t.handOver("its disk is nearly full")
