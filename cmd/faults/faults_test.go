@@ -51,7 +51,9 @@ func TestCellSurvivesFaults(t *testing.T) {
 		r.checkLinearizable()
 		r.awaitConvergence()
 		r.checkHistory()
-		r.checkLedger()
+		if r.checkLedger(); !t.Failed() {
+			r.checkStored()
+		}
 		if t.Failed() {
 			return
 		}

@@ -6,10 +6,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"google.golang.org/protobuf/proto"
 
@@ -50,28 +52,8 @@ func sameMessages[Messages ~[]Message, Message proto.Message](these, those Messa
 func (r *run) checkHistory() {
 	_, err := r.caller(r.admin, 0).submit(r.idleSpec(markOf(r.round)))
 	r.must(err)
-	var grown history
-	for i, master := range r.masters {
-		var listed history
-		r.await(master.name+" lists its events", func() (err error) {
-			ctx, cancel := context.WithTimeout(r.ctx, callTimeout)
-			defer cancel()
-			listed, err = r.admin[i].events(ctx, mostEvents)
-			return err
-		})
-		whole := len(listed) < mostEvents
-		if listed = listed.through(r.round); i == 0 {
-			grown = slices.Concat(r.history, listed[len(listed.through(r.round-1)):])
-		}
-		expected := grown
-		if !whole {
-			expected = grown[max(0, len(grown)-len(listed)):]
-		}
-		if len(listed) == 0 || !sameMessages(listed, expected) {
-			r.violated("the masters' histories differ, or have changed: compare %s with %s",
-				r.keep("history-of-"+master.name, listed.String()), r.keep("history-expected", expected.String()))
-		}
-	}
+	listed, _ := r.historyOf(0)
+	grown := slices.Concat(r.history, listed[len(listed.through(r.round-1)):])
 	for _, event := range grown[len(r.history):] {
 		if event.Kind == "evicted" {
 			r.count(preemptions, 1)
@@ -81,7 +63,56 @@ func (r *run) checkHistory() {
 	}
 	r.count(events, len(grown)-len(r.history))
 	r.history = grown
+	for master := range r.masters {
+		r.compareHistory(master, "has")
+	}
 	r.violatedBy(slices.Concat(grown.auditWrites(r.promises.logged), grown.auditPlacements(), grown.auditQuota()), "history", grown.String())
+}
+
+// historyOf returns a master's events up to this round's mark, and whether they go back to the founding.
+func (r *run) historyOf(master int) (listed history, whole bool) {
+	r.await(r.masters[master].name+" lists its events", func() (err error) {
+		ctx, cancel := context.WithTimeout(r.ctx, callTimeout)
+		defer cancel()
+		listed, err = r.admin[master].events(ctx, mostEvents)
+		return err
+	})
+	return listed.through(r.round), len(listed) < mostEvents
+}
+
+func (r *run) compareHistory(master int, verb string) {
+	listed, whole := r.historyOf(master)
+	expected, name := r.history, r.masters[master].name
+	if !whole {
+		expected = expected[max(0, len(expected)-len(listed)):]
+	}
+	if len(listed) > 0 && sameMessages(listed, expected) {
+		return
+	}
+	same := 0
+	for same < min(len(listed), len(expected)) && proto.Equal(listed[same], expected[same]) {
+		same++
+	}
+	next := func(h history) history { return h[same:min(same+3, len(h))] }
+	r.violated("%s %s a history of its own. After %d events it goes on\n%sand not\n%sCompare %s with %s", name, verb, same, next(listed), next(expected),
+		r.keep("history-of-"+name, listed.String()), r.keep("history-expected", expected.String()))
+}
+
+// checkStored has one master rebuild the cell and its history from what is stored. A write that
+// changed the log behind the masters' backs is in nobody's memory, and would show only at some later restart.
+func (r *run) checkStored() {
+	master := r.round % len(r.masters)
+	d := r.masters[master]
+	r.note("%s is restarted, to read what is stored", d)
+	release := d.stop(syscall.SIGKILL)
+	d.process.Kill()        // Waits for its exit.
+	if len(r.masters) > 1 { // Only other masters have the events that the log has been trimmed of.
+		r.must(os.RemoveAll(d.disk("data/history")))
+	}
+	r.must(release())
+	if r.compareHistory(master, "has read from its log"); !r.t.Failed() {
+		r.awaitConvergence()
+	}
 }
 
 // auditWrites finds each acknowledged write as often as it was made, and each count to follow from the one before.
