@@ -15,6 +15,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
 )
@@ -68,8 +69,8 @@ that was sent after that is acknowledged. The client tries again as borgcfg does
 started again, and has caught up, before the next trial.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if o.Masters < 3 || min(o.Machines, o.Jobs, o.Trials) < 1 || o.Jobs*tasksPerService > o.Machines*tasksPerMachine {
-				return exit.Errorf(exit.Usage, "--masters is at least 3, the other counts are at least 1, and a machine holds %d tasks", tasksPerMachine)
+			if o.Masters < 3 || min(o.Machines, o.Jobs, o.Trials) < 1 || o.Jobs*tasksPerService > o.Machines*workload.TasksPerMachine {
+				return exit.Errorf(exit.Usage, "--masters is at least 3, the other counts are at least 1, and a machine holds %d tasks", workload.TasksPerMachine)
 			}
 			return repeat(command.Context(), r, o.measure)
 		},
@@ -110,13 +111,11 @@ func (o *failoverOptions) measure(ctx context.Context, bed *testbed.Cell) (resul
 }
 
 func (o *failoverOptions) load(ctx context.Context, bed *testbed.Cell) error {
-	if err := addMachines(ctx, bed, o.Machines, "32", "128GiB"); err != nil {
+	if err := addMachines(ctx, bed, o.Machines, false); err != nil {
 		return err
 	}
 	specs := []*cell.JobSpec{{Kind: cell.JobSpec_SERVICE, Name: "counter", Replicas: new(uint32), Argv: []string{"/bin/true"}, Constraints: []string{"false"}}}
-	for i := range o.Jobs {
-		specs = append(specs, smallJob(cell.JobSpec_SERVICE, fmt.Sprint("job-", i), tasksPerService))
-	}
+	specs = append(specs, specsOf(services("job", tasksPerService).Copies(o.Jobs))...)
 	if err := submitAll(ctx, bed.Client, specs, 8); err != nil {
 		return err
 	}

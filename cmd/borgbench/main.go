@@ -20,6 +20,7 @@ beside this one, and prints one line of JSON for each run.`,
 	}
 	var rig rig
 	rig.declare(root.PersistentFlags())
-	root.AddCommand(placeCommand(&rig), preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig), failoverCommand(&rig))
+	root.AddCommand(placeCommand(&rig), latencyCommand(&rig), launchCommand(&rig), memoryCommand(&rig), scaleCommand(&rig), stuckCommand(&rig), burstCommand(&rig))
+	root.AddCommand(preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig), failoverCommand(&rig))
 	program.Main(root)
 }

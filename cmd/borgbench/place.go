@@ -4,34 +4,57 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
+	"github.com/spf13/pflag"
 
-	"borgcell/cell"
-	"borgcell/cell/api"
+	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
 )
 
+const usualClients = 8
+
+// floodOptions size the work whose placement is timed.
+type floodOptions struct {
+	Machines int `json:"machines"`
+	Jobs     int `json:"jobs"`
+	Tasks    int `json:"tasks_per_job"`
+	Clients  int `json:"clients"`
+}
+
+func (o *floodOptions) declare(flags *pflag.FlagSet, machines int) {
+	flags.IntVar(&o.Machines, "machines", machines, "how many machines")
+	flags.IntVar(&o.Jobs, "jobs", 1000, "how many jobs are timed")
+	flags.IntVar(&o.Tasks, "tasks", workload.TasksPerJob, "how many tasks in each of them")
+	flags.IntVar(&o.Clients, "clients", usualClients, "how many clients submit them, each over its own connection")
+}
+
+// check sees that the jobs fit beside that many other tasks of the usual size.
+func (o *floodOptions) check(others int) error {
+	if min(o.Machines, o.Jobs, o.Tasks, o.Clients) < 1 {
+		return exit.Errorf(exit.Usage, "the counts are at least 1")
+	}
+	if o.Jobs*o.Tasks+others > o.Machines*workload.TasksPerMachine {
+		return exit.Errorf(exit.Usage, "that many tasks do not fit: a machine holds %d", workload.TasksPerMachine)
+	}
+	return nil
+}
+
+func (o *floodOptions) jobs() []workload.Job { return workload.Small("job", o.Tasks).Copies(o.Jobs) }
+
 type placeOptions struct {
-	Machines int    `json:"machines"`
-	Jobs     int    `json:"jobs"`
-	Tasks    uint32 `json:"tasks_per_job"`
-	Clients  int    `json:"clients"`
-	Kind     string `json:"kind"`
+	floodOptions
+	Masters int    `json:"masters"`
+	Kind    string `json:"kind"`
+	Varied  bool   `json:"varied"`
+	Full    int    `json:"percent_full"`
 }
 
 type placeResult struct {
 	placeOptions
-	PlacedSeconds    float64 `json:"placed_s"`
-	PlacedPerSecond  float64 `json:"placed_per_s"`
-	RunningSeconds   float64 `json:"running_s"`
-	MasterCPUSeconds float64 `json:"master_cpu_s"`
-	MasterMiB        float64 `json:"master_rss_mib"`
+	placement
 }
 
 func placeCommand(r *rig) *cobra.Command {
@@ -39,76 +62,123 @@ func placeCommand(r *rig) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "place",
 		Short: "Time jobs from submitted to durably placed",
-		Long: `Time jobs from submitted to durably placed, on simulated machines of 32 cores and 128GiB
-that the master polls meanwhile. Each job is a request of its own, and each task asks for
-0.1 cores and 128MiB. The clock starts before the first request. It is read when the API
-shows every task placed, and again when every machine has reported its tasks running.`,
+		Long: `Time jobs from submitted to durably placed.
+
+The machines are simulated, have 32 cores and 128GiB, and are polled meanwhile. Each job is a request
+of its own, and each task asks for 0.1 cores and 128MiB. The clock starts before the first request.
+It is read when the API has shown every task placed, and again when the machines have reported them
+all running. Jobs are watched 200 at a time, in the order in which they were acknowledged, so the
+watch costs little and does not lag. The masters' CPU, memory and conflicts are those up to the second.
+
+With --varied the machines are in 20 racks. Each job keeps off 5, and asks for 0.05 to 0.5 cores
+and 64MiB to 1GiB. No two jobs have the same racks or the same shape. With --full, tasks of half
+a machine each are placed first, at the same priority. For many small requests, try
+--jobs 20000 --tasks 1 --clients 50.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if o.Kind != "batch" && o.Kind != "service" || min(o.Machines, o.Jobs, int(o.Tasks), o.Clients) < 1 {
-				return exit.Errorf(exit.Usage, "--kind is batch or service, and the counts are at least 1")
+			work, err := o.work()
+			if err != nil {
+				return err
 			}
-			if o.Jobs*int(o.Tasks) > o.Machines*tasksPerMachine {
-				return exit.Errorf(exit.Usage, "that many tasks do not fit: a machine holds %d", tasksPerMachine)
-			}
-			return repeat(command.Context(), r, o.measure)
+			return report(command.Context(), r, func(ctx context.Context) (placeResult, error) {
+				placed, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (placement, error) {
+					o, err := prepare(ctx, r, bed, work)
+					if err != nil {
+						return placement{}, err
+					}
+					return timePlacement(ctx, o, "place", work.Jobs, work.Clients)
+				})
+				return placeResult{placeOptions: o, placement: placed}, err
+			})
 		},
 	}
 	flags := command.Flags()
-	flags.IntVar(&o.Machines, "machines", 5000, "how many machines")
-	flags.IntVar(&o.Jobs, "jobs", 100, "how many jobs")
-	flags.Uint32Var(&o.Tasks, "tasks", 100, "how many tasks in each job")
-	flags.IntVar(&o.Clients, "clients", 8, "how many requests are in flight at once")
+	o.declare(flags, 5000)
+	flags.IntVar(&o.Masters, "masters", 1, "how many masters")
 	flags.StringVar(&o.Kind, "kind", "batch", "batch or service")
+	flags.BoolVar(&o.Varied, "varied", false, "give every job a different shape and constraint")
+	flags.IntVar(&o.Full, "full", 0, "the `PERCENT` of the cell's CPU and memory that is taken beforehand")
+	r.declareProfile(flags)
 	return command
 }
 
-const tasksPerMachine = 320
-
-func (o *placeOptions) measure(ctx context.Context, bed *testbed.Cell) (placeResult, error) {
-	if err := addMachines(ctx, bed, o.Machines, "32", "128GiB"); err != nil {
-		return placeResult{}, err
+func (o *placeOptions) work() (work workload.Placing, err error) {
+	switch err := o.check(0); {
+	case err != nil:
+		return work, err
+	case o.Kind != "batch" && o.Kind != "service" || o.Masters < 1 || o.Full < 0 || o.Full > 99:
+		return work, exit.Errorf(exit.Usage, "--kind is batch or service, --masters is at least 1, and --full is from 0 to 99")
+	case o.Varied && (o.Jobs > workload.MaxVariedJobs || o.Machines < workload.Racks):
+		return work, exit.Errorf(exit.Usage, "--varied takes at most %d jobs, and at least %d machines", workload.MaxVariedJobs, workload.Racks)
 	}
-	kind := cell.JobSpec_BATCH
-	if o.Kind == "service" {
-		kind = cell.JobSpec_SERVICE
+	job, halves := workload.Small("job", o.Tasks), workload.Small("standing", 2*o.Machines*o.Full/100)
+	job.Service, halves.Service = o.Kind == "service", o.Kind == "service"
+	halves.Millis, halves.MiB = workload.MachineMillis/2, workload.MachineMiB/2
+	work = workload.Placing{Masters: o.Masters, Machines: o.Machines, Clients: o.Clients, Racked: o.Varied, Standing: halves.Split(), Jobs: job.Copies(o.Jobs)}
+	if o.Varied {
+		workload.Vary(work.Jobs)
 	}
-	var specs []*cell.JobSpec
-	for i := range o.Jobs {
-		specs = append(specs, smallJob(kind, fmt.Sprint("job-", i), o.Tasks))
+	free := o.Machines*workload.MachineMillis - halves.Tasks*halves.Millis
+	for _, job := range work.Jobs {
+		if free -= job.Tasks * job.Millis; free < 0 {
+			return work, exit.Errorf(exit.Usage, "that many tasks do not fit: a machine has %d cores", workload.MachineMillis/1000)
+		}
 	}
-	before, beforeErr := footprintOf(bed.Master)
-	start := time.Now()
-	if err := submitAll(ctx, bed.Client, specs, o.Clients); err != nil {
-		return placeResult{}, err
-	}
-	placedErr := awaitJobs(ctx, bed.Client, o.Jobs, func(job *api.JobStatus) bool { return job.Tasks.Starting+job.Tasks.Running == o.Tasks })
-	placed := time.Since(start).Seconds()
-	runningErr := awaitJobs(ctx, bed.Client, o.Jobs, func(job *api.JobStatus) bool { return job.Tasks.Running == o.Tasks })
-	running := time.Since(start).Seconds()
-	after, afterErr := footprintOf(bed.Master)
-	return placeResult{
-		placeOptions:  *o,
-		PlacedSeconds: round(placed, 3), PlacedPerSecond: round(float64(o.Jobs)*float64(o.Tasks)/placed, 0), RunningSeconds: round(running, 3),
-		MasterCPUSeconds: round(after.cpuSeconds-before.cpuSeconds, 2), MasterMiB: round(after.residentMiB, 0),
-	}, errors.Join(beforeErr, placedErr, runningErr, afterErr)
+	return work, nil
 }
 
-func smallJob(kind cell.JobSpec_Kind, name string, tasks uint32) *cell.JobSpec {
-	return &cell.JobSpec{Kind: kind, Name: name, Replicas: &tasks, Argv: []string{"/bin/true"}, Resources: &cell.Resources{CpuMillis: 100, RamBytes: 128 * cell.MiB}}
+// prepare does all of the work that comes before the clock starts.
+func prepare(ctx context.Context, r *rig, bed *testbed.Cell, work workload.Placing) (*observer, error) {
+	o, err := observeMasters(ctx, r, bed, work.Masters)
+	if err == nil {
+		err = addMachines(ctx, bed, work.Machines, work.Racked)
+	}
+	if err == nil {
+		err = o.awaitPolls(ctx, work.Machines)
+	}
+	if err == nil {
+		err = establish(ctx, bed, work.Standing)
+	}
+	return o, err
 }
 
-// submitAll sends one request for each job.
-func submitAll(ctx context.Context, client api.MasterClient, specs []*cell.JobSpec, atOnce int) error {
-	requests, ctx := errgroup.WithContext(ctx)
-	requests.SetLimit(atOnce)
-	for _, spec := range specs {
-		requests.Go(func() error {
-			return persist(ctx, func(id string) error {
-				_, err := client.Submit(ctx, &api.SubmitRequest{RequestId: id, File: &api.JobFile{Jobs: []*cell.JobSpec{spec}}})
-				return err
-			})
-		})
+// awaitPolls returns once all the machines are up, and the masters have had as many answers.
+func (o *observer) awaitPolls(ctx context.Context, machines int) error {
+	return pollUntil(ctx, func() (bool, error) {
+		counted, err := o.scrape(ctx)
+		return int(counted.sum("borg_machines", `state="up"`)) == machines && int(counted.sum("borg_polls_total", "")) >= machines, err
+	})
+}
+
+type placement struct {
+	PlacedSeconds   float64 `json:"placed_s"`
+	PlacedPerSecond float64 `json:"placed_per_s"`
+	RunningSeconds  float64 `json:"running_s"`
+	// Running counts all of the cell's tasks, at the end.
+	Running int `json:"tasks_running"`
+	cost
+}
+
+func timePlacement(ctx context.Context, o *observer, part string, jobs []workload.Job, clients int) (placement, error) {
+	f, err := newFlood(ctx, o.bed, jobs, clients)
+	if err != nil {
+		return placement{}, err
 	}
-	return requests.Wait()
+	var placed, running time.Duration
+	spent, err := o.during(ctx, part, func() (err error) {
+		start := time.Now()
+		if placed, err = f.place(ctx); err == nil {
+			err = awaitEach(ctx, o.bed.Client, f.specs, isRunning)
+		}
+		running = time.Since(start)
+		return err
+	})
+	if err != nil {
+		return placement{}, err
+	}
+	tasks, err := countTasks(ctx, o.bed.Client, "")
+	return placement{
+		PlacedSeconds: round(placed.Seconds(), 3), PlacedPerSecond: round(float64(workload.Tasks(jobs))/placed.Seconds(), 0),
+		RunningSeconds: round(running.Seconds(), 3), Running: tasks.running, cost: spent,
+	}, err
 }

@@ -66,7 +66,7 @@ func singleTaskJobs(kind cell.JobSpec_Kind, prefix string, count int, cpuMillis 
 
 func (o *preemptOptions) measure(ctx context.Context, bed *testbed.Cell) (preemptResult, error) {
 	low, high := singleTaskJobs(cell.JobSpec_BATCH, "low-", 4*o.Machines, 7900), singleTaskJobs(cell.JobSpec_SERVICE, "high-", o.Machines, 23_000)
-	err := addMachines(ctx, bed, o.Machines, "32", "128GiB")
+	err := addMachines(ctx, bed, o.Machines, false)
 	if err == nil {
 		err = submitAll(ctx, bed.Client, low, o.Clients)
 	}

@@ -18,15 +18,19 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
 )
 
 // rig is what all benchmarks share.
 type rig struct {
-	dir     string
-	runs    int
-	timeout time.Duration
+	dir      string
+	runs     int
+	timeout  time.Duration
+	profiles string
+	// run counts from 1.
+	run int
 }
 
 func (r *rig) declare(flags *pflag.FlagSet) {
@@ -35,28 +39,21 @@ func (r *rig) declare(flags *pflag.FlagSet) {
 	flags.DurationVar(&r.timeout, "timeout", 10*time.Minute, "give up on a run after this long")
 }
 
+// declareProfile is for the benchmarks that have an observer.
+func (r *rig) declareProfile(flags *pflag.FlagSet) {
+	flags.StringVar(&r.profiles, "profile", "", "save the leading master's CPU and heap profiles of each timed part in this `FOLDER`")
+}
+
 // repeat measures in one new cell after another, and prints each result.
 func repeat[Result any](ctx context.Context, r *rig, measure func(context.Context, *testbed.Cell) (Result, error)) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if _, err := os.Stat(filepath.Join(filepath.Dir(self), "borgmaster")); err != nil {
-		return exit.Errorf(exit.Usage, "there is no borgmaster beside this program: run `go build -o bin/ ./cmd/...`, and then bin/borgbench")
-	}
-	for range r.runs {
-		dir, err := os.MkdirTemp(r.dir, "borgbench-")
-		if err != nil {
-			return err
-		}
-		bed := &testbed.Cell{Bin: filepath.Dir(self), Dir: dir}
-		runCtx, cancel := context.WithTimeout(ctx, r.timeout)
-		var result Result
-		if err = bed.Found(runCtx, "127.0.0.1:0"); err == nil {
-			result, err = measure(runCtx, bed)
-		}
-		cancel()
-		if err = errors.Join(err, bed.Close(), os.RemoveAll(dir)); err == nil {
+	return report(ctx, r, func(ctx context.Context) (Result, error) { return inCell(ctx, r, measure) })
+}
+
+// report prints the result of each run.
+func report[Result any](ctx context.Context, r *rig, measure func(context.Context) (Result, error)) error {
+	for r.run = 1; r.run <= r.runs; r.run++ {
+		result, err := measure(ctx)
+		if err == nil {
 			err = json.NewEncoder(os.Stdout).Encode(result)
 		}
 		if err != nil {
@@ -66,12 +63,48 @@ func repeat[Result any](ctx context.Context, r *rig, measure func(context.Contex
 	return nil
 }
 
-// addMachines returns once the master is polling that many simulated machines.
-func addMachines(ctx context.Context, bed *testbed.Cell, count int, cpu, ram string) error {
+// inCell measures in a new cell, of which it leaves nothing.
+func inCell[Result any](ctx context.Context, r *rig, measure func(context.Context, *testbed.Cell) (Result, error)) (result Result, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return result, err
+	}
+	if _, err := os.Stat(filepath.Join(filepath.Dir(self), "borgmaster")); err != nil {
+		return result, exit.Errorf(exit.Usage, "there is no borgmaster beside this program: run `go build -o bin/ ./cmd/...`, and then bin/borgbench")
+	}
+	dir, err := os.MkdirTemp(r.dir, "borgbench-")
+	if err != nil {
+		return result, err
+	}
+	bed := &testbed.Cell{Bin: filepath.Dir(self), Dir: dir}
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	if err = bed.Found(ctx, "127.0.0.1:0"); err == nil {
+		result, err = measure(ctx, bed)
+	}
+	cancel()
+	return result, errors.Join(err, bed.Close(), os.RemoveAll(dir))
+}
+
+// maxFleet keeps each fauxmaster well within the usual limits on open files and on ports.
+const maxFleet = 5000
+
+// addMachines enrols that many simulated machines.
+func addMachines(ctx context.Context, bed *testbed.Cell, count int, racked bool) error {
 	fmt.Fprintf(os.Stderr, "Enrolling %s.\n", cell.Count(count, "simulated machine"))
+	fleets := (count + maxFleet - 1) / maxFleet
+	if racked { // One fleet's machines are all alike.
+		fleets = workload.Racks
+	}
 	token, err := bed.Token(ctx, "machine")
-	if err == nil {
-		_, err = bed.Start(ctx, "fauxmaster", "machines", "--join", token, "--listen", "127.0.0.1:0", "--count", strconv.Itoa(count), "--cpu", cpu, "--ram", ram)
+	for fleet := 0; err == nil && fleet < fleets; fleet++ {
+		args := []string{
+			"machines", "--join", token, "--listen", "127.0.0.1:0", "--prefix", fmt.Sprint("faux-", fleet), "--count", strconv.Itoa((count - fleet + fleets - 1) / fleets),
+			"--cpu", cell.FormatCPU(workload.MachineMillis), "--ram", cell.FormatSize(workload.MachineMiB * cell.MiB),
+		}
+		if racked {
+			args = append(args, "--attr", "rack="+workload.Rack(fleet))
+		}
+		_, err = bed.Start(ctx, "fauxmaster", args...)
 	}
 	return err
 }
@@ -85,11 +118,11 @@ func addBorglet(ctx context.Context, bed *testbed.Cell, name string, flags ...st
 	return bed.Start(ctx, "borglet", append([]string{"serve", "--dir", filepath.Join(bed.Dir, name), "--name", name, "--join", token, "--listen", "127.0.0.1:0"}, flags...)...)
 }
 
-// awaitJobs returns once reached holds for that many of the cell's jobs.
-func awaitJobs(ctx context.Context, client api.MasterClient, count int, reached func(*api.JobStatus) bool) error {
+// awaitJobs returns once reached holds for that many of the named jobs, or of all the cell's.
+func awaitJobs(ctx context.Context, client api.MasterClient, count int, reached func(*api.JobStatus) bool, names ...string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watch, err := client.WatchJobs(ctx, &api.WatchJobsRequest{})
+	watch, err := client.WatchJobs(ctx, &api.WatchJobsRequest{Jobs: names})
 	for done := map[string]bool{}; err == nil && len(done) < count; {
 		var page *api.JobPage
 		page, err = watch.Recv()
@@ -100,6 +133,18 @@ func awaitJobs(ctx context.Context, client api.MasterClient, count int, reached 
 		}
 	}
 	return err
+}
+
+// pollUntil is for waits that are not timed.
+func pollUntil(ctx context.Context, reached func() (bool, error)) error {
+	for {
+		if done, err := reached(); done || err != nil {
+			return err
+		}
+		if err := sleep(ctx, retryPause); err != nil {
+			return err
+		}
+	}
 }
 
 // footprint is what a process has used.
