@@ -135,8 +135,12 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 	last, _ := series.Latest()
 	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); pause(ctx, wait); {
 		wait = every
-		// While etcd replays its log, the view is even behind the last backup.
-		if _, saved := series.Latest(); saved.GetSequence() >= r.sequence() {
+		// Just after a start the view may lack the latest commits, or all. A lone master passes a barrier even then.
+		at := r.view.Head().Position
+		if at.Incarnation == 0 || r.member.Roster().Alone() && r.term.Load() == nil {
+			continue
+		}
+		if _, saved := series.Latest(); saved.GetSequence() >= at.Sequence {
 			continue
 		}
 		asOf := time.Now()

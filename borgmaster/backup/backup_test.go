@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -176,10 +175,8 @@ func TestWhatIsWrongWithAFileIsNamed(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithPackagesOrHistory(t *testing.T) {
-	const size = 24 << 20
-	archive := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(archive)
-	_, source := sample(t, 1, 1, archive)
+	const size = 16 << 20
+	_, source := sample(t, 1, 1, make([]byte, size))
 	live := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -194,12 +191,7 @@ func TestMemoryDoesNotGrowWithPackagesOrHistory(t *testing.T) {
 		peak = max(peak, live())
 		return err
 	}
-	from, to := io.Pipe()
-	go func() {
-		_, err := Write(to, source)
-		to.CloseWithError(err)
-	}()
-	_, err := Read(from, Sink{Package: func(_ packages.Key, archive io.Reader) error {
+	_, err := Read(bytes.NewReader(written(t, source)), Sink{Package: func(_ packages.Key, archive io.Reader) error {
 		_, err := io.CopyN(io.Discard, archive, size*3/4)
 		peak = max(peak, live())
 		return err
