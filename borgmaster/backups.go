@@ -135,7 +135,7 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 	last, _ := series.Latest()
 	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); pause(ctx, wait); {
 		wait = every
-		// Just after a start the view may lack the latest commits, or all. A lone master passes a barrier even then.
+		// Just after a start the view may lack the latest commits, or all.
 		at := r.view.Head().Position
 		if at.Incarnation == 0 || r.member.Roster().Alone() && r.term.Load() == nil {
 			continue

@@ -12,7 +12,6 @@ import (
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/state"
-	"borgcell/state/store"
 )
 
 // call is a request that has passed the guard. Handlers reach the cell only through one.
@@ -136,9 +135,9 @@ func (c call) check() (changed <-chan struct{}, err error) {
 }
 
 func (c call) recheck(ctx context.Context, changed <-chan struct{}, refuse context.CancelCauseFunc) {
-	for err := error(nil); ; {
-		var reign *store.Reign
-		if reign, err = c.awaitLeader(ctx); err == nil {
+	for {
+		reign, err := c.awaitLeader(ctx)
+		if err == nil {
 			select {
 			case <-changed:
 				changed, err = c.check()

@@ -30,7 +30,8 @@ func (r *replica) recordHistory(ctx context.Context) error {
 	r.hasHistory.Store(true)
 	syncing := time.NewTicker(syncInterval)
 	defer syncing.Stop()
-	for err := error(nil); ; {
+	for {
+		var err error
 		select {
 		case <-seen.Followed():
 			if seen = seen.Next(); seen.Position.Sequence > r.history.Sequence() {

@@ -143,6 +143,10 @@ func (r *replica) barrier(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		// Raft answers a lone leader's read at once, though after a crash it has yet to commit the end of its log. A takeover does that.
+		if r.member.Roster().Alone() {
+			r.awaitTerm(ctx, reign)
+		}
 		during, end := within(ctx, reign)
 		head, err := r.member.Head(during)
 		if t := r.term.Load(); err == nil && t != nil && head.Epoch > t.writer.Epoch() {

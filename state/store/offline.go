@@ -3,10 +3,14 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
 
 	"borgcell/state"
 )
@@ -36,6 +40,9 @@ func Salvage(ctx context.Context, dir, scratch string, after uint64, deliver Del
 	if err := errors.Join(os.Mkdir(scratch, 0o700), os.CopyFS(scratch, os.DirFS(dir))); err != nil {
 		return nil, Head{}, err
 	}
+	if err := commitAll(datadir.ToWALDir(scratch)); err != nil {
+		return nil, Head{}, fmt.Errorf("reading the log in %s: %w", dir, err)
+	}
 	m, err := Open(ctx, Config{Dir: scratch, secede: true})
 	if err != nil {
 		return nil, Head{}, err
@@ -52,4 +59,24 @@ func Salvage(ctx context.Context, dir, scratch string, after uint64, deliver Del
 		}
 	}
 	return loaded, head, err
+}
+
+// commitAll marks all of a Raft log as committed. A member hears that an entry is only after the
+// write has been acknowledged, and etcd drops the rest when it secedes. None was ever refused, so all may count.
+func commitAll(dir string) error {
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	if err != nil || len(snapshots) == 0 {
+		return err
+	}
+	_ = wal.Repair(zap.NewNop(), dir) // It cuts off a torn last write. Reading tells of worse.
+	log, err := wal.Open(zap.NewNop(), dir, snapshots[len(snapshots)-1])
+	if err != nil {
+		return err
+	}
+	_, standing, entries, err := log.ReadAll()
+	if err == nil && len(entries) > 0 {
+		standing.Commit = entries[len(entries)-1].Index
+		err = log.Save(standing, nil)
+	}
+	return errors.Join(err, log.Close())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -213,15 +214,18 @@ func TestAFollowerGetsEveryCommitInOrder(t *testing.T) {
 	}
 }
 
-func TestACellIsCreatedFromRecordsAndSalvagedFromItsFolder(t *testing.T) {
+func TestACellIsCreatedFromRecordsAndSalvagedWholeAfterACrash(t *testing.T) {
 	_, _, live := founded(t)
 	dir := t.TempDir()
 	check(t, Create(t.Context(), dir+"/etcd", live.Records(), 70))
+	// What a crash would leave: the file is from before the last commits, and the log is not closed.
+	check(t, os.CopyFS(dir+"/crashed", os.DirFS(dir+"/etcd")))
 	member := must(Open(t.Context(), Config{Dir: dir + "/etcd"}))
+	defer member.Close()
 	check(t, must(member.TakeOver(t.Context())).Commit(t.Context(), submit(live, "a", 2, "x")))
-	member.Close()
+	check(t, errors.Join(os.RemoveAll(dir+"/crashed/member/wal"), os.CopyFS(dir+"/crashed/member/wal", os.DirFS(dir+"/etcd/member/wal"))))
 	events := 0
-	salvaged, head, err := Salvage(t.Context(), dir+"/etcd", dir+"/scratch", 0, func(_ Head, changes *state.Changes) error {
+	salvaged, head, err := Salvage(t.Context(), dir+"/crashed", dir+"/scratch", 0, func(_ Head, changes *state.Changes) error {
 		events += len(changes.Events)
 		return nil
 	})
