@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -77,6 +78,22 @@ func (r *run) awaitConvergence() {
 		return nil
 	})
 	r.checkJobs(agreed.Jobs)
+}
+
+// keepEvidenceOfHang saves what each master says and what runs, and has the daemons end with their stacks in their logs.
+func (r *run) keepEvidenceOfHang() {
+	for i, master := range r.masters {
+		said, err := r.ask(i)
+		r.keep("answers-of-"+master.name, fmt.Sprintln("leader:", said.Leader, "error:", err)+lines(said.Machines)+lines(said.Tasks)+lines(said.Jobs))
+	}
+	r.keep("processes", lines(census()))
+	var releases []func() error
+	for _, d := range slices.Concat(r.masters, r.machines) {
+		releases = append(releases, d.stop(syscall.SIGQUIT))
+	}
+	for _, release := range releases {
+		r.must(release())
+	}
 }
 
 // disagreement works out the difference, which is slow, only if it is shown.

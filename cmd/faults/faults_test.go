@@ -150,8 +150,13 @@ func (r *run) await(what string, condition func() error) {
 	r.t.Helper()
 	deadline := time.Now().Add(patience)
 	for err := condition(); err != nil; err = condition() {
-		if time.Now().After(deadline) || !pause(r.ctx, 200*time.Millisecond) {
-			r.must(fmt.Errorf("gave up waiting until %s: %w", what, err))
+		if !pause(r.ctx, 200*time.Millisecond) {
+			r.t.FailNow()
+		}
+		if time.Now().After(deadline) {
+			r.violated("gave up waiting until %s: %v", what, err)
+			r.keepEvidenceOfHang()
+			r.t.FailNow()
 		}
 	}
 }
