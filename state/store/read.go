@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -150,6 +151,11 @@ func (m *Member) watch(ctx context.Context, after *uint64, deliver Deliver) erro
 			break
 		}
 		stored, err := m.summarize(ctx, clientv3.WithSerializable())
+		// etcd tells of a write just before it can be read, and in an idle cell no later one would make up for missing it.
+		for err == nil && ctx.Err() == nil && stored.revision < move.Header.Revision {
+			time.Sleep(100 * time.Microsecond)
+			stored, err = m.summarize(ctx, clientv3.WithSerializable())
+		}
 		if err == nil {
 			err = m.Replay(ctx, *after, stored.head.Sequence, deliver)
 		}
