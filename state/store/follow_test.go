@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+
 	"borgcell/state"
 )
 
@@ -20,8 +22,11 @@ func TestFollowersGetTheLastCommitOfAnIdleCell(t *testing.T) {
 	defer cancel()
 	delivered, start := make(chan struct{}, followers), writer.Head().Sequence
 	for range followers {
+		// A client each, as masters have. etcd's in-process one deadlocks if dozens of its watches end at once.
+		follower := &Member{client: v3client.New(member.etcd.Server)}
 		following.Go(func() {
-			_ = member.Follow(ctx, start, func(Head, *state.Changes) error { // An early end shows as a missing commit.
+			defer follower.client.Close()
+			_ = follower.Follow(ctx, start, func(Head, *state.Changes) error { // An early end shows as a missing commit.
 				delivered <- struct{}{}
 				return nil
 			})
