@@ -76,6 +76,14 @@ func (m *Member) observeRoster() {
 
 // AddLearner makes room for a member that has yet to start.
 func (m *Member) AddLearner(ctx context.Context, address string) error {
+	// A new cluster may take seconds to record its version, and until then a learner that starts finds it incompatible.
+	for m.etcd.Server.ClusterVersion() == nil {
+		select {
+		case <-time.After(observeInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	learner := membership.NewMemberAsLearner("", types.URLs{peerURL(address)}, time.Now().String(), nil)
 	return m.reconfigure(ctx, uint64(learner.ID), func(_ Peer, listed bool) bool { return listed },
 		func(ctx context.Context) ([]*membership.Member, error) { return m.etcd.Server.AddMember(ctx, *learner) })
