@@ -13,6 +13,7 @@ import (
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
+	"borgcell/cmd/borgbench/internal/peers"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
@@ -21,6 +22,9 @@ import (
 // undisturbed is how long nothing is asked of the cell after each submission.
 const undisturbed = 50 * time.Millisecond
 
+// peerStarts is about what a peer does in half a minute.
+const peerStarts = 20
+
 type latencyResult struct {
 	Tasks        int     `json:"tasks"`
 	Isolation    string  `json:"isolation"`
@@ -28,6 +32,7 @@ type latencyResult struct {
 	P99Millis    float64 `json:"p99_ms"`
 	RunP50Millis float64 `json:"borgcfg_run_p50_ms"`
 	RunP99Millis float64 `json:"borgcfg_run_p99_ms"`
+	versus
 }
 
 func latencyCommand(r *rig) *cobra.Command {
@@ -40,8 +45,12 @@ func latencyCommand(r *rig) *cobra.Command {
 Batch jobs of one task go one at a time to an idle cell of one real machine, which must be able to
 give them cgroups. The clock starts before the request, on an open connection. The task reads it:
 it is a shell that runs date. Then "borgcfg run -- true" is timed as often, from its start to its exit.
-Percentiles go by nearest rank, so with under 100 tasks p99 is the worst.`,
-		Args: cobra.NoArgs,
+Percentiles go by nearest rank, so with under 100 tasks p99 is the worst.
+
+Nomad is called over HTTP, and Slurm through sbatch. Each gets 20 tasks unless --full-peers is given,
+with a random pause of up to a second between them.`,
+		Args:        cobra.NoArgs,
+		Annotations: appliesTo(peers.Nomad, peers.Slurm),
 		RunE: func(command *cobra.Command, _ []string) error {
 			if tasks < 1 {
 				return exit.Errorf(exit.Usage, "--tasks is at least 1")
@@ -50,6 +59,10 @@ Percentiles go by nearest rank, so with under 100 tasks p99 is the worst.`,
 				result, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (latencyResult, error) {
 					return measureLatency(ctx, r, bed, tasks)
 				})
+				if err == nil {
+					share := r.share(tasks, peerStarts)
+					result.versus, err = r.compare(ctx, peers.Work{Latency: share}, fmt.Sprintf("%d of %d tasks", share, tasks), latencyScore(50, result.P50Millis), latencyScore(99, result.P99Millis))
+				}
 				return result, err
 			})
 		},
@@ -57,6 +70,10 @@ Percentiles go by nearest rank, so with under 100 tasks p99 is the worst.`,
 	command.Flags().IntVar(&tasks, "tasks", 200, "how many tasks")
 	r.declareProfile(command.Flags())
 	return command
+}
+
+func latencyScore(percent, ours float64) score {
+	return score{fmt.Sprintf("p%g_ms", percent), ours, func(o peers.Outcome) float64 { return percentileMillis(o.Starts, percent) }, true}
 }
 
 // prepareMachine adds a real machine that has room for that many tasks at once, and says how it isolates them.

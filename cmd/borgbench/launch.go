@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"borgcell/cmd/borgbench/internal/peers"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
@@ -19,6 +20,7 @@ type launchResult struct {
 	Isolation string  `json:"isolation"`
 	Seconds   float64 `json:"wall_s"`
 	PerSecond float64 `json:"tasks_per_s"`
+	versus
 }
 
 func launchCommand(r *rig) *cobra.Command {
@@ -29,8 +31,12 @@ func launchCommand(r *rig) *cobra.Command {
 		Long: `Time a batch job of /bin/true on one real machine.
 
 The machine offers room for all of the tasks at once, and must be able to give each its cgroups.
-The clock starts before the request, and stops when the API shows that all have succeeded.`,
-		Args: cobra.NoArgs,
+The clock starts before the request, and stops when the API shows that all have succeeded.
+
+Nomad has room for 100 at once, since each costs it tens of MiB. Slurm has room for 500, as a job
+array, and is asked about every 0.1 s. Each gets up to 500 tasks unless --full-peers is given.`,
+		Args:        cobra.NoArgs,
+		Annotations: appliesTo(peers.Nomad, peers.Slurm),
 		RunE: func(command *cobra.Command, _ []string) error {
 			if tasks < 1 {
 				return exit.Errorf(exit.Usage, "--tasks is at least 1")
@@ -39,6 +45,10 @@ The clock starts before the request, and stops when the API shows that all have 
 				result, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (launchResult, error) {
 					return measureLaunch(ctx, r, bed, tasks)
 				})
+				if err == nil {
+					share := r.share(tasks, trivialTasks)
+					result.versus, err = r.compare(ctx, peers.Work{Launch: share}, fmt.Sprintf("%d of %d tasks", share, tasks), rateScore("tasks_per_s", result.PerSecond))
+				}
 				return result, err
 			})
 		},

@@ -4,10 +4,12 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"borgcell/cmd/borgbench/internal/peers"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
@@ -23,6 +25,7 @@ type memoryResult struct {
 	Running        int     `json:"tasks_running"`
 	LiveMiB        float64 `json:"live_rss_mib"`
 	UnconnectedMiB float64 `json:"unconnected_rss_mib"`
+	versus
 }
 
 func memoryCommand(r *rig) *cobra.Command {
@@ -36,8 +39,12 @@ Batch jobs of 100 tasks are placed on simulated machines, each polled over a con
 The first figure is read --settle after all are running. Then the machines are killed, and the master
 is killed and started again, since it would take minutes to return what the connections held. The
 second is read --settle after that, from a master that has loaded the same cell and is redialling it
-in vain, but that did not do the placing. No collection is forced before either, unless by --profile.`,
-		Args: cobra.NoArgs,
+in vain, but that did not do the placing. No collection is forced before either, unless by --profile.
+
+Nomad and Kubernetes place all of the same tasks, with no agents and so no connections, and with their
+default garbage collection. Their one figure is read --settle later, and is the sum over their daemons.`,
+		Args:        cobra.NoArgs,
+		Annotations: appliesTo(peers.Nomad, peers.Kubernetes),
 		RunE: func(command *cobra.Command, _ []string) error {
 			if min(o.machines, o.tasks) < 1 || o.tasks > o.machines*workload.TasksPerMachine || o.settle < 0 {
 				return exit.Errorf(exit.Usage, "the counts are at least 1, a machine holds %d tasks, and --settle is not negative", workload.TasksPerMachine)
@@ -47,6 +54,10 @@ in vain, but that did not do the placing. No collection is forced before either,
 				result, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (memoryResult, error) {
 					return o.measure(ctx, r, bed, work)
 				})
+				if err == nil {
+					result.versus, err = r.compare(ctx, peers.Work{Place: &work, Weigh: true, Settle: o.settle}, fmt.Sprintf("%d of %[1]d tasks", o.tasks),
+						memoryScore("live_rss_mib", result.LiveMiB), memoryScore("unconnected_rss_mib", result.UnconnectedMiB))
+				}
 				return result, err
 			})
 		},
@@ -57,6 +68,10 @@ in vain, but that did not do the placing. No collection is forced before either,
 	flags.DurationVar(&o.settle, "settle", 10*time.Second, "how long to wait before each reading")
 	r.declareProfile(flags)
 	return command
+}
+
+func memoryScore(name string, ours float64) score {
+	return score{name, ours, func(o peers.Outcome) float64 { return round(o.MiB, 0) }, true}
 }
 
 func (o *memoryOptions) measure(ctx context.Context, r *rig, bed *testbed.Cell, work workload.Placing) (memoryResult, error) {

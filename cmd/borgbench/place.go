@@ -9,12 +9,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"borgcell/cmd/borgbench/internal/peers"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
 )
 
-const usualClients = 8
+const (
+	usualClients = 8
+	// A peer places about this much in half a minute.
+	peerTasks, peerJobs = 10_000, 2000
+)
 
 // floodOptions size the work whose placement is timed.
 type floodOptions struct {
@@ -55,6 +60,7 @@ type placeOptions struct {
 type placeResult struct {
 	placeOptions
 	placement
+	versus
 }
 
 func placeCommand(r *rig) *cobra.Command {
@@ -73,23 +79,20 @@ watch costs little and does not lag. The masters' CPU, memory and conflicts are 
 With --varied the machines are in 20 racks. Each job keeps off 5, and asks for 0.05 to 0.5 cores
 and 64MiB to 1GiB. No two jobs have the same racks or the same shape. With --full, tasks of half
 a machine each are placed first, at the same priority. For many small requests, try
---jobs 20000 --tasks 1 --clients 50.`,
-		Args: cobra.NoArgs,
+--jobs 20000 --tasks 1 --clients 50.
+
+Nomad and Kubernetes have the same machines, with no agents, and the same tasks beforehand. They
+are timed on the first jobs, up to 10,000 tasks or 2,000 jobs, unless --full-peers is given. A job
+on Kubernetes is a ReplicaSet, or a bare pod if it has one task. For --masters it has that many
+etcd members, and Nomad that many servers.`,
+		Args:        cobra.NoArgs,
+		Annotations: appliesTo(peers.Nomad, peers.Kubernetes),
 		RunE: func(command *cobra.Command, _ []string) error {
 			work, err := o.work()
 			if err != nil {
 				return err
 			}
-			return report(command.Context(), r, func(ctx context.Context) (placeResult, error) {
-				placed, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (placement, error) {
-					o, err := prepare(ctx, r, bed, work)
-					if err != nil {
-						return placement{}, err
-					}
-					return timePlacement(ctx, o, "place", work.Jobs, work.Clients)
-				})
-				return placeResult{placeOptions: o, placement: placed}, err
-			})
+			return report(command.Context(), r, func(ctx context.Context) (placeResult, error) { return o.measure(ctx, r, work) })
 		},
 	}
 	flags := command.Flags()
@@ -125,6 +128,22 @@ func (o *placeOptions) work() (work workload.Placing, err error) {
 		}
 	}
 	return work, nil
+}
+
+func (o *placeOptions) measure(ctx context.Context, r *rig, work workload.Placing) (result placeResult, err error) {
+	result.placeOptions = *o
+	result.placement, err = inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (placement, error) {
+		masters, err := prepare(ctx, r, bed, work)
+		if err != nil {
+			return placement{}, err
+		}
+		return timePlacement(ctx, masters, "place", work.Jobs, work.Clients)
+	})
+	if err == nil {
+		share, size := r.shareOfJobs(work, min(peerJobs, max(1, peerTasks/o.Tasks)))
+		result.versus, err = r.compare(ctx, peers.Work{Place: share}, size, rateScore("placed_per_s", result.PlacedPerSecond))
+	}
+	return result, err
 }
 
 // prepare does all of the work that comes before the clock starts.

@@ -5,15 +5,15 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cmd/borgbench/internal/peers"
+	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
 )
@@ -25,10 +25,11 @@ type preemptOptions struct {
 
 type preemptResult struct {
 	preemptOptions
-	Victims          int     `json:"victims"`
-	Seconds          float64 `json:"wall_s"`
-	PerSecond        float64 `json:"preemptors_per_s"`
-	MasterCPUSeconds float64 `json:"master_cpu_s"`
+	Victims   int     `json:"victims"`
+	Seconds   float64 `json:"wall_s"`
+	PerSecond float64 `json:"preemptors_per_s"`
+	cost
+	versus
 }
 
 func preemptCommand(r *rig) *cobra.Command {
@@ -40,59 +41,64 @@ func preemptCommand(r *rig) *cobra.Command {
 
 Each simulated machine has 32 cores, and is filled by four batch jobs of 7.9. Then come as many
 production jobs of 23 cores as there are machines, each a request of its own. The clock stops
-when the API shows all of those running, and every victim stopped and pending again.`,
-		Args: cobra.NoArgs,
+when the API shows all of those running, and every victim stopped and pending again.
+
+On Kubernetes the jobs are bare pods with no grace period, and the clock stops when the last is
+bound. It gets up to 500 of them unless --full-peers is given.`,
+		Args:        cobra.NoArgs,
+		Annotations: appliesTo(peers.Kubernetes),
 		RunE: func(command *cobra.Command, _ []string) error {
 			if min(o.Machines, o.Clients) < 1 {
 				return exit.Errorf(exit.Usage, "the counts are at least 1")
 			}
-			return repeat(command.Context(), r, o.measure)
+			return report(command.Context(), r, func(ctx context.Context) (preemptResult, error) { return o.measure(ctx, r) })
 		},
 	}
 	command.Flags().IntVar(&o.Machines, "machines", 500, "how many machines")
 	command.Flags().IntVar(&o.Clients, "clients", 32, "how many requests are in flight at once")
+	r.declareProfile(command.Flags())
 	return command
 }
 
-func singleTaskJobs(kind cell.JobSpec_Kind, prefix string, count int, cpuMillis int64) []*cell.JobSpec {
-	var specs []*cell.JobSpec
-	for i := range count {
-		specs = append(specs, &cell.JobSpec{
-			Kind: kind, Name: fmt.Sprint(prefix, i), Argv: []string{"/bin/true"}, Resources: &cell.Resources{CpuMillis: cpuMillis, RamBytes: 128 * cell.MiB},
-		})
+// peerPreemptors is about what a peer does in half a minute.
+const peerPreemptors = 500
+
+func (o *preemptOptions) measure(ctx context.Context, r *rig) (preemptResult, error) {
+	low, high := workload.Small("low", 1), services("high", 1)
+	low.Millis, high.Millis = 7900, 23_000
+	work := workload.Placing{Masters: 1, Machines: o.Machines, Clients: o.Clients, Standing: low.Copies(4 * o.Machines), Jobs: high.Copies(o.Machines)}
+	result, err := inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (preemptResult, error) {
+		return o.timeEvictions(ctx, r, bed, work)
+	})
+	if err == nil {
+		share, size := r.shareOfJobs(work, peerPreemptors)
+		result.versus, err = r.compare(ctx, peers.Work{Place: share}, size, rateScore("preemptors_per_s", result.PerSecond))
 	}
-	return specs
+	return result, err
 }
 
-func (o *preemptOptions) measure(ctx context.Context, bed *testbed.Cell) (preemptResult, error) {
-	low, high := singleTaskJobs(cell.JobSpec_BATCH, "low-", 4*o.Machines, 7900), singleTaskJobs(cell.JobSpec_SERVICE, "high-", o.Machines, 23_000)
-	err := addMachines(ctx, bed, o.Machines, false)
-	if err == nil {
-		err = submitAll(ctx, bed.Client, low, o.Clients)
-	}
-	if err == nil {
-		err = awaitJobs(ctx, bed.Client, len(low), func(job *api.JobStatus) bool { return job.Tasks.Running == 1 })
-	}
-	before, beforeErr := footprintOf(bed.Master)
-	start := time.Now()
-	if err == nil {
-		err = submitAll(ctx, bed.Client, high, o.Clients)
-	}
-	if err == nil {
-		err = awaitJobs(ctx, bed.Client, 4*o.Machines, func(job *api.JobStatus) bool {
-			return job.Kind == "service" && job.Tasks.Running == 1 || job.Kind == "batch" && job.Tasks.Pending == 1
-		})
-	}
+func (o *preemptOptions) timeEvictions(ctx context.Context, r *rig, bed *testbed.Cell, work workload.Placing) (preemptResult, error) {
+	masters, err := prepare(ctx, r, bed, work)
 	if err != nil {
 		return preemptResult{}, err
 	}
-	seconds := time.Since(start).Seconds()
-	after, afterErr := footprintOf(bed.Master)
+	var seconds float64
+	spent, err := masters.during(ctx, "preempt", func() error {
+		start := time.Now()
+		err := submitAll(ctx, bed.Client, specsOf(work.Jobs), o.Clients)
+		if err == nil {
+			err = awaitJobs(ctx, bed.Client, 4*o.Machines, func(job *api.JobStatus) bool {
+				return job.Kind == "service" && job.Tasks.Running == 1 || job.Kind == "batch" && job.Tasks.Pending == 1
+			})
+		}
+		seconds = time.Since(start).Seconds()
+		return err
+	})
+	if err != nil {
+		return preemptResult{}, err
+	}
 	victims, err := countEvictions(ctx, bed.Client)
-	return preemptResult{
-		preemptOptions: *o, Victims: victims, Seconds: round(seconds, 3), PerSecond: round(float64(o.Machines)/seconds, 0),
-		MasterCPUSeconds: round(after.cpuSeconds-before.cpuSeconds, 2),
-	}, errors.Join(beforeErr, afterErr, err)
+	return preemptResult{preemptOptions: *o, Victims: victims, Seconds: round(seconds, 3), PerSecond: round(float64(o.Machines)/seconds, 1), cost: spent}, err
 }
 
 func countEvictions(ctx context.Context, client api.MasterClient) (count int, err error) {

@@ -10,10 +10,13 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"borgcell/cell"
@@ -25,6 +28,7 @@ import (
 
 // rig is what all benchmarks share.
 type rig struct {
+	rivals
 	dir      string
 	runs     int
 	timeout  time.Duration
@@ -36,7 +40,15 @@ type rig struct {
 func (r *rig) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&r.dir, "dir", "", "keep the cell under this `FOLDER`, on the disk that is to be measured (default the temporary folder)")
 	flags.IntVar(&r.runs, "runs", 1, "how many times to measure, each in a new cell")
-	flags.DurationVar(&r.timeout, "timeout", 10*time.Minute, "give up on a run after this long")
+	flags.DurationVar(&r.timeout, "timeout", 10*time.Minute, "give up on a cell or a peer after this long")
+	r.rivals.declare(flags)
+}
+
+func (r *rig) check(command *cobra.Command, _ []string) error {
+	if r.runs < 1 || r.timeout <= 0 {
+		return errors.New("--runs and --timeout are more than 0")
+	}
+	return r.find(command)
 }
 
 // declareProfile is for the benchmarks that have an observer.
@@ -81,8 +93,21 @@ func inCell[Result any](ctx context.Context, r *rig, measure func(context.Contex
 	if err = bed.Found(ctx, "127.0.0.1:0"); err == nil {
 		result, err = measure(ctx, bed)
 	}
-	cancel()
+	if cancel(); err != nil && exit.Code(err) != exit.Interrupted {
+		showLogs(bed)
+	}
 	return result, errors.Join(err, bed.Close(), os.RemoveAll(dir))
+}
+
+// showLogs prints the end of what each of a cell's masters and borglets has said.
+func showLogs(bed *testbed.Cell) {
+	const lines = 10
+	for _, process := range bed.Processes() {
+		if name := process.String(); strings.HasPrefix(name, "borgmaster") || strings.HasPrefix(name, "borglet") {
+			log := slices.Collect(strings.Lines(process.Output()))
+			fmt.Fprintf(os.Stderr, "The log of %s ends:\n%s", name, strings.Join(log[max(0, len(log)-lines):], ""))
+		}
+	}
 }
 
 // maxFleet keeps each fauxmaster well within the usual limits on open files and on ports.
