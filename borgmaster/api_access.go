@@ -47,6 +47,7 @@ func (c call) createToken(ctx context.Context, requestID, kind, user string, ttl
 		return nil, status.Error(codes.InvalidArgument, "a token's time to live must be more than zero")
 	}
 	token := identity.DeriveToken(c.folder.authority, c.addresses(), strings.Join([]string{c.who.Name, kind, user, cmp.Or(requestID, rand.Text())}, "/"))
+	token.Incarnation = c.folder.settings.Incarnation
 	reply := &api.CreateTokenReply{}
 	err := c.write(ctx, requestID, reply, func(tx *state.Tx) error {
 		err := first(tx)

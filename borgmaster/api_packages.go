@@ -47,6 +47,9 @@ func (userAPI) UploadPackage(stream api.Master_UploadPackageServer) error {
 		return err
 	}
 	key, err := c.packageKey(first.Owner, first.Digest)
+	if all := c.shard.Assignment(); err == nil && c.headroom.low.Load() && len(all.Replicas)-len(all.LowOnDisk) >= c.member.Roster().Majority() && len(all.Replicas) > 1 {
+		err = status.Error(codes.Unavailable, "the master there has no room for packages") // The client goes to one that has.
+	}
 	if err == nil {
 		err = c.storePackage(key, first.Data, func() ([]byte, error) {
 			next, err := stream.Recv()

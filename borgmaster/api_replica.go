@@ -2,6 +2,7 @@ package borgmaster
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -19,7 +20,7 @@ func (replicaAPI) Brief(ctx context.Context, briefing *api.Briefing) (*api.Stand
 	if briefing.Replica != c.member.ID() {
 		return nil, status.Error(codes.NotFound, "another master has that address now")
 	}
-	c.briefed.Store(true)
+	c.briefed.Store(new(time.Now()))
 	c.shard.Assign(briefing.Assignment)
 	if c.member.Reign().Leader == 0 { // It could pass on nothing that it hears.
 		return nil, errNoLeader
@@ -32,6 +33,7 @@ func (r *replica) standing() *api.Standing {
 	return &api.Standing{
 		Epoch: assignment.Epoch, Number: assignment.Number, Applied: r.sequence(), Recorded: r.history.Synced(),
 		Complete: r.hasHistory.Load() && r.hasPackages.Load(), LowOnDisk: r.headroom.low.Load(), Fragmented: r.mayDefragment(),
+		CannotReach: *r.cannotReach.Load(),
 	}
 }
 

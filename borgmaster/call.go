@@ -1,6 +1,7 @@
 package borgmaster
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc/codes"
@@ -29,12 +30,15 @@ func (c call) do(ctx context.Context, actor string, run func(*state.Tx) error) e
 
 // write runs a user's command, which fills in reply, at most once for a request id.
 func (c call) write(ctx context.Context, requestID string, reply proto.Message, command func(*state.Tx) error) error {
-	return c.do(ctx, c.who.Name, func(tx *state.Tx) error {
+	var refusal error
+	err := c.do(ctx, c.who.Name, func(tx *state.Tx) error {
 		if err := c.allowed(tx.Cell); err != nil { // A revocation may be in this very batch.
 			return err
 		}
-		return tx.Once(requestID, reply, func() error { return command(tx) })
+		refusal = tx.Once(requestID, reply, func() error { return command(tx) })
+		return nil
 	})
+	return cmp.Or(err, refusal)
 }
 
 // parseName reads the name of a job or a task, whose owner defaults to the caller.

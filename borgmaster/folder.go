@@ -37,6 +37,8 @@ type settings struct {
 	Cell      string `json:"cell"`
 	Listen    string `json:"listen"`
 	Advertise string `json:"advertise,omitempty"`
+	// Incarnation is the cell's, which only a restore into a new folder changes.
+	Incarnation uint64 `json:"incarnation"`
 	// Joining holds the other masters' addresses from when they have added this one until its store has started.
 	Joining []string `json:"joining,omitempty"`
 	// Started means that the folder has had a store. A new one would forget the votes that it has given.
@@ -75,12 +77,15 @@ func lockFolder(dir string) (*folder, error) {
 
 // load changes nothing in the folder.
 func (f *folder) load(config Config) error {
-	f.settings = settings{Format: store.Format, Cell: cmp.Or(config.Cell, "local")}
+	f.settings = settings{Format: store.Format, Incarnation: 1, Cell: cmp.Or(config.Cell, "local")}
 	_, storeErr := os.Stat(f.path(storeDir))
 	data, err := os.ReadFile(f.path(settingsFile))
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if err == nil {
 		err = json.Unmarshal(data, &f.settings)
+	}
+	if config.ForgetAdvertise {
+		f.settings.Advertise = ""
 	}
 	f.settings.Listen, f.settings.Advertise = cmp.Or(config.Listen, f.settings.Listen), cmp.Or(config.Advertise, f.settings.Advertise)
 	switch {

@@ -139,7 +139,8 @@ func (f *followers) reassign(detours map[string]uint64) {
 			next.LowOnDisk = append(next.LowOnDisk, voter.ID)
 		}
 	}
-	if len(detours) == 0 && slices.Equal(next.Replicas, old.Replicas) && slices.Equal(next.LowOnDisk, old.LowOnDisk) {
+	next.WalledOff = f.walledOff(roster)
+	if len(detours) == 0 && slices.Equal(next.WalledOff, old.WalledOff) && slices.Equal(next.Replicas, old.Replicas) && slices.Equal(next.LowOnDisk, old.LowOnDisk) {
 		return
 	}
 	next.Detours = map[string]uint64{}
@@ -150,6 +151,22 @@ func (f *followers) reassign(detours map[string]uint64) {
 	close(f.changed)
 	f.assignment, f.changed = next, make(chan struct{})
 	f.term.shard.Assign(next)
+}
+
+// walledOff goes only by masters that are running, since of course nobody reaches a dead one.
+func (f *followers) walledOff(roster *store.Roster) (ids []uint64) {
+	unreached := slices.Clone(*f.term.cannotReach.Load())
+	for _, voter := range roster.Voters() {
+		if follower := f.byID[voter.ID]; follower != nil && follower.live {
+			unreached = append(unreached, follower.standing.GetCannotReach()...)
+		}
+	}
+	for _, peer := range roster.Peers {
+		if follower := f.byID[peer.ID]; slices.Contains(unreached, peer.ID) && (peer.ID == roster.Self || follower != nil && follower.live) {
+			ids = append(ids, peer.ID)
+		}
+	}
+	return ids
 }
 
 // redirect is reassign for a caller that does not hold the lock.

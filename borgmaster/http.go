@@ -28,8 +28,9 @@ func (m *Master) newHTTPServer() *http.Server {
 
 // serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
 func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
-	if m.replica.Load().barrier(r.Context()) != nil {
-		http.Error(w, "out of touch with a majority of the masters", http.StatusServiceUnavailable)
+	replica := m.replica.Load()
+	if replica.barrier(r.Context()) != nil || replica.outOfReach() != "" {
+		http.Error(w, "out of touch with the other masters", http.StatusServiceUnavailable)
 		return
 	}
 	fmt.Fprintln(w, "ok")

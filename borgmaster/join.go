@@ -21,7 +21,7 @@ import (
 
 const (
 	// joinPatience is how long a new master tries to reach the cell, and then waits to be reached.
-	joinPatience     = 15 * time.Second
+	joinPatience     = 20 * time.Second
 	announceInterval = time.Second
 )
 
@@ -41,6 +41,7 @@ func (m *Master) belong(config Config) error {
 		if err != nil {
 			return err
 		}
+		m.log.Info("founding a new cell", "dir", f.dir)
 	}
 	return f.save()
 }
@@ -54,6 +55,8 @@ func (m *Master) join(config Config) error {
 		return err
 	case f.authority != nil && f.authority.Hash() != token.CAHash:
 		return fmt.Errorf("the token is for another cell than the one in %s: use an empty folder", f.dir)
+	case f.authority != nil && f.settings.Incarnation != token.Incarnation:
+		return fmt.Errorf("%s and the token are from before and after a restore, which made the cell a new one: join with an empty folder", f.dir)
 	case f.authority != nil && f.settings.Joining == nil:
 		return nil
 	}
@@ -67,18 +70,15 @@ func (m *Master) join(config Config) error {
 		return err
 	}
 	defer connection.Close()
-	request := &api.JoinRequest{Token: token.String(), Address: m.Address(), Replace: config.Replace}
+	request := &api.JoinRequest{Token: token.String(), Address: m.Address(), Replace: config.Replace, Cell: config.Cell}
 	reply, err := api.NewReplicaClient(connection).Join(m.alive, request)
 	for began := time.Now(); status.Code(err) == codes.Unavailable && time.Since(began) < joinPatience && pause(m.alive, 10*retryPause); {
 		reply, err = api.NewReplicaClient(connection).Join(m.alive, request)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return status.Errorf(status.Code(err), "cannot join the masters at %v: %s", others, status.Convert(err).Message())
-	case config.Cell != "" && config.Cell != reply.Cell:
-		return fmt.Errorf("the token is for the cell %q, not %q", reply.Cell, config.Cell)
 	}
-	f.settings.Cell, f.settings.Joining = reply.Cell, reply.Masters
+	f.settings.Cell, f.settings.Joining, f.settings.Incarnation = reply.Cell, reply.Masters, token.Incarnation
 	return errors.Join(os.RemoveAll(f.path(storeDir)), f.adopt(reply.Authority)) // An earlier attempt may have left a store, which never voted.
 }
 
@@ -98,9 +98,8 @@ func (m *Master) awaitVote() error {
 			}
 		}
 		switch waited := time.Since(began); {
-		case waited > joinPatience && !m.briefed.Load():
-			return fmt.Errorf("the cell's leader cannot reach this master at %s: open that port and %s to the other masters, or give another address with --advertise",
-				m.Address(), shiftPort(m.Address(), peerPort))
+		case waited > joinPatience && m.replica.Load().outOfReach() != "":
+			return fmt.Errorf("%s: open that port to the other masters, or give another address with --advertise", m.replica.Load().outOfReach())
 		case waited > announceInterval && !told:
 			m.log.Info("copying the cell, its history and its packages from the other masters")
 			told = true
@@ -116,14 +115,18 @@ func (m *Master) awaitVote() error {
 
 // followRoster acts on changes of membership, and tells the others if this master has moved.
 func (m *Master) followRoster() error {
-	for {
+	for told := ""; ; {
 		roster := m.member.Roster()
 		m.peers.keepOnly(roster.Peers)
 		if err := m.folder.pointAdminAt(m.addresses()); err != nil {
 			m.log.Warn("could not update the masters' addresses in the first user's credentials", "error", err)
 		}
 		var again <-chan time.Time
-		if m.member.Announce(m.alive) != nil {
+		if err := m.member.Announce(m.alive); err != nil {
+			if err.Error() != told && m.member.Reign().Leader != 0 && m.alive.Err() == nil {
+				told = err.Error()
+				m.log.Warn("could not tell the other masters this one's address; trying on", "address", m.Address(), "error", err)
+			}
 			again = time.After(announceInterval)
 		}
 		select {

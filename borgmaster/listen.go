@@ -34,6 +34,9 @@ func splitAddress(address string, defaultPort int) (host string, port int, err e
 	if !strings.Contains(address, ":") && strings.Trim(address, "0123456789") != "" || address == "" {
 		return address, defaultPort, nil
 	}
+	if bare := strings.Trim(address, "[]"); net.ParseIP(bare) != nil {
+		return bare, defaultPort, nil
+	}
 	host, portText, err := net.SplitHostPort(address)
 	if err == nil {
 		port, err = strconv.Atoi(portText)

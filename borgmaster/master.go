@@ -30,6 +30,8 @@ type Config struct {
 	Dir               string
 	Listen, Advertise string
 	Cell              string
+	// ForgetAdvertise goes back to the default for Advertise.
+	ForgetAdvertise bool
 	// Join is a master token, for a new folder. Replace is the address of a dead master whose place this one takes.
 	Join, Replace string
 	// KeepHeadroom sets some of the disk aside, and turns new work away before the disk is full.
@@ -58,8 +60,10 @@ type Master struct {
 	joined bool
 	// backupEvery is zero for never.
 	backupEvery time.Duration
-	// briefed is set once a leader has reached it.
-	briefed atomic.Bool
+	// briefed is when a leader last reached it, or nil.
+	briefed atomic.Pointer[time.Time]
+	// cannotReach holds the masters whose port for Raft did not answer the last time.
+	cannotReach atomic.Pointer[[]uint64]
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 
@@ -74,6 +78,7 @@ func Start(ctx context.Context, config Config) (*Master, error) {
 	m := &Master{log: cmp.Or(config.Logger, slog.Default())}
 	m.alive, m.fail = context.WithCancelCause(context.Background())
 	m.meters = newMetrics(m)
+	m.cannotReach.Store(new([]uint64))
 	stopWatching := context.AfterFunc(ctx, func() { m.fail(context.Cause(ctx)) })
 	defer stopWatching()
 	err := m.open(config)
@@ -146,7 +151,7 @@ func (m *Master) openStore() (err error) {
 	}
 	if m.member, err = store.Open(m.alive, config); err != nil {
 		if config.Others != nil {
-			return fmt.Errorf("joining the masters at %v, whose ports for each other are two above those: %w", m.folder.settings.Joining, err)
+			return fmt.Errorf("joining the masters at %v, whose ports for each other are two above those: %w; run the same command, with --join, again", m.folder.settings.Joining, err)
 		}
 		return err
 	}
@@ -173,6 +178,7 @@ func (m *Master) serve() error {
 	running.Go(func() { m.fail(m.replicate(first)) })
 	running.Go(func() { m.fail(m.followRoster()) })
 	running.Go(m.keepCertificates)
+	running.Go(m.checkPorts)
 	running.Go(func() { m.headroom.watch(m.alive) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
 	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })
@@ -196,7 +202,7 @@ func (m *Master) awaitService() error {
 		switch alone := m.member.Roster().Alone(); {
 		case m.alive.Err() != nil:
 			return context.Cause(m.alive)
-		case r.over.Err() != nil: // It is being loaded again.
+		case r.over.Err() != nil || errors.Is(err, errBehind): // It is catching up.
 			pause(m.alive, retryPause)
 		case alone && r.awaitTerm(m.alive, m.member.Reign()) == nil:
 		case err != nil && !alone:

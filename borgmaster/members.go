@@ -1,6 +1,7 @@
 package borgmaster
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"os"
@@ -23,6 +24,8 @@ import (
 
 const (
 	tendInterval = 50 * time.Millisecond
+	// startingFor is how long a master that has been added may take to answer, before others are added beside it.
+	startingFor = 5 * time.Second
 	// abandonedAfter is how long a master that has no vote yet may be silent.
 	abandonedAfter = 2 * time.Minute
 )
@@ -69,6 +72,9 @@ func (r *replica) describeMasters(view *state.Cell) (masters []*api.MasterStatus
 		if slices.Contains(assignment.LowOnDisk, peer.ID) {
 			master.Notes = append(master.Notes, "its disk is nearly full")
 		}
+		if slices.Contains(assignment.WalledOff, peer.ID) {
+			master.Notes = append(master.Notes, "other masters cannot reach "+peer.Address)
+		}
 		masters = append(masters, master)
 	}
 	slices.SortFunc(masters, func(a, b *api.MasterStatus) int { return strings.Compare(a.Address, b.Address) })
@@ -100,8 +106,16 @@ func (replicaAPI) Join(ctx context.Context, request *api.JoinRequest) (*api.Join
 	if _, port, err := splitAddress(request.Address, 0); err != nil || port == 0 {
 		return nil, status.Errorf(codes.InvalidArgument, "%q is not an address: write HOST:PORT", request.Address)
 	}
+	if request.Cell != "" && request.Cell != c.Cell() {
+		return nil, status.Errorf(codes.FailedPrecondition, "the token is for the cell %q, not %q", c.Cell(), request.Cell)
+	}
 	c.term.reconfiguring.Lock()
 	defer c.term.reconfiguring.Unlock()
+	for _, peer := range c.member.Roster().Peers { // etcd lets a member start only while the others are exactly those that it was told of.
+		if standing, silence := c.term.followers.standingOf(peer.ID); peer.Learner && standing == nil && silence < startingFor && c.addressOf(peer) != request.Address {
+			return nil, status.Error(codes.Unavailable, "another master is joining")
+		}
+	}
 	replaced, err := c.term.predecessors(ctx, request)
 	if err == nil {
 		err = c.do(ctx, "", func(tx *state.Tx) error { return tx.SpendMasterToken(request.Token, request.Address) })
@@ -163,11 +177,10 @@ func (userAPI) RemoveMaster(ctx context.Context, request *api.RemoveMasterReques
 	c, reply := callOf(ctx), &api.RemoveMasterReply{}
 	c.term.reconfiguring.Lock()
 	defer c.term.reconfiguring.Unlock()
-	// A command that changes nothing fills in the reply if this is a retry, and shows that this master still leads.
-	repeated := true
-	if err := c.write(ctx, request.RequestId, reply, func(*state.Tx) error {
-		repeated = false
-		return nil
+	var repeated bool
+	if err := c.do(ctx, c.who.Name, func(tx *state.Tx) (err error) {
+		repeated, err = tx.Answered(request.RequestId, reply)
+		return cmp.Or(c.allowed(tx.Cell), err)
 	}); err != nil || repeated {
 		return reply, err
 	}
@@ -230,7 +243,7 @@ func (t *term) tendLearner(ctx context.Context, learner store.Peer) {
 	switch standing, silence := t.followers.standingOf(learner.ID); {
 	case silence > abandonedAfter:
 		_ = t.remove(ctx, learner, func(record func(*state.Tx) error) error { return t.do(ctx, "", record) })
-	case silence == 0 && standing.GetComplete() && t.member.Promote(ctx, learner.ID) == nil:
+	case silence == 0 && standing.GetComplete() && reaches(ctx, learner) && t.member.Promote(ctx, learner.ID) == nil:
 		_ = t.do(ctx, "", func(tx *state.Tx) error {
 			tx.MasterJoined(t.addressOf(learner))
 			return nil

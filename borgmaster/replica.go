@@ -24,7 +24,10 @@ const (
 	retryPause = 20 * time.Millisecond
 )
 
-var errNoLeader = status.Error(codes.Unavailable, api.NoMajority)
+var (
+	errNoLeader = status.Error(codes.Unavailable, api.NoMajority)
+	errBehind   = status.Error(codes.Unavailable, api.CatchingUp)
+)
 
 // replica is the cell as this master has it, and all that follows its feed whether it leads or not.
 type replica struct {
@@ -55,7 +58,7 @@ func (m *Master) loadReplica() (*replica, error) {
 	r.reporter = newReporter(r)
 	r.shard = link.NewShard(link.Config{
 		View: r.view, Keyring: m.keyring, Authority: m.folder.authority, Self: m.member.ID(), Masters: m.addresses,
-		Commit: r.reporter.commit, Detour: r.detour, Polls: m.meters.polls, Failures: m.meters.pollFailures,
+		Commit: r.reporter.commit, Detour: r.detour, Log: m.log, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)
 	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
@@ -72,7 +75,9 @@ func (m *Master) replicate(r *replica) error {
 		if !errors.Is(err, store.ErrTrimmed) {
 			return err
 		}
-		m.log.Info("this master has fallen behind the log, and loads the cell again")
+		if r.sequence() > 0 {
+			m.log.Info("this master has fallen behind the log, and loads the cell again")
+		}
 		if r, err = m.loadReplica(); err != nil {
 			return err
 		}
@@ -153,7 +158,11 @@ func (r *replica) barrier(ctx context.Context) error {
 			t.end(store.ErrDeposed) // By a master that had not yet heard of the election. The view would wait for ever.
 		}
 		if err == nil {
-			err = r.view.Await(during, head.Sequence)
+			err = r.catchUp(during, head.Sequence)
+		}
+		if errors.Is(err, errBehind) {
+			end()
+			return err
 		}
 		reignEnded := err != nil && !pause(during, 5*retryPause)
 		switch end(); {
@@ -165,6 +174,16 @@ func (r *replica) barrier(ctx context.Context) error {
 			return errNoLeader
 		}
 	}
+}
+
+// catchUp gives up on a view that is far behind or stuck, so that the caller can try another master.
+func (r *replica) catchUp(ctx context.Context, sequence uint64) error {
+	if r.sequence() >= sequence {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, leaderPatience, errBehind)
+	defer cancel()
+	return r.view.Await(ctx, sequence)
 }
 
 // awaitTerm returns nil unless the replica leads, or comes to during the reign.

@@ -200,7 +200,7 @@ func (r *restoration) copyPackages(old *folder) error {
 }
 
 func (r *restoration) reincarnate(ctx context.Context, config Config) error {
-	r.settings = settings{Format: store.Format, Cell: r.cell.Meta().Name, Listen: config.Listen, Advertise: config.Advertise, Started: true}
+	r.settings = settings{Format: store.Format, Cell: r.cell.Meta().Name, Incarnation: r.cell.Meta().Incarnation, Listen: config.Listen, Advertise: config.Advertise, Started: true}
 	host, port, err := splitAddress(config.Listen, api.MasterPort)
 	if err == nil {
 		r.Address, err = advertisedAddress(host, port, config.Advertise)

@@ -932,13 +932,16 @@ func (x *Token) GetSpentOn() string {
 	return ""
 }
 
-// Receipt is the reply to a request that changed something, kept for its retries.
+// Receipt is the answer to a request to change something, kept for its retries.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// user/request id.
-	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Reply         []byte `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
-	ExpiresMs     int64  `protobuf:"varint,3,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	Id        string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Reply     []byte `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	ExpiresMs int64  `protobuf:"varint,3,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	// The gRPC code and the message of a refusal.
+	Code          uint32 `protobuf:"varint,4,opt,name=code,proto3" json:"code,omitempty"`
+	Refusal       string `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +995,20 @@ func (x *Receipt) GetExpiresMs() int64 {
 		return x.ExpiresMs
 	}
 	return 0
+}
+
+func (x *Receipt) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *Receipt) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
 }
 
 // Changes is what a transaction did. Records are in the order that they must be applied in.
@@ -1116,12 +1133,14 @@ const file_state_records_proto_rawDesc = "" +
 	"\n" +
 	"expires_ms\x18\x05 \x01(\x03R\texpiresMs\x12\x12\n" +
 	"\x04user\x18\x06 \x01(\tR\x04user\x12\x19\n" +
-	"\bspent_on\x18\a \x01(\tR\aspentOn\"N\n" +
+	"\bspent_on\x18\a \x01(\tR\aspentOn\"|\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +
-	"expires_ms\x18\x03 \x01(\x03R\texpiresMs\"d\n" +
+	"expires_ms\x18\x03 \x01(\x03R\texpiresMs\x12\x12\n" +
+	"\x04code\x18\x04 \x01(\rR\x04code\x12\x18\n" +
+	"\arefusal\x18\x05 \x01(\tR\arefusal\"d\n" +
 	"\aChanges\x120\n" +
 	"\arecords\x18\x01 \x03(\v2\x16.borgcell.state.RecordR\arecords\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06eventsB\x10Z\x0eborgcell/stateb\x06proto3"

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
@@ -119,26 +117,3 @@ func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
 	tx.put(jobRecord(record))
 }
 
-const (
-	receiptLifetime = 10 * time.Minute
-	maxRequestID    = 128
-)
-
-// Once runs command, which fills in reply, unless the same user has already
-// changed something with the same request id. Then reply is the first one again.
-func (tx *Tx) Once(requestID string, reply proto.Message, command func() error) error {
-	if len(requestID) > maxRequestID {
-		return status.Errorf(codes.InvalidArgument, "the request id is longer than %d bytes", maxRequestID)
-	}
-	id := tx.actor + "/" + requestID
-	if receipt := tx.receipts[id]; receipt != nil {
-		return proto.Unmarshal(receipt.Reply, reply)
-	}
-	before := tx.Size()
-	if err := command(); err != nil || requestID == "" || tx.Size() == before {
-		return err
-	}
-	data, err := proto.Marshal(reply)
-	tx.put((&Receipt{Id: id, Reply: data, ExpiresMs: tx.now + receiptLifetime.Milliseconds()}).record())
-	return err
-}

@@ -21,6 +21,9 @@ func CheckPosition(offered, obeyed *api.Position) error {
 	if offered.Compare(obeyed) >= 0 {
 		return nil
 	}
+	if offered.GetIncarnation() < obeyed.GetIncarnation() {
+		return status.Error(codes.FailedPrecondition, api.Superseded)
+	}
 	return status.Errorf(codes.FailedPrecondition, "orders from position %d.%d.%d are older than those obeyed, from %d.%d.%d",
 		offered.GetIncarnation(), offered.GetEpoch(), offered.GetSequence(),
 		obeyed.GetIncarnation(), obeyed.GetEpoch(), obeyed.GetSequence())

@@ -73,7 +73,9 @@ func (l *link) run(ctx context.Context) {
 		lapse := l.differences(under)
 		lapse.Stale = true
 		missed := misses >= missesToUnreachable && silence >= timeToUnreachable && (under != declaredUnder || time.Since(declaredAt) >= redeclareInterval)
-		if missed || misses == 1 && errors.Is(err, errSilent) {
+		if superseded := Cause(err) == api.Superseded; superseded && misses == 1 {
+			l.shard.Log.Error("a machine refuses this master", "machine", l.name, "because", api.Superseded)
+		} else if !superseded && (missed || misses == 1 && errors.Is(err, errSilent)) {
 			lapse.Detour = l.shard.Detour(ctx, l.name)
 		}
 		if missed && lapse.Detour == 0 {

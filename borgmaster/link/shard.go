@@ -4,6 +4,7 @@ package link
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -31,6 +32,7 @@ type Config struct {
 	Commit func(context.Context, *api.Differences) error
 	// Detour returns another master that can reach a machine, or zero.
 	Detour          func(ctx context.Context, machine string) uint64
+	Log             *slog.Logger
 	Polls, Failures prometheus.Counter
 }
 

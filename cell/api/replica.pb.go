@@ -28,7 +28,9 @@ type JoinRequest struct {
 	// Where others reach the caller's gRPC port.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	// The address of a dead master to remove first. One at the caller's own address is removed in any case.
-	Replace       string `protobuf:"bytes,3,opt,name=replace,proto3" json:"replace,omitempty"`
+	Replace string `protobuf:"bytes,3,opt,name=replace,proto3" json:"replace,omitempty"`
+	// If set, any other cell refuses.
+	Cell          string `protobuf:"bytes,4,opt,name=cell,proto3" json:"cell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,6 +82,13 @@ func (x *JoinRequest) GetAddress() string {
 func (x *JoinRequest) GetReplace() string {
 	if x != nil {
 		return x.Replace
+	}
+	return ""
+}
+
+func (x *JoinRequest) GetCell() string {
+	if x != nil {
+		return x.Cell
 	}
 	return ""
 }
@@ -157,7 +166,9 @@ type Assignment struct {
 	// The machines that go to another, because that one could not reach them.
 	Detours map[string]uint64 `protobuf:"bytes,4,rep,name=detours,proto3" json:"detours,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The masters that are low on disk.
-	LowOnDisk     []uint64 `protobuf:"varint,5,rep,packed,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
+	LowOnDisk []uint64 `protobuf:"varint,5,rep,packed,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
+	// The masters that answer the leader, and whose port for Raft another such master cannot reach.
+	WalledOff     []uint64 `protobuf:"varint,6,rep,packed,name=walled_off,json=walledOff,proto3" json:"walled_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,6 +238,13 @@ func (x *Assignment) GetLowOnDisk() []uint64 {
 	return nil
 }
 
+func (x *Assignment) GetWalledOff() []uint64 {
+	if x != nil {
+		return x.WalledOff
+	}
+	return nil
+}
+
 type Briefing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whom the leader means to reach. Another master may have taken that address.
@@ -290,9 +308,11 @@ type Standing struct {
 	Applied  uint64 `protobuf:"varint,3,opt,name=applied,proto3" json:"applied,omitempty"`
 	Recorded uint64 `protobuf:"varint,4,opt,name=recorded,proto3" json:"recorded,omitempty"`
 	// It has the history and the packages from before it started.
-	Complete      bool `protobuf:"varint,5,opt,name=complete,proto3" json:"complete,omitempty"`
-	LowOnDisk     bool `protobuf:"varint,6,opt,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
-	Fragmented    bool `protobuf:"varint,7,opt,name=fragmented,proto3" json:"fragmented,omitempty"`
+	Complete   bool `protobuf:"varint,5,opt,name=complete,proto3" json:"complete,omitempty"`
+	LowOnDisk  bool `protobuf:"varint,6,opt,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
+	Fragmented bool `protobuf:"varint,7,opt,name=fragmented,proto3" json:"fragmented,omitempty"`
+	// The masters whose port for Raft it cannot reach.
+	CannotReach   []uint64 `protobuf:"varint,8,rep,packed,name=cannot_reach,json=cannotReach,proto3" json:"cannot_reach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +394,13 @@ func (x *Standing) GetFragmented() bool {
 		return x.Fragmented
 	}
 	return false
+}
+
+func (x *Standing) GetCannotReach() []uint64 {
+	if x != nil {
+		return x.CannotReach
+	}
+	return nil
 }
 
 type DefragmentRequest struct {
@@ -1154,22 +1181,25 @@ var File_cell_api_replica_proto protoreflect.FileDescriptor
 
 const file_cell_api_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"W\n" +
+	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"k\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\areplace\x18\x03 \x01(\tR\areplace\"W\n" +
+	"\areplace\x18\x03 \x01(\tR\areplace\x12\x12\n" +
+	"\x04cell\x18\x04 \x01(\tR\x04cell\"W\n" +
 	"\tJoinReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x1c\n" +
 	"\tauthority\x18\x02 \x01(\fR\tauthority\x12\x18\n" +
-	"\amasters\x18\x03 \x03(\tR\amasters\"\xf3\x01\n" +
+	"\amasters\x18\x03 \x03(\tR\amasters\"\x92\x02\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x1a\n" +
 	"\breplicas\x18\x03 \x03(\x04R\breplicas\x12?\n" +
 	"\adetours\x18\x04 \x03(\v2%.borgcell.api.Assignment.DetoursEntryR\adetours\x12\x1e\n" +
-	"\vlow_on_disk\x18\x05 \x03(\x04R\tlowOnDisk\x1a:\n" +
+	"\vlow_on_disk\x18\x05 \x03(\x04R\tlowOnDisk\x12\x1d\n" +
+	"\n" +
+	"walled_off\x18\x06 \x03(\x04R\twalledOff\x1a:\n" +
 	"\fDetoursEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"^\n" +
@@ -1177,7 +1207,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\areplica\x18\x01 \x01(\x04R\areplica\x128\n" +
 	"\n" +
 	"assignment\x18\x02 \x01(\v2\x18.borgcell.api.AssignmentR\n" +
-	"assignment\"\xca\x01\n" +
+	"assignment\"\xed\x01\n" +
 	"\bStanding\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x18\n" +
@@ -1187,7 +1217,8 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\vlow_on_disk\x18\x06 \x01(\bR\tlowOnDisk\x12\x1e\n" +
 	"\n" +
 	"fragmented\x18\a \x01(\bR\n" +
-	"fragmented\"\x13\n" +
+	"fragmented\x12!\n" +
+	"\fcannot_reach\x18\b \x03(\x04R\vcannotReach\"\x13\n" +
 	"\x11DefragmentRequest\"\x11\n" +
 	"\x0fDefragmentReply\"\xaf\x03\n" +
 	"\vDifferences\x12\x18\n" +

@@ -23,8 +23,12 @@ const MastersHeader = "borg-masters"
 // The messages of UNAVAILABLE from a master that is running.
 const (
 	NoMajority     = "it has no majority: too many of its masters are down or cut off"
+	CatchingUp     = "the master there is catching up with the others"
 	ChangingLeader = "it is changing its leading master"
 )
+
+// Superseded is a borglet's refusal of the masters from before a restore.
+const Superseded = "it obeys a cell that was restored from this one: stop these masters for good"
 
 // MaxMessageSize bounds every message in either direction.
 const MaxMessageSize = 32 << 20

@@ -24,6 +24,8 @@ type Token struct {
 	Masters []string
 	CAHash  [sha256.Size]byte
 	Secret  [secretSize]byte
+	// Incarnation tells a restored cell from the one that it was, which has the same CA.
+	Incarnation uint64
 }
 
 // NewToken makes a token with a fresh secret.
@@ -51,7 +53,7 @@ func (t Token) ID() string { return hex.EncodeToString(t.Digest()[:6]) }
 // String writes the token as one word. It ends in a checksum, so that a token
 // cut short in copying is told from one that the cell refuses.
 func (t Token) String() string {
-	data := append(append(t.CAHash[:], t.Secret[:]...), strings.Join(t.Masters, ",")...)
+	data := append(binary.AppendUvarint(append(t.CAHash[:], t.Secret[:]...), t.Incarnation), strings.Join(t.Masters, ",")...)
 	data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
 }
@@ -68,10 +70,12 @@ func ParseToken(text string) (Token, error) {
 	if err != nil || end <= sha256.Size+secretSize || binary.BigEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
 		return Token{}, errors.New("the token is incomplete or mistyped: copy it again")
 	}
+	incarnation, size := binary.Uvarint(data[sha256.Size+secretSize : end])
 	return Token{
-		CAHash:  [sha256.Size]byte(data),
-		Secret:  [secretSize]byte(data[sha256.Size:]),
-		Masters: strings.Split(string(data[sha256.Size+secretSize:end]), ","),
+		Incarnation: incarnation,
+		CAHash:      [sha256.Size]byte(data),
+		Secret:      [secretSize]byte(data[sha256.Size:]),
+		Masters:     strings.Split(string(data[sha256.Size+secretSize+max(size, 0):end]), ","),
 	}, nil
 }
 

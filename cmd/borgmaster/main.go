@@ -4,7 +4,9 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"runtime"
 	"strings"
@@ -43,6 +45,7 @@ can lose one, and a cell of five can lose two.`,
 			if runtime.GOOS != "linux" {
 				return errNeedsLinux
 			}
+			config.ForgetAdvertise = command.Flags().Changed("advertise")
 			// A script whose token came out empty must not found a second cell.
 			if command.Flags().Changed("join") && strings.TrimSpace(config.Join) == "" {
 				return exit.Errorf(exit.Usage, "--join is empty: it needs a token from `borgcfg token create master`")
@@ -98,6 +101,9 @@ func readJoin(config *borgmaster.Config) error {
 }
 
 func checkConfig(config borgmaster.Config) error {
+	if host, _, err := net.SplitHostPort(config.Advertise); net.ParseIP(strings.Trim(config.Advertise, "[]")).IsUnspecified() || err == nil && net.ParseIP(host).IsUnspecified() {
+		return fmt.Errorf("nobody can reach a master at %s: give --advertise an address of this machine, or leave it out", config.Advertise)
+	}
 	if config.Dir == "" {
 		return errors.New("--dir is required: it names the folder that holds the cell")
 	}

@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -107,4 +108,47 @@ func TestOneOfSeveralMastersMovesToANewAddress(t *testing.T) {
 	if r.check(err); !slices.Contains(admin.Masters, moved.address) {
 		t.Errorf("the credentials name %v", admin.Masters)
 	}
+}
+
+func TestMastersJoinAtTheSameTime(t *testing.T) {
+	t.Parallel()
+	r := newCell(t)
+	all := []*replica{{r.Master, "master", r.Admin.Masters[0]}}
+	tokens := []string{r.token("master"), r.token("master")}
+	for i, token := range tokens {
+		m := &replica{folder: fmt.Sprint("joiner", i), address: r.address(masterPorts)}
+		m.Process = r.spawn(r.Command("borgmaster", "serve", "--dir", r.path(m.folder), "--listen", m.address, "--join", token))
+		all = append(all, m)
+	}
+	for _, m := range all {
+		r.check(m.AwaitReady(r.ctx))
+	}
+	r.awaitMasters(all...)
+}
+
+func TestAMasterWhosePortForRaftIsClosedGetsNoVote(t *testing.T) {
+	t.Parallel()
+	r := newCell(t)
+	outside, inside := r.address(masterPorts), r.address(masterPorts)
+	r.startRelay(outside, inside) // For gRPC alone.
+	output := r.expect(1, r.Command("borgmaster", "serve", "--dir", r.path("walled"), "--listen", inside, "--advertise", outside, "--join", r.token("master")))
+	wantText(t, output, fmt.Sprintf("other masters cannot reach this one at 127.0.0.1:%d", (&replica{address: outside}).port()+2))
+	wantText(t, r.borgcfg("get", "masters"), "joining")
+	r.borgcfg("user", "add", "ann")
+}
+
+func TestAFolderThatMustNotBeUsedSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	r := newCell(t)
+	r.startBorglet("m1")
+	r.borgcfg("backup", r.path("cell.backup"))
+	restored := &replica{folder: "restored", address: r.address(masterPorts)}
+	r.expect(0, r.Command("borgmaster", "restore", r.path("cell.backup"), "--dir", r.path(restored.folder), "--listen", restored.address))
+	r.startReplica(restored)
+	r.awaitOutput(r.Master, "it obeys a cell that was restored from this one")
+	r.Master.Kill()
+	wantText(t, r.expect(1, r.Command("borgmaster", "serve", "--dir", r.path("master"), "--join", r.through(restored).token("master"))), "join with an empty folder")
+
+	r.check(os.WriteFile(r.path("master", "etcd", "member", "snap", "db"), make([]byte, 1<<16), 0o600))
+	wantText(t, r.expect(1, r.Command("borgmaster", "serve", "--dir", r.path("master"))), "its data is damaged")
 }

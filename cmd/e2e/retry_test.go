@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"testing"
 
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell/api"
@@ -28,6 +29,18 @@ func TestARetriedRequestActsOnce(t *testing.T) {
 		{"Submit", func() (proto.Message, error) { return r.Client.Submit(r.ctx, submit) }},
 		{"Scale", func() (proto.Message, error) {
 			return r.Client.Scale(r.ctx, &api.ScaleRequest{RequestId: "scale", Job: "idle", Replicas: 2})
+		}},
+		{"Scale to the same count", func() (proto.Message, error) {
+			return r.Client.Scale(r.ctx, &api.ScaleRequest{RequestId: "same", Job: "idle", Replicas: 2})
+		}},
+		{"Scale that is refused", func() (proto.Message, error) {
+			_, err := r.Client.Scale(r.ctx, &api.ScaleRequest{RequestId: "early", Job: "later", Replicas: 2})
+			return status.Convert(err).Proto(), nil
+		}},
+		{"Submit of what was missing", func() (proto.Message, error) {
+			later := idleService("later")
+			later.RequestId = "later"
+			return r.Client.Submit(r.ctx, later)
 		}},
 		{"Stop", func() (proto.Message, error) {
 			return r.Client.Stop(r.ctx, &api.StopRequest{RequestId: "stop", Jobs: []string{"idle"}})

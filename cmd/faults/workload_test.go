@@ -76,10 +76,8 @@ func (c *caller) submitNew(spec *cell.JobSpec) error {
 	case err == nil:
 		c.promises.admitted(spec, reply.Changes[0].Version)
 	case status.Code(err) == codes.ResourceExhausted && spec.Owner == frugal:
-		// A refusal leaves no receipt, so an earlier try that was held up may yet be admitted.
-		if c.count(refusals, 1); c.tries == 1 {
-			c.promises.refused(spec.JobName())
-		}
+		c.count(refusals, 1)
+		c.promises.refused(spec.JobName())
 	default:
 		return fmt.Errorf("submitting %s: %w", spec.JobName(), err)
 	}

@@ -72,7 +72,7 @@ func Open(ctx context.Context, c Config) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.etcd, err = embed.StartEtcd(m.configure(c, logger.Named("etcd"))); err != nil {
+	if m.etcd, err = start(m.configure(c, logger.Named("etcd"))); err != nil {
 		return nil, fmt.Errorf("opening etcd in %s: %w", c.Dir, err)
 	}
 	m.client = v3client.New(m.etcd.Server)
@@ -96,6 +96,16 @@ func Open(ctx context.Context, c Config) (*Member, error) {
 		}
 	}
 	return m, nil
+}
+
+// start gives an error where etcd panics, which is how it tells of most damage to its files.
+func start(config *embed.Config) (etcd *embed.Etcd, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its data is damaged (%v): empty the master's folder and join the others again, or if there are none restore a backup", cause)
+		}
+	}()
+	return embed.StartEtcd(config)
 }
 
 func (m *Member) configure(c Config, logger *zap.Logger) *embed.Config {

@@ -144,7 +144,7 @@ func (s *Session) persist(ctx context.Context, attempt func() error) error {
 			}
 		}
 		// A master that says why it cannot answer explains more than the others that are then tried in vain.
-		if cause == api.NoMajority || cause == api.ChangingLeader {
+		if cause == api.NoMajority || cause == api.ChangingLeader || cause == api.CatchingUp {
 			leaderless, leaderlessAt = cause, time.Now()
 		}
 		if time.Since(leaderlessAt) < firstContactPatience {
