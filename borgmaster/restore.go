@@ -200,7 +200,7 @@ func (r *restoration) copyPackages(old *folder) error {
 }
 
 func (r *restoration) reincarnate(ctx context.Context, config Config) error {
-	r.settings = settings{Format: store.Format, Cell: r.cell.Meta().Name, Incarnation: r.cell.Meta().Incarnation, Listen: config.Listen, Advertise: config.Advertise, Started: true}
+	r.settings = settings{Format: store.Format, Cell: r.cell.Meta().Name, Listen: config.Listen, Advertise: config.Advertise, Started: true}
 	host, port, err := splitAddress(config.Listen, api.MasterPort)
 	if err == nil {
 		r.Address, err = advertisedAddress(host, port, config.Advertise)
@@ -214,6 +214,7 @@ func (r *restoration) reincarnate(ctx context.Context, config Config) error {
 	}
 	tx := r.cell.Begin(time.Now())
 	tx.Restore(admin, r.Time)
+	r.settings.Incarnation = tx.Meta().Incarnation
 	sequence := max(r.Sequence, r.history.Sequence()) + 1
 	if err := errors.Join(r.history.Append(sequence, tx.Commit().Events), r.history.Sync()); err != nil {
 		return err

@@ -116,4 +116,3 @@ func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
 	change(record)
 	tx.put(jobRecord(record))
 }
-

@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -149,6 +150,6 @@ func TestAFolderThatMustNotBeUsedSaysWhatToDo(t *testing.T) {
 	r.Master.Kill()
 	wantText(t, r.expect(1, r.Command("borgmaster", "serve", "--dir", r.path("master"), "--join", r.through(restored).token("master"))), "join with an empty folder")
 
-	r.check(os.WriteFile(r.path("master", "etcd", "member", "snap", "db"), make([]byte, 1<<16), 0o600))
+	r.check(os.WriteFile(r.path("master", "etcd", "member", "snap", "db"), bytes.Repeat([]byte("damage"), 1<<14), 0o600))
 	wantText(t, r.expect(1, r.Command("borgmaster", "serve", "--dir", r.path("master"))), "its data is damaged")
 }

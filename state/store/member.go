@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,13 +65,11 @@ type Member struct {
 // Open starts the member whose data is in the folder, or a new one. If it is the only voter it returns once it leads.
 func Open(ctx context.Context, c Config) (*Member, error) {
 	m := &Member{level: zap.NewAtomicLevelAt(zapcore.ErrorLevel), address: cmp.Or(c.Address, "localhost:7702"), closing: make(chan struct{})}
-	logging := zap.NewProductionConfig()
-	logging.Level, logging.DisableStacktrace = m.level, true
-	logger, err := logging.Build(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return withoutRoutine{core} }))
+	logger, err := newLogger(m.level)
 	if err != nil {
 		return nil, err
 	}
-	if m.etcd, err = start(m.configure(c, logger.Named("etcd"))); err != nil {
+	if m.etcd, err = embed.StartEtcd(m.configure(c, logger.Named("etcd"))); err != nil {
 		return nil, fmt.Errorf("opening etcd in %s: %w", c.Dir, err)
 	}
 	m.client = v3client.New(m.etcd.Server)
@@ -96,16 +93,6 @@ func Open(ctx context.Context, c Config) (*Member, error) {
 		}
 	}
 	return m, nil
-}
-
-// start gives an error where etcd panics, which is how it tells of most damage to its files.
-func start(config *embed.Config) (etcd *embed.Etcd, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("its data is damaged (%v): empty the master's folder and join the others again, or if there are none restore a backup", cause)
-		}
-	}()
-	return embed.StartEtcd(config)
 }
 
 func (m *Member) configure(c Config, logger *zap.Logger) *embed.Config {
@@ -181,14 +168,4 @@ func (m *Member) Close() {
 	}
 	m.etcd.Close()
 	m.observer.Wait()
-}
-
-// withoutRoutine drops the errors that etcd logs about what it tries again by itself.
-type withoutRoutine struct{ zapcore.Core }
-
-func (core withoutRoutine) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if slices.Contains([]string{"failed to update storage version", "rejecting promote learner: learner is not ready", "Validation on configuration change failed"}, entry.Message) {
-		return checked
-	}
-	return core.Core.Check(entry, checked)
 }
