@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,6 +20,8 @@ const requestBytes = 1 << 20
 type conversation struct {
 	*link
 	number uint64
+	// wait is how long the borglet may hold the latest request.
+	wait time.Duration
 	// told holds the placements that were sent, and whether with a stop.
 	told map[uint64]bool
 	// confirmed holds the ends that are committed, until the borglet is told.
@@ -40,7 +43,7 @@ type conversation struct {
 // nextRequest returns the orders that the borglet has not had, and whether there
 // are more than one request holds. With nothing to say it returns nil, unless a poll is due.
 func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more bool) {
-	request = &api.PollRequest{WaitMs: uint32(pollWait.Milliseconds()), Placements: t.strays}
+	request = &api.PollRequest{Placements: t.strays}
 	t.strays = nil
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
 	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 {
@@ -50,6 +53,8 @@ func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more boo
 		request.Masters, t.masters = masters, masters
 	}
 	t.number++
+	t.wait = min(max(time.Duration(t.shard.Size())*waitPerMachine, minPollWait), maxPollWait)
+	request.WaitMs = uint32(t.wait.Milliseconds())
 	request.Number, request.Confirmed, t.confirmed = t.number, t.confirmed, nil
 	return request, more
 }

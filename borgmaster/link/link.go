@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// pollWait is how long a borglet may hold a poll when it has nothing to say.
-	pollWait = 5 * time.Second
+	// A borglet may hold a poll this long when it has nothing to say. In a share of over
+	// 5,000 machines that grows, so that an idle master handles a thousand polls a second at most.
+	minPollWait, maxPollWait = 5 * time.Second, 20 * time.Second
+	waitPerMachine           = time.Millisecond
 	// pollSlack is how much later than that its answer may come.
 	pollSlack = 10 * time.Second
 
@@ -100,11 +102,6 @@ func (l *link) differences(under *api.Assignment) *api.Differences {
 
 // poll holds one stream until it fails, and reports whether it ever worked.
 func (l *link) poll(parent context.Context) (answered bool, err error) {
-	connection, err := dial(l.shard.Keyring, l.name, l.keyID, l.address)
-	if err != nil {
-		return false, err
-	}
-	defer connection.Close()
 	ctx, fail := context.WithCancelCause(parent)
 	defer fail(nil)
 
@@ -116,13 +113,18 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 	// Cancelling also frees a Send that is stuck on a silent connection.
 	deadline := time.AfterFunc(connectTimeout, func() { fail(errSilent) })
 	defer deadline.Stop()
-	stream, err := api.NewBorgletClient(connection).Poll(ctx)
+	var stream api.Borglet_PollClient
+	connection, err := dial(ctx, l.shard.Keyring, l.name, l.keyID, l.address)
+	if err == nil {
+		defer connection.Close()
+		stream, err = api.NewBorgletClient(connection).Poll(ctx)
+	}
 	<-l.shard.dialling
 	if err != nil {
 		fail(err)
 		return false, context.Cause(ctx)
 	}
-	l.connection.Store(connection)
+	l.connection.Store(connection.ClientConn)
 	defer l.connection.Store(nil)
 
 	replies := make(chan *api.PollReply, 1)
@@ -133,7 +135,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 		request, more := talk.nextRequest(!waiting)
 		if request != nil {
 			if !waiting {
-				deadline.Reset(pollWait + pollSlack)
+				deadline.Reset(talk.wait + pollSlack)
 			}
 			// A failed send fails the receiver too, which learns the cause.
 			if waiting = true; stream.Send(request) == nil && more {
@@ -147,7 +149,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 				if err := talk.hear(ctx, &api.PollReply{}); err != nil {
 					return answered, err
 				}
-				deadline.Reset(pollWait + pollSlack)
+				deadline.Reset(talk.wait + pollSlack)
 			}
 		case reply := <-replies:
 			deadline.Stop() // A slow commit is not the machine's fault.
@@ -156,7 +158,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 				return answered, err
 			}
 			answered, waiting = true, reply.Answers < talk.number
-			deadline.Reset(pollWait + pollSlack)
+			deadline.Reset(talk.wait + pollSlack)
 		case <-ctx.Done():
 			return answered, context.Cause(ctx)
 		}

@@ -17,6 +17,7 @@ import (
 	"borgcell/borglet/keeper"
 	"borgcell/borgmaster"
 	"borgcell/cell"
+	"borgcell/cmd/borgmaster/internal/pacer"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/program"
 )
@@ -58,6 +59,7 @@ can lose one, and a cell of five can lose two.`,
 				return err
 			}
 			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+			go pacer.Run(command.Context())
 			master, err := borgmaster.Start(command.Context(), config)
 			if err != nil {
 				return err
