@@ -2,6 +2,7 @@ package borgmaster
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -30,6 +32,9 @@ const (
 	packagesDir     = "packages"
 	firstUser       = "admin"
 )
+
+// lockWait lets a master start right after its predecessor was sent SIGKILL, which takes a while to end a large one.
+const lockWait = 3 * time.Second
 
 // settings is what lets a restart do with only the folder.
 type settings struct {
@@ -67,10 +72,12 @@ func lockFolder(dir string) (*folder, error) {
 	}
 	f := &folder{dir: dir}
 	f.lock = flock.New(f.path("master.lock"))
-	if locked, err := f.lock.TryLock(); err != nil {
-		return nil, err
-	} else if !locked {
+	patience, cancel := context.WithTimeout(context.Background(), lockWait)
+	defer cancel()
+	if _, err := f.lock.TryLockContext(patience, retryPause); errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("another borgmaster is running in %s", f.dir)
+	} else if err != nil {
+		return nil, err
 	}
 	return f, nil
 }

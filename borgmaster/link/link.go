@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -110,6 +111,8 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
+	endTurn := sync.OnceFunc(func() { <-l.shard.dialling })
+	overdue := time.AfterFunc(handshakeTurn, endTurn)
 	// Cancelling also frees a Send that is stuck on a silent connection.
 	deadline := time.AfterFunc(connectTimeout, func() { fail(errSilent) })
 	defer deadline.Stop()
@@ -119,7 +122,8 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 		defer connection.Close()
 		stream, err = api.NewBorgletClient(connection).Poll(ctx)
 	}
-	<-l.shard.dialling
+	overdue.Stop()
+	endTurn()
 	if err != nil {
 		fail(err)
 		return false, context.Cause(ctx)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -16,8 +17,9 @@ import (
 	"borgcell/state"
 )
 
-// handshakes is how many machines are dialled at once. More would only take the CPU from a master that has just started.
-const handshakes = 128
+// Only so many machines are dialled at once, since more would take the CPU from the clients
+// of a master that has just started. One that is far away or silent gives up its turn after a while.
+const handshakes, handshakeTurn = 16, 100 * time.Millisecond
 
 // Config is what a shard needs from its master.
 type Config struct {

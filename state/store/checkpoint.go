@@ -13,9 +13,16 @@ import (
 // minLogBytes keeps a small cell from making checkpoints all the time.
 const minLogBytes = 16 << 20
 
-// CheckpointDue reports whether the log has outgrown the checkpoint. So
-// checkpoints at most double what is written, and a restart reads at most twice the cell.
-func (w *Writer) CheckpointDue() bool { return w.logged.Load() >= max(minLogBytes, w.checkpointBytes) }
+// CheckpointDue reports whether the log has outgrown the checkpoint. So checkpoints at most double what is written, and
+// a restart reads at most twice the cell. One is due much sooner if nothing was written since the last call, as it then delays nobody.
+func (w *Writer) CheckpointDue() bool {
+	logged, enough := w.logged.Load(), w.checkpointBytes
+	if logged == w.lastLogged {
+		enough /= 8
+	}
+	w.lastLogged = logged
+	return logged >= max(minLogBytes, enough)
+}
 
 // Checkpoint stores the cell's records as they were at a commit, in place of the log up to there. It is safe beside Commit.
 func (w *Writer) Checkpoint(ctx context.Context, records []*state.Record, at Head) error {

@@ -33,8 +33,8 @@ type Writer struct {
 	logged atomic.Int64
 
 	// The rest belongs to the goroutine that makes checkpoints.
-	base, trimmed   uint64
-	checkpointBytes int64
+	base, trimmed               uint64
+	checkpointBytes, lastLogged int64
 }
 
 // TakeOver begins a new epoch, which fences off every earlier writer.

@@ -29,7 +29,7 @@ func headroom(live int64, busy bool) int64 {
 	if busy {
 		return max(min(live, cell.GiB), live/2, 128*cell.MiB)
 	}
-	return max(live/8, 32*cell.MiB)
+	return max(live/5, 32*cell.MiB)
 }
 
 // Run paces the collector until ctx ends, unless the operator does that with GOGC.
