@@ -14,7 +14,7 @@ import (
 
 const (
 	// batchRecords ends a batch, which bounds how long a command waits behind others.
-	batchRecords    = 4096
+	batchRecords    = 1024
 	controlInterval = 100 * time.Millisecond
 )
 

@@ -19,7 +19,7 @@ import (
 	"borgcell/state/store"
 )
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -162,12 +162,16 @@ func (m *Master) openStore() (err error) {
 	return m.folder.save()
 }
 
+// warmHandlers is how many goroutines are kept for calls, which spares those the growing of a new stack.
+const warmHandlers = 64
+
 func (m *Master) serve() error {
 	first, err := m.loadReplica()
 	if err != nil {
 		return err
 	}
-	grpcServer := api.NewServer(m.keyring.AsMaster(), grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream))
+	grpcServer := api.NewServer(m.keyring.AsMaster(), grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream),
+		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
 	api.RegisterReplicaServer(grpcServer, replicaAPI{})

@@ -21,15 +21,20 @@ type Policy struct {
 	Apart bool
 	// Claims is about the most that it sends at once. Work that arrives meanwhile waits for the round to end.
 	Claims int
+	// With several Workers, this one takes the jobs whose id leaves the remainder Worker. Priority
+	// and fair shares order only the jobs of one worker, so a cell runs one of each kind.
+	Worker, Workers uint64
 }
 
 // The built-in policies.
 var (
 	Service = Policy{Kind: cell.JobSpec_SERVICE, Candidates: 32, Apart: true, Claims: 512}
-	Batch   = Policy{Kind: cell.JobSpec_BATCH, Candidates: 16, Claims: 2048}
+	Batch   = Policy{Kind: cell.JobSpec_BATCH, Candidates: 16, Claims: 512}
 )
 
-func (p Policy) takes(job *state.Job) bool { return job.IsBatch() == (p.Kind == cell.JobSpec_BATCH) }
+func (p Policy) takes(job *state.Job) bool {
+	return job.IsBatch() == (p.Kind == cell.JobSpec_BATCH) && job.Id%max(p.Workers, 1) == p.Worker
+}
 
 // Scheduler is not safe for concurrent use, and needs no lock.
 type Scheduler struct {

@@ -30,6 +30,9 @@ const (
 // Superseded is a borglet's refusal of the masters from before a restore.
 const Superseded = "it obeys a cell that was restored from this one: stop these masters for good"
 
+// Window is the flow control of calls to a master. A fixed one spares each call the ping that would size it.
+const Window = 4 << 20
+
 // MaxMessageSize bounds every message in either direction.
 const MaxMessageSize = 32 << 20
 

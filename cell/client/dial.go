@@ -56,6 +56,8 @@ func (c *Conn) dial(config *tls.Config, options []grpc.DialOption) (err error) {
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 3 * time.Second,
 		}),
+		grpc.WithStaticStreamWindowSize(api.Window),
+		grpc.WithStaticConnWindowSize(api.Window),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: api.KeepaliveInterval, Timeout: api.KeepaliveTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageSize)),
 	}, options...)...)
