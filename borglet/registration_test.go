@@ -54,7 +54,7 @@ func TestTheMastersAddressesAreLearntFromOrdersThatAreObeyed(t *testing.T) {
 
 	r.Send(&api.PollRequest{Masters: masters})
 	r.Send(&api.PollRequest{Masters: masters[1:], Position: &api.Position{}})
-	wantError(t, r.Err(), "older")
+	wantError(t, r.Err(), api.Superseded)
 	stored, err := loadEnrolment(path)
 	check(t, err)
 	if now, _ := os.Stat(path); !slices.Equal(stored.Masters, masters) || !os.SameFile(written, now) {

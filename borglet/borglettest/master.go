@@ -63,15 +63,28 @@ func NewMaster(t testing.TB) *Master {
 	m.Authority, err = identity.LoadAuthority(ca)
 	Check(t, err)
 	m.keyring = m.Issue(t, identity.Master, "master")
-	m.Token = identity.NewToken(m.Authority, []string{m.Move(t)})
+	listener := listen(t)
+	m.Token = identity.NewToken(m.Authority, []string{listener.Addr().String()})
+	m.serve(t, listener)
 	return m
 }
 
 // Move has the master listen at a new address, and no longer at the last.
 func (m *Master) Move(t testing.TB) string {
 	t.Helper()
+	listener := listen(t)
+	m.serve(t, listener)
+	return listener.Addr().String()
+}
+
+func listen(t testing.TB) net.Listener {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Check(t, err)
+	return listener
+}
+
+func (m *Master) serve(t testing.TB, listener net.Listener) {
 	if m.server != nil {
 		m.server.Stop()
 	}
@@ -79,7 +92,6 @@ func (m *Master) Move(t testing.TB) string {
 	api.RegisterEnrolmentServer(m.server, m)
 	go m.server.Serve(listener) //nolint:errcheck // It ends with the test.
 	t.Cleanup(m.server.Stop)
-	return listener.Addr().String()
 }
 
 // Issue makes credentials of the master's cell.
@@ -113,7 +125,7 @@ func (m *Master) TLS(machine Machine) *tls.Config {
 
 // Dial connects to a machine with any configuration.
 func Dial(machine Machine, config *tls.Config) (*client.Conn, error) {
-	return client.Dial([]string{machine.Address}, config, grpc.WithAuthority(machine.Name+identity.MachineServerSuffix))
+	return client.Dial([]string{machine.Address}, config, client.Patient, grpc.WithAuthority(machine.Name+identity.MachineServerSuffix))
 }
 
 var (

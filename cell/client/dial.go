@@ -33,6 +33,16 @@ type Conn struct {
 	dialled map[string]string
 }
 
+// Patient is for a caller that makes many connections at once, whose handshakes wait for each other.
+var Patient = connectWithin(time.Minute)
+
+func connectWithin(timeout time.Duration) grpc.DialOption {
+	return grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+		MinConnectTimeout: timeout,
+	})
+}
+
 // Dial connects on first use.
 func Dial(masters []string, config *tls.Config, options ...grpc.DialOption) (*Conn, error) {
 	c := &Conn{masters: slices.Clone(masters), dialled: map[string]string{}}
@@ -52,10 +62,7 @@ func (c *Conn) dial(config *tls.Config, options []grpc.DialOption) (err error) {
 		grpc.WithResolvers(c.resolver),
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 3 * time.Second,
-		}),
+		connectWithin(3 * time.Second),
 		grpc.WithStaticStreamWindowSize(api.Window),
 		grpc.WithStaticConnWindowSize(api.Window),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: api.KeepaliveInterval, Timeout: api.KeepaliveTimeout}),

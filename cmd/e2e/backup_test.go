@@ -130,7 +130,7 @@ batch(name = "reads", command = "cat note.txt", packages = ["note.txt"], constra
 		return r.expect(0, r.as("old", args...))
 	}
 	asOld("down", "--detach", "web")
-	r.await("the old master is refused", func() bool { return strings.Contains(asOld("get", "events"), "older than those obeyed") })
+	r.await("the old master is refused", func() bool { return strings.Contains(asOld("get", "events"), api.Superseded) })
 	old.Kill()
 
 	r.borgcfg("up", "--detach", later)

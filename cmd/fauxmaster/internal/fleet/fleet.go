@@ -140,7 +140,7 @@ func (f *Fleet) enrolOne(ctx context.Context, masters *client.Conn, name string)
 	f.machines[name] = newMachine(keyring.AsMachine(), f.info, f.config.RunFor)
 	f.mu.Unlock()
 	// Register speaks for the certificate of its connection, so each machine needs its own.
-	own, err := client.Dial(issued.Masters, keyring.ToMaster(), grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(writeBufferSize))
+	own, err := client.Dial(issued.Masters, keyring.ToMaster(), client.Patient, grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(writeBufferSize))
 	if err != nil {
 		return err
 	}
