@@ -20,12 +20,13 @@ import (
 	"borgcell/borgmaster/backup"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
+	"borgcell/cmd/internal/testbed"
 )
 
 func (r *rig) unknown() []*api.UnknownStatus {
 	r.t.Helper()
 	stream, err := r.Client.ListUnknown(r.ctx, &api.ListRequest{})
-	tasks, err := collect(stream, err, (*api.UnknownPage).GetTasks)
+	tasks, err := testbed.Collect(stream, err, (*api.UnknownPage).GetTasks)
 	r.check(err)
 	return tasks
 }

@@ -17,6 +17,7 @@ import (
 
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
+	"borgcell/cmd/internal/testbed"
 )
 
 func TestEveryMasterGivesTheSameCurrentAnswers(t *testing.T) {
@@ -43,7 +44,7 @@ service(name = "counter", command = "x", constraints = ["false"], replicas = 0)`
 		r.await("each task's log comes, whoever polls its machine", func() bool { return len(through.logs("web")) == 4 })
 		r.await("and so does its usage", func() bool {
 			stream, err := through.Client.ListUsage(r.ctx, &api.ListRequest{})
-			usage, err := collect(stream, err, (*api.UsagePage).GetTasks)
+			usage, err := testbed.Collect(stream, err, (*api.UsagePage).GetTasks)
 			r.check(err)
 			return len(usage) == 4
 		})

@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,33 +10,17 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc"
-
 	"borgcell/cell/api"
+	"borgcell/cmd/internal/testbed"
 )
 
 // everyEvent is a limit that no test reaches.
 const everyEvent = 10000
 
-// collect returns the items of all of a stream's pages.
-func collect[Page, Item any](stream grpc.ServerStreamingClient[Page], err error, itemsOf func(*Page) []Item) ([]Item, error) {
-	var items []Item
-	for err == nil {
-		var page *Page
-		if page, err = stream.Recv(); err == nil {
-			items = append(items, itemsOf(page)...)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return items, err
-}
-
 func (r *rig) jobs(name string) []*api.JobStatus {
 	r.t.Helper()
 	stream, err := r.Client.ListJobs(r.ctx, &api.ListRequest{Name: name})
-	jobs, err := collect(stream, err, (*api.JobPage).GetJobs)
+	jobs, err := testbed.Collect(stream, err, (*api.JobPage).GetJobs)
 	r.check(err)
 	return jobs
 }
@@ -45,7 +28,7 @@ func (r *rig) jobs(name string) []*api.JobStatus {
 func (r *rig) tasks(name string) []*api.TaskStatus {
 	r.t.Helper()
 	stream, err := r.Client.ListTasks(r.ctx, &api.ListTasksRequest{Name: name})
-	tasks, err := collect(stream, err, (*api.TaskPage).GetTasks)
+	tasks, err := testbed.Collect(stream, err, (*api.TaskPage).GetTasks)
 	r.check(err)
 	return tasks
 }
@@ -53,7 +36,7 @@ func (r *rig) tasks(name string) []*api.TaskStatus {
 func (r *rig) machines(name string) []*api.MachineStatus {
 	r.t.Helper()
 	stream, err := r.Client.ListMachines(r.ctx, &api.ListRequest{Name: name})
-	machines, err := collect(stream, err, (*api.MachinePage).GetMachines)
+	machines, err := testbed.Collect(stream, err, (*api.MachinePage).GetMachines)
 	r.check(err)
 	return machines
 }
@@ -61,7 +44,7 @@ func (r *rig) machines(name string) []*api.MachineStatus {
 func (r *rig) events(name string) []*api.EventStatus {
 	r.t.Helper()
 	stream, err := r.Client.ListEvents(r.ctx, &api.ListEventsRequest{Name: name, Limit: everyEvent})
-	events, err := collect(stream, err, (*api.EventPage).GetEvents)
+	events, err := testbed.Collect(stream, err, (*api.EventPage).GetEvents)
 	r.check(err)
 	return events
 }
@@ -73,7 +56,7 @@ func countKind(events []*api.EventStatus, kind string) int {
 func (r *rig) logReplies(name string) []*api.LogsReply {
 	r.t.Helper()
 	stream, err := r.Client.Logs(r.ctx, &api.LogsRequest{Name: name})
-	replies, err := collect(stream, err, func(reply *api.LogsReply) []*api.LogsReply { return []*api.LogsReply{reply} })
+	replies, err := testbed.Collect(stream, err, func(reply *api.LogsReply) []*api.LogsReply { return []*api.LogsReply{reply} })
 	r.check(err)
 	return replies
 }

@@ -12,13 +12,14 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cmd/internal/testbed"
 )
 
 // usedBy returns what an owner is charged, in all bands.
 func (r *rig) usedBy(owner string) (used cell.Amount) {
 	r.t.Helper()
 	stream, err := r.Client.ListQuotas(r.ctx, &api.ListRequest{Name: owner})
-	quotas, err := collect(stream, err, (*api.QuotaPage).GetQuotas)
+	quotas, err := testbed.Collect(stream, err, (*api.QuotaPage).GetQuotas)
 	r.check(err)
 	for _, quota := range quotas {
 		used = used.Plus(quota.Used.Amount())

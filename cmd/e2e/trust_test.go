@@ -28,6 +28,7 @@ import (
 	"borgcell/cell/client"
 	"borgcell/cell/identity"
 	"borgcell/cell/jobfile"
+	"borgcell/cmd/internal/testbed"
 )
 
 // showing trusts the cell, and presents credentials whether or not the server would like them. Nil presents none.
@@ -261,7 +262,7 @@ func TestAMachineSpeaksOnlyForItself(t *testing.T) {
 					want = codes.OK
 				}
 				stream, err := m1.FetchPackage(r.ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: digest})
-				if data, err := collect(stream, err, (*api.PackageData).GetData); status.Code(err) != want || (len(data) > 0) != (want == codes.OK) {
+				if data, err := testbed.Collect(stream, err, (*api.PackageData).GetData); status.Code(err) != want || (len(data) > 0) != (want == codes.OK) {
 					t.Errorf("m1 named the task on %s and the package of %s, and got %d bytes and %v, want %v", on, of, len(data), err, want)
 				}
 			}
