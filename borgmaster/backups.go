@@ -135,9 +135,9 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 	last, _ := series.Latest()
 	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); pause(ctx, wait); {
 		wait = every
-		// Just after a start the view may lack the latest commits, or all.
+		// Just after a start the view may have no commit at all.
 		at := r.view.Head().Position
-		if at.Incarnation == 0 || r.member.Roster().Alone() && r.term.Load() == nil {
+		if at.Incarnation == 0 {
 			continue
 		}
 		if _, saved := series.Latest(); saved.GetSequence() >= at.Sequence {

@@ -188,7 +188,9 @@ func (f *followers) vet(report *api.ReportRequest) []bool {
 			detours[d.Machine] = d.Detour
 		}
 	}
-	f.reassign(detours)
+	if len(detours) > 0 {
+		f.reassign(detours)
+	}
 	return current
 }
 

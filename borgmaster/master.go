@@ -64,6 +64,7 @@ type Master struct {
 	briefed atomic.Pointer[time.Time]
 	// cannotReach holds the masters whose port for Raft did not answer the last time.
 	cannotReach atomic.Pointer[[]uint64]
+	addressBook atomic.Pointer[addressBook]
 	// leaving is set once the master is shutting down, and will not lead again.
 	leaving atomic.Bool
 

@@ -41,13 +41,25 @@ func (m *Master) addressOf(peer store.Peer) string {
 	return shiftPort(peer.Address, -peerPort)
 }
 
-// addresses returns those of the voters, sorted.
-func (m *Master) addresses() (addresses []string) {
-	for _, voter := range m.member.Roster().Voters() {
-		addresses = append(addresses, m.addressOf(voter))
+// addressBook is the voters' addresses under one roster, which every call and every poll asks for.
+type addressBook struct {
+	roster    *store.Roster
+	addresses []string
+}
+
+// addresses returns those of the voters, sorted. They must not be changed.
+func (m *Master) addresses() []string {
+	roster := m.member.Roster()
+	book := m.addressBook.Load()
+	if book == nil || book.roster != roster {
+		book = &addressBook{roster: roster}
+		for _, voter := range roster.Voters() {
+			book.addresses = append(book.addresses, m.addressOf(voter))
+		}
+		slices.Sort(book.addresses)
+		m.addressBook.Store(book)
 	}
-	slices.Sort(addresses)
-	return addresses
+	return book.addresses
 }
 
 func (m *Master) addressHeader() metadata.MD {
