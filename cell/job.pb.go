@@ -99,21 +99,24 @@ const (
 	Exit_OVER_LIMIT Exit_Cause = 8
 	// Its borglet, or the kernel, took back its room for production.
 	Exit_EVICTED Exit_Cause = 9
+	// It was stopped because its health check kept failing. The task's own failure, whatever its status.
+	Exit_UNHEALTHY Exit_Cause = 40
 )
 
 // Enum value maps for Exit_Cause.
 var (
 	Exit_Cause_name = map[int32]string{
-		0: "EXITED",
-		1: "LAUNCH_FAILED",
-		2: "UNKNOWN",
-		3: "STOPPED",
-		4: "LOST",
-		5: "REFUSED",
-		6: "MACHINE_FAULT",
-		7: "TIMED_OUT",
-		8: "OVER_LIMIT",
-		9: "EVICTED",
+		0:  "EXITED",
+		1:  "LAUNCH_FAILED",
+		2:  "UNKNOWN",
+		3:  "STOPPED",
+		4:  "LOST",
+		5:  "REFUSED",
+		6:  "MACHINE_FAULT",
+		7:  "TIMED_OUT",
+		8:  "OVER_LIMIT",
+		9:  "EVICTED",
+		40: "UNHEALTHY",
 	}
 	Exit_Cause_value = map[string]int32{
 		"EXITED":        0,
@@ -126,6 +129,7 @@ var (
 		"TIMED_OUT":     7,
 		"OVER_LIMIT":    8,
 		"EVICTED":       9,
+		"UNHEALTHY":     40,
 	}
 )
 
@@ -153,7 +157,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{11, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -1032,9 +1036,17 @@ type Progress struct {
 	// Launches in a row that ended before they had run steadily.
 	QuickExits uint32 `protobuf:"varint,6,opt,name=quick_exits,json=quickExits,proto3" json:"quick_exits,omitempty"`
 	// Something the user should know, such as a process that outlasts SIGKILL. It may change within a phase.
-	Note          string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// It has a health check, which has yet to pass in this launch or is failing. It may change within a phase.
+	Unready bool `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
+	// Absent without a check, and until the first has run.
+	Health *Health `protobuf:"bytes,41,opt,name=health,proto3" json:"health,omitempty"`
+	// Rises whenever unready or health changes, so that a report that comes late changes nothing.
+	HealthChanges uint32 `protobuf:"varint,42,opt,name=health_changes,json=healthChanges,proto3" json:"health_changes,omitempty"`
+	// Launches that their check ended, since one last stayed healthy for long.
+	UnhealthyExits uint32 `protobuf:"varint,43,opt,name=unhealthy_exits,json=unhealthyExits,proto3" json:"unhealthy_exits,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
@@ -1116,6 +1128,98 @@ func (x *Progress) GetNote() string {
 	return ""
 }
 
+func (x *Progress) GetUnready() bool {
+	if x != nil {
+		return x.Unready
+	}
+	return false
+}
+
+func (x *Progress) GetHealth() *Health {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+func (x *Progress) GetHealthChanges() uint32 {
+	if x != nil {
+		return x.HealthChanges
+	}
+	return 0
+}
+
+func (x *Progress) GetUnhealthyExits() uint32 {
+	if x != nil {
+		return x.UnhealthyExits
+	}
+	return 0
+}
+
+// Health is what the check of one launch has found.
+type Health struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What it saw when it last failed, as a phrase for people. Empty while the task is healthy.
+	Saw string `protobuf:"bytes,1,opt,name=saw,proto3" json:"saw,omitempty"`
+	// When it first passed. Zero if it never has.
+	FirstPassedMs int64 `protobuf:"varint,2,opt,name=first_passed_ms,json=firstPassedMs,proto3" json:"first_passed_ms,omitempty"`
+	// When the task last became healthy or unhealthy.
+	SinceMs       int64 `protobuf:"varint,3,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Health) Reset() {
+	*x = Health{}
+	mi := &file_cell_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health) ProtoMessage() {}
+
+func (x *Health) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health.ProtoReflect.Descriptor instead.
+func (*Health) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Health) GetSaw() string {
+	if x != nil {
+		return x.Saw
+	}
+	return ""
+}
+
+func (x *Health) GetFirstPassedMs() int64 {
+	if x != nil {
+		return x.FirstPassedMs
+	}
+	return 0
+}
+
+func (x *Health) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
 // Exit says how one launch of a task ended.
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1133,7 +1237,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1249,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1262,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -1217,7 +1321,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1333,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1346,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -1382,7 +1486,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x14\n" +
 	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x19\n" +
 	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x1e\n" +
-	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\x9c\x02\n" +
+	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\xb0\x03\n" +
 	"\bProgress\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.borgcell.Progress.PhaseR\x05phase\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x10\n" +
@@ -1392,18 +1496,26 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x04exit\x18\x05 \x01(\v2\x0e.borgcell.ExitR\x04exit\x12\x1f\n" +
 	"\vquick_exits\x18\x06 \x01(\rR\n" +
 	"quickExits\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\":\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x12\x18\n" +
+	"\aunready\x18( \x01(\bR\aunready\x12(\n" +
+	"\x06health\x18) \x01(\v2\x10.borgcell.HealthR\x06health\x12%\n" +
+	"\x0ehealth_changes\x18* \x01(\rR\rhealthChanges\x12'\n" +
+	"\x0funhealthy_exits\x18+ \x01(\rR\x0eunhealthyExits\":\n" +
 	"\x05Phase\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\v\n" +
 	"\aBACKOFF\x10\x02\x12\t\n" +
-	"\x05ENDED\x10\x03\"\xc3\x02\n" +
+	"\x05ENDED\x10\x03\"]\n" +
+	"\x06Health\x12\x10\n" +
+	"\x03saw\x18\x01 \x01(\tR\x03saw\x12&\n" +
+	"\x0ffirst_passed_ms\x18\x02 \x01(\x03R\rfirstPassedMs\x12\x19\n" +
+	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\"\xd2\x02\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x13\n" +
 	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
-	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\x96\x01\n" +
+	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\xa5\x01\n" +
 	"\x05Cause\x12\n" +
 	"\n" +
 	"\x06EXITED\x10\x00\x12\x11\n" +
@@ -1416,7 +1528,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\tTIMED_OUT\x10\a\x12\x0e\n" +
 	"\n" +
 	"OVER_LIMIT\x10\b\x12\v\n" +
-	"\aEVICTED\x10\tB\a\n" +
+	"\aEVICTED\x10\t\x12\r\n" +
+	"\tUNHEALTHY\x10(B\a\n" +
 	"\x05_code\"\xdc\x01\n" +
 	"\x05Event\x12\x13\n" +
 	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x12\n" +
@@ -1442,7 +1555,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 0: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 1: borgcell.Exit.Cause
@@ -1456,32 +1569,34 @@ var file_cell_job_proto_goTypes = []any{
 	(*IdRange)(nil),     // 9: borgcell.IdRange
 	(*Hold)(nil),        // 10: borgcell.Hold
 	(*Progress)(nil),    // 11: borgcell.Progress
-	(*Exit)(nil),        // 12: borgcell.Exit
-	(*Event)(nil),       // 13: borgcell.Event
-	(*JobSpec)(nil),     // 14: borgcell.JobSpec
-	(*Resources)(nil),   // 15: borgcell.Resources
+	(*Health)(nil),      // 12: borgcell.Health
+	(*Exit)(nil),        // 13: borgcell.Exit
+	(*Event)(nil),       // 14: borgcell.Event
+	(*JobSpec)(nil),     // 15: borgcell.JobSpec
+	(*Resources)(nil),   // 16: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	3,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
 	6,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	12, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
-	14, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	13, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
+	15, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
 	6,  // 4: borgcell.Task.past:type_name -> borgcell.Past
-	12, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	13, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
 	6,  // 6: borgcell.Placement.past:type_name -> borgcell.Past
 	11, // 7: borgcell.Placement.progress:type_name -> borgcell.Progress
 	7,  // 8: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	15, // 9: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	16, // 9: borgcell.Unknown.resources:type_name -> borgcell.Resources
 	0,  // 10: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	12, // 11: borgcell.Progress.exit:type_name -> borgcell.Exit
-	1,  // 12: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	15, // 13: borgcell.Exit.peak:type_name -> borgcell.Resources
-	7,  // 14: borgcell.Event.ended:type_name -> borgcell.Placement
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	13, // 11: borgcell.Progress.exit:type_name -> borgcell.Exit
+	12, // 12: borgcell.Progress.health:type_name -> borgcell.Health
+	1,  // 13: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	16, // 14: borgcell.Exit.peak:type_name -> borgcell.Resources
+	7,  // 15: borgcell.Event.ended:type_name -> borgcell.Placement
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -1490,15 +1605,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[10].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[11].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,6 +12,12 @@ func (p *Progress) Compare(other *Progress) int {
 	)
 }
 
+// Supersedes reports whether p is a later report than other, or says something new within a phase.
+func (p *Progress) Supersedes(other *Progress) bool {
+	order := cmp.Or(p.Compare(other), cmp.Compare(p.GetHealthChanges(), other.GetHealthChanges()))
+	return order > 0 || order == 0 && (p.GetNote() != other.GetNote() || p.GetUnready() != other.GetUnready())
+}
+
 // Succeeded reports whether the process ended by itself with status 0.
 func (e *Exit) Succeeded() bool {
 	return e != nil && e.Cause == Exit_EXITED && e.GetCode() == 0
@@ -20,7 +26,7 @@ func (e *Exit) Succeeded() bool {
 // OwnFailure reports whether the task is to blame, which spends a retry.
 func (e *Exit) OwnFailure() bool {
 	return e != nil && !e.Succeeded() &&
-		(e.Cause == Exit_EXITED || e.Cause == Exit_LAUNCH_FAILED || e.Cause == Exit_UNKNOWN || e.Cause == Exit_TIMED_OUT || e.Cause == Exit_OVER_LIMIT)
+		(e.Cause == Exit_EXITED || e.Cause == Exit_LAUNCH_FAILED || e.Cause == Exit_UNKNOWN || e.Cause == Exit_TIMED_OUT || e.Cause == Exit_OVER_LIMIT || e.Cause == Exit_UNHEALTHY)
 }
 
 // Attempt returns the number, from 1, of the placement's latest launch among all those of its task.
@@ -30,3 +36,8 @@ func (p *Placement) Attempt() uint32 {
 
 // Stopping reports whether the master wants the placement stopped.
 func (p *Placement) Stopping() bool { return p.GetStopReason() != "" }
+
+// Serving reports whether the placement is healthy: it runs, passes its check if it has one, and is neither stopping nor lost.
+func (p *Placement) Serving() bool {
+	return p.GetProgress().GetPhase() == Progress_RUNNING && !p.Progress.Unready && !p.Stopping() && !p.Lost
+}

@@ -75,6 +75,58 @@ func (JobSpec_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_cell_spec_proto_rawDescGZIP(), []int{0, 0}
 }
 
+type HealthCheck_Kind int32
+
+const (
+	HealthCheck_KIND_UNSPECIFIED HealthCheck_Kind = 0
+	HealthCheck_HTTP             HealthCheck_Kind = 1
+	HealthCheck_TCP              HealthCheck_Kind = 2
+	HealthCheck_COMMAND          HealthCheck_Kind = 3
+)
+
+// Enum value maps for HealthCheck_Kind.
+var (
+	HealthCheck_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "HTTP",
+		2: "TCP",
+		3: "COMMAND",
+	}
+	HealthCheck_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"HTTP":             1,
+		"TCP":              2,
+		"COMMAND":          3,
+	}
+)
+
+func (x HealthCheck_Kind) Enum() *HealthCheck_Kind {
+	p := new(HealthCheck_Kind)
+	*p = x
+	return p
+}
+
+func (x HealthCheck_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HealthCheck_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_spec_proto_enumTypes[1].Descriptor()
+}
+
+func (HealthCheck_Kind) Type() protoreflect.EnumType {
+	return &file_cell_spec_proto_enumTypes[1]
+}
+
+func (x HealthCheck_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HealthCheck_Kind.Descriptor instead.
+func (HealthCheck_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{1, 0}
+}
+
 // JobSpec is a job as its owner wrote it. `borgcfg render` prints these.
 type JobSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -121,7 +173,10 @@ type JobSpec struct {
 	// How long a task's machine must have been unreachable before the task is placed elsewhere.
 	LostAfter *durationpb.Duration `protobuf:"bytes,26,opt,name=lost_after,json=lostAfter,proto3" json:"lost_after,omitempty"`
 	// A task is not placed elsewhere until its machine has confirmed its end, or is forgotten.
-	AtMostOnce    bool `protobuf:"varint,27,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	AtMostOnce bool `protobuf:"varint,27,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	// Services only.
+	Health        *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
+	Sidecars      []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +400,282 @@ func (x *JobSpec) GetAtMostOnce() bool {
 	return false
 }
 
+func (x *JobSpec) GetHealth() *HealthCheck {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+func (x *JobSpec) GetSidecars() []*Sidecar {
+	if x != nil {
+		return x.Sidecars
+	}
+	return nil
+}
+
+// HealthCheck says how a borglet tells whether a task does its work.
+type HealthCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  HealthCheck_Kind       `protobuf:"varint,1,opt,name=kind,proto3,enum=borgcell.HealthCheck_Kind" json:"kind,omitempty"`
+	// HTTP and TCP: the name of one of the job's ports.
+	Port string `protobuf:"bytes,2,opt,name=port,proto3" json:"port,omitempty"`
+	// HTTP only. With no statuses, any from 200 to 299 passes.
+	Path     string            `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	Headers  map[string]string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Statuses []uint32          `protobuf:"varint,5,rep,packed,name=statuses,proto3" json:"statuses,omitempty"`
+	Tls      bool              `protobuf:"varint,6,opt,name=tls,proto3" json:"tls,omitempty"`
+	// COMMAND only: one of the two, as in JobSpec.
+	Shell string   `protobuf:"bytes,7,opt,name=shell,proto3" json:"shell,omitempty"`
+	Argv  []string `protobuf:"bytes,8,rep,name=argv,proto3" json:"argv,omitempty"`
+	// A launch that has not passed by then is restarted.
+	StartWithin *durationpb.Duration `protobuf:"bytes,9,opt,name=start_within,json=startWithin,proto3" json:"start_within,omitempty"`
+	Interval    *durationpb.Duration `protobuf:"bytes,10,opt,name=interval,proto3" json:"interval,omitempty"`
+	Timeout     *durationpb.Duration `protobuf:"bytes,11,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// How many in a row make a healthy task unhealthy, and an unhealthy one healthy.
+	Failures *uint32 `protobuf:"varint,12,opt,name=failures,proto3,oneof" json:"failures,omitempty"`
+	Passes   *uint32 `protobuf:"varint,13,opt,name=passes,proto3,oneof" json:"passes,omitempty"`
+	// A task that has been unhealthy for this long is restarted.
+	RestartAfter *durationpb.Duration `protobuf:"bytes,14,opt,name=restart_after,json=restartAfter,proto3" json:"restart_after,omitempty"`
+	// The check only decides whether the task is in the name service.
+	NeverRestart  bool `protobuf:"varint,15,opt,name=never_restart,json=neverRestart,proto3" json:"never_restart,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthCheck) Reset() {
+	*x = HealthCheck{}
+	mi := &file_cell_spec_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthCheck) ProtoMessage() {}
+
+func (x *HealthCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
+func (*HealthCheck) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HealthCheck) GetKind() HealthCheck_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return HealthCheck_KIND_UNSPECIFIED
+}
+
+func (x *HealthCheck) GetPort() string {
+	if x != nil {
+		return x.Port
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetStatuses() []uint32 {
+	if x != nil {
+		return x.Statuses
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetTls() bool {
+	if x != nil {
+		return x.Tls
+	}
+	return false
+}
+
+func (x *HealthCheck) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetArgv() []string {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetStartWithin() *durationpb.Duration {
+	if x != nil {
+		return x.StartWithin
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetInterval() *durationpb.Duration {
+	if x != nil {
+		return x.Interval
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetFailures() uint32 {
+	if x != nil && x.Failures != nil {
+		return *x.Failures
+	}
+	return 0
+}
+
+func (x *HealthCheck) GetPasses() uint32 {
+	if x != nil && x.Passes != nil {
+		return *x.Passes
+	}
+	return 0
+}
+
+func (x *HealthCheck) GetRestartAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RestartAfter
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetNeverRestart() bool {
+	if x != nil {
+		return x.NeverRestart
+	}
+	return false
+}
+
+// Sidecar is a further process in each task, which starts before the task's command and is stopped after it.
+type Sidecar struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// One of the two, as in JobSpec.
+	Shell string   `protobuf:"bytes,2,opt,name=shell,proto3" json:"shell,omitempty"`
+	Argv  []string `protobuf:"bytes,3,rep,name=argv,proto3" json:"argv,omitempty"`
+	// On top of the task's.
+	Env map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Time that it has to end, once the task's command has.
+	Grace *durationpb.Duration `protobuf:"bytes,5,opt,name=grace,proto3" json:"grace,omitempty"`
+	// The task's output that is its standard input: "stdout", "stderr", "both" or nothing.
+	Stdin string `protobuf:"bytes,6,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	// The task's command starts only once this passes.
+	Ready         *HealthCheck `protobuf:"bytes,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sidecar) Reset() {
+	*x = Sidecar{}
+	mi := &file_cell_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sidecar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sidecar) ProtoMessage() {}
+
+func (x *Sidecar) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sidecar.ProtoReflect.Descriptor instead.
+func (*Sidecar) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Sidecar) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Sidecar) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+func (x *Sidecar) GetArgv() []string {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *Sidecar) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Sidecar) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *Sidecar) GetStdin() string {
+	if x != nil {
+		return x.Stdin
+	}
+	return ""
+}
+
+func (x *Sidecar) GetReady() *HealthCheck {
+	if x != nil {
+		return x.Ready
+	}
+	return nil
+}
+
 // Resources is an amount of each thing that tasks use up.
 type Resources struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -359,7 +690,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_cell_spec_proto_msgTypes[1]
+	mi := &file_cell_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +702,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[1]
+	mi := &file_cell_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +715,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{1}
+	return file_cell_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -427,7 +758,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_cell_spec_proto_msgTypes[2]
+	mi := &file_cell_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +770,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[2]
+	mi := &file_cell_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +783,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{2}
+	return file_cell_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Port) GetName() string {
@@ -482,7 +813,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_cell_spec_proto_msgTypes[3]
+	mi := &file_cell_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +825,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[3]
+	mi := &file_cell_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +838,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{3}
+	return file_cell_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Package) GetName() string {
@@ -528,8 +859,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\xbf\n" +
-	"\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\x9d\v\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -562,7 +892,9 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
 	"lost_after\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\tlostAfter\x12 \n" +
 	"\fat_most_once\x18\x1b \x01(\bR\n" +
-	"atMostOnce\x1a9\n" +
+	"atMostOnce\x12-\n" +
+	"\x06health\x18( \x01(\v2\x15.borgcell.HealthCheckR\x06health\x12-\n" +
+	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -582,7 +914,45 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x05BATCH\x10\x02\x12\r\n" +
 	"\tALLOC_SET\x10\x03B\v\n" +
 	"\t_replicasB\v\n" +
-	"\t_priority\"\x85\x01\n" +
+	"\t_priority\"\xda\x05\n" +
+	"\vHealthCheck\x12.\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1a.borgcell.HealthCheck.KindR\x04kind\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\tR\x04port\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x12<\n" +
+	"\aheaders\x18\x04 \x03(\v2\".borgcell.HealthCheck.HeadersEntryR\aheaders\x12\x1a\n" +
+	"\bstatuses\x18\x05 \x03(\rR\bstatuses\x12\x10\n" +
+	"\x03tls\x18\x06 \x01(\bR\x03tls\x12\x14\n" +
+	"\x05shell\x18\a \x01(\tR\x05shell\x12\x12\n" +
+	"\x04argv\x18\b \x03(\tR\x04argv\x12<\n" +
+	"\fstart_within\x18\t \x01(\v2\x19.google.protobuf.DurationR\vstartWithin\x125\n" +
+	"\binterval\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
+	"\atimeout\x18\v \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1f\n" +
+	"\bfailures\x18\f \x01(\rH\x00R\bfailures\x88\x01\x01\x12\x1b\n" +
+	"\x06passes\x18\r \x01(\rH\x01R\x06passes\x88\x01\x01\x12>\n" +
+	"\rrestart_after\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\frestartAfter\x12#\n" +
+	"\rnever_restart\x18\x0f \x01(\bR\fneverRestart\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\b\n" +
+	"\x04HTTP\x10\x01\x12\a\n" +
+	"\x03TCP\x10\x02\x12\v\n" +
+	"\aCOMMAND\x10\x03B\v\n" +
+	"\t_failuresB\t\n" +
+	"\a_passes\"\xa1\x02\n" +
+	"\aSidecar\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x12\n" +
+	"\x04argv\x18\x03 \x03(\tR\x04argv\x12,\n" +
+	"\x03env\x18\x04 \x03(\v2\x1a.borgcell.Sidecar.EnvEntryR\x03env\x12/\n" +
+	"\x05grace\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x14\n" +
+	"\x05stdin\x18\x06 \x01(\tR\x05stdin\x12+\n" +
+	"\x05ready\x18\a \x01(\v2\x15.borgcell.HealthCheckR\x05ready\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x85\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12\x1b\n" +
@@ -610,38 +980,54 @@ func file_cell_spec_proto_rawDescGZIP() []byte {
 	return file_cell_spec_proto_rawDescData
 }
 
-var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_cell_spec_proto_goTypes = []any{
 	(JobSpec_Kind)(0),           // 0: borgcell.JobSpec.Kind
-	(*JobSpec)(nil),             // 1: borgcell.JobSpec
-	(*Resources)(nil),           // 2: borgcell.Resources
-	(*Port)(nil),                // 3: borgcell.Port
-	(*Package)(nil),             // 4: borgcell.Package
-	nil,                         // 5: borgcell.JobSpec.LabelsEntry
-	nil,                         // 6: borgcell.JobSpec.EnvEntry
-	nil,                         // 7: borgcell.JobSpec.FilesEntry
-	nil,                         // 8: borgcell.JobSpec.PreferEntry
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(HealthCheck_Kind)(0),       // 1: borgcell.HealthCheck.Kind
+	(*JobSpec)(nil),             // 2: borgcell.JobSpec
+	(*HealthCheck)(nil),         // 3: borgcell.HealthCheck
+	(*Sidecar)(nil),             // 4: borgcell.Sidecar
+	(*Resources)(nil),           // 5: borgcell.Resources
+	(*Port)(nil),                // 6: borgcell.Port
+	(*Package)(nil),             // 7: borgcell.Package
+	nil,                         // 8: borgcell.JobSpec.LabelsEntry
+	nil,                         // 9: borgcell.JobSpec.EnvEntry
+	nil,                         // 10: borgcell.JobSpec.FilesEntry
+	nil,                         // 11: borgcell.JobSpec.PreferEntry
+	nil,                         // 12: borgcell.HealthCheck.HeadersEntry
+	nil,                         // 13: borgcell.Sidecar.EnvEntry
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
-	5,  // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
-	6,  // 2: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
-	4,  // 3: borgcell.JobSpec.packages:type_name -> borgcell.Package
-	7,  // 4: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
-	2,  // 5: borgcell.JobSpec.resources:type_name -> borgcell.Resources
-	3,  // 6: borgcell.JobSpec.ports:type_name -> borgcell.Port
-	8,  // 7: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
-	9,  // 8: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
-	9,  // 9: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	9,  // 10: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	9,  // 11: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
+	9,  // 2: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
+	7,  // 3: borgcell.JobSpec.packages:type_name -> borgcell.Package
+	10, // 4: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
+	5,  // 5: borgcell.JobSpec.resources:type_name -> borgcell.Resources
+	6,  // 6: borgcell.JobSpec.ports:type_name -> borgcell.Port
+	11, // 7: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
+	14, // 8: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
+	14, // 9: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
+	14, // 10: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	14, // 11: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	3,  // 12: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
+	4,  // 13: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
+	1,  // 14: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	12, // 15: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	14, // 16: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	14, // 17: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	14, // 18: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	14, // 19: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	13, // 20: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	14, // 21: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 22: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -650,13 +1036,14 @@ func file_cell_spec_proto_init() {
 		return
 	}
 	file_cell_spec_proto_msgTypes[0].OneofWrappers = []any{}
+	file_cell_spec_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_spec_proto_rawDesc), len(file_cell_spec_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   8,
+			NumEnums:      2,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

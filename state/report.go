@@ -27,11 +27,7 @@ func (m *Machine) IsNews(placementID uint64, progress *cell.Progress) bool {
 	if p == nil {
 		p = m.Unknown[placementID].GetPlacement()
 	}
-	if p == nil || progress == nil {
-		return false
-	}
-	order := progress.Compare(p.Progress)
-	return order > 0 || order == 0 && progress.Note != p.Progress.GetNote()
+	return p != nil && progress != nil && progress.Supersedes(p.Progress)
 }
 
 // Report records what a borglet says of one of its placements. Old and repeated reports do nothing.
