@@ -16,8 +16,12 @@ import (
 	"borgcell/borglet/isolate"
 )
 
-// listenerFD is where the keeper finds the socket that the borglet made for it.
-const listenerFD = 3
+const (
+	// listenerFD is where the keeper finds the socket that the borglet made for it.
+	listenerFD = 3
+	// parallelStarts keeps the threads that fork supplied with cgroups and files.
+	parallelStarts = 2 * spawningThreads
+)
 
 // RunIfInvoked becomes the keeper, and never returns, if this process was started as one.
 // It must come first in the main function of every program that starts a borglet.
@@ -37,10 +41,11 @@ type keeper struct {
 	// reap wakes the reaper. It also receives SIGCHLD.
 	reap chan os.Signal
 
-	// mu is held across fork and wait, so that a pid in children is always ours to signal.
+	// mu is held across wait, so that a pid in children is always ours to signal.
 	mu       sync.Mutex
 	launches map[Key]*launch
 	children map[int]*launch
+	births   map[*birth]struct{}
 	// ending holds launches whose main process is gone, until the rest of their session is.
 	ending map[*launch]struct{}
 	// events is nil while no borglet is connected.
@@ -72,6 +77,7 @@ func run(folders Folders) error {
 		reap:     make(chan os.Signal, 1),
 		launches: map[Key]*launch{},
 		children: map[int]*launch{},
+		births:   map[*birth]struct{}{},
 		ending:   map[*launch]struct{}{},
 	}
 	if k.boot, err = BootID(); err != nil {
@@ -109,12 +115,25 @@ func (k *keeper) serve(connection *net.UnixConn) {
 	defer events.Close()
 	go transmit(events, encoder, connection)
 	k.setEvents(events)
+	// Launches that come in a row overlap. Anything else waits for them, and so finds them started.
+	var starting sync.WaitGroup
+	defer starting.Wait()
+	turns := make(chan struct{}, parallelStarts)
 	for decoder := gob.NewDecoder(connection); ; {
 		var r request
 		if decoder.Decode(&r) != nil {
 			return
 		}
-		k.handle(r)
+		if r.Op != opLaunch {
+			starting.Wait()
+		}
+		if l := k.handle(r); l != nil {
+			turns <- struct{}{}
+			starting.Go(func() {
+				k.start(l, r.Command)
+				<-turns
+			})
+		}
 	}
 }
 
@@ -135,7 +154,8 @@ func (k *keeper) exitIfIdle() {
 	}
 }
 
-func (k *keeper) handle(r request) {
+// handle returns a new launch for the caller to start, if that is what is asked.
+func (k *keeper) handle(r request) (unstarted *launch) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l := k.launches[r.Key]
@@ -161,11 +181,13 @@ func (k *keeper) handle(r request) {
 		case !errors.Is(err, fs.ErrNotExist):
 			k.adopt(l)
 		case r.Op == opLaunch:
-			k.start(l, r.Command)
+			k.launches[l.key] = l
+			return l
 		default:
 			k.tell(Absent, l)
 		}
 	}
+	return nil
 }
 
 // tell drops the event if no borglet is connected. The next one asks.

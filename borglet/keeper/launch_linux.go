@@ -48,36 +48,41 @@ func machineFault(err error) *End {
 	return endedNow(cell.Exit_MACHINE_FAULT, NoCode, "could not be started: "+err.Error())
 }
 
+// start takes the lock only once the process exists. Until then the launch shows no cgroup and no process, and is left alone.
 func (k *keeper) start(l *launch, command Command) {
-	k.launches[l.key] = l
-	l.Boot, l.Limit, l.Group = k.boot, command.Limit, command.Group
-	err := l.write(l.dir)
+	made := record{Boot: k.boot, Limit: command.Limit, Process: Process{Group: command.Group}}
+	err := made.write(l.dir)
 	if err == nil {
 		err = k.startCapture(l)
 	}
-	if err == nil && l.Group != nil {
-		err = l.Group.Create()
-		l.witness = l.Group.Witness()
+	if group := command.Group; err == nil && group != nil {
+		err = group.Create()
+		l.witness = group.Witness()
 	}
+	birth := k.expectChild()
 	if err != nil {
-		l.End = machineFault(err)
+		made.End = machineFault(err)
 	} else {
-		l.PID, l.End = k.spawner.spawn(command, l.dir)
+		made.PID, made.End = k.spawner.spawn(command, l.dir)
 		l.scope = command.Scope
 	}
-	if l.End != nil {
-		l.save()
-		k.finish(l)
-		return
+	if made.End == nil {
+		made.StartedMS = time.Now().UnixMilli()
+		if stat, err := statOf(made.PID); err == nil {
+			made.StartTicks = stat.Starttime
+		}
 	}
-	k.children[l.PID] = l
-	l.StartedMS = time.Now().UnixMilli()
-	if stat, err := statOf(l.PID); err == nil {
-		l.StartTicks = stat.Starttime
-	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	l.record = made
 	l.save()
-	k.enforceLimit(l)
-	k.tell(Running, l)
+	if l.End != nil {
+		k.finish(l)
+	} else {
+		k.enforceLimit(l)
+		k.tell(Running, l)
+	}
+	k.claimChild(birth, l)
 }
 
 func (k *keeper) startCapture(l *launch) (err error) {
@@ -181,9 +186,7 @@ func (k *keeper) finish(l *launch) {
 		if l.capture != nil {
 			l.capture.Finish()
 		}
-		if k.spawner.shm != nil {
-			k.spawner.shm.release(l.scope)
-		}
+		k.spawner.shm.release(l.scope)
 		if l.Group != nil {
 			k.settleGroup(l)
 		}

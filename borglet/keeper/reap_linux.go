@@ -58,7 +58,35 @@ func (k *keeper) reapChildren() []*launch {
 		if l := k.children[pid]; l != nil {
 			delete(k.children, pid)
 			k.mainEnded(l, exited(status))
+			continue
 		}
+		for birth := range k.births {
+			birth.unclaimed[pid] = status
+		}
+	}
+}
+
+// birth is a fork in progress. Its child may be reaped before its pid is known.
+type birth struct {
+	unclaimed map[int]unix.WaitStatus
+}
+
+func (k *keeper) expectChild() *birth {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	b := &birth{unclaimed: map[int]unix.WaitStatus{}}
+	k.births[b] = struct{}{}
+	return b
+}
+
+// claimChild ends a birth, whose child, if it has one, is the launch's main process.
+func (k *keeper) claimChild(b *birth, l *launch) {
+	delete(k.births, b)
+	if status, reaped := b.unclaimed[l.PID]; reaped {
+		k.mainEnded(l, exited(status))
+		k.wakeReaper()
+	} else if l.PID != 0 {
+		k.children[l.PID] = l
 	}
 }
 

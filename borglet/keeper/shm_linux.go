@@ -16,9 +16,6 @@ const shmDir = "/dev/shm"
 // sharedMemory gives tasks a /dev/shm and System V IPC of their own, which go when they do.
 // What a killed task left in the host's would go on taking memory that prod may want back.
 type sharedMemory struct {
-	// home is the spawning thread's own.
-	home namespaces
-
 	mu     sync.Mutex
 	scopes map[string]*scope
 }
@@ -52,8 +49,8 @@ func (n namespaces) close() {
 	}
 }
 
-// newSharedMemory must run on the spawning thread. It returns nil where tasks have to use the host's.
-func newSharedMemory(work string) *sharedMemory {
+// detachNamespaces gives a spawning thread namespaces of its own. It returns nil where tasks have to use the host's.
+func detachNamespaces(work string) *namespaces {
 	if _, err := os.Stat(shmDir); err != nil || strings.HasPrefix(work, shmDir+"/") || unix.Unshare(unix.CLONE_NEWNS) != nil {
 		return nil
 	}
@@ -65,26 +62,22 @@ func newSharedMemory(work string) *sharedMemory {
 	if err != nil {
 		return nil
 	}
-	return &sharedMemory{home: home, scopes: map[string]*scope{}}
+	return &home
 }
 
-// enter moves the spawning thread to the namespaces of a scope, or to new ones for "". leave must follow, even after an error.
+// enter moves a spawning thread to the namespaces of a scope, or to new ones for "". It must come back, even after an error.
 func (s *sharedMemory) enter(name string) error {
+	if name == "" {
+		return enterNewNamespaces()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if known := s.scopes[name]; known != nil {
 		known.launches++
 		return known.enter()
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
-		return fmt.Errorf("making namespaces: %w", err)
-	}
-	// The task's memory limit bounds it.
-	if err := unix.Mount("shm", shmDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777,size=100%"); err != nil {
-		return fmt.Errorf("mounting %s: %w", shmDir, err)
-	}
-	if name == "" {
-		return nil
+	if err := enterNewNamespaces(); err != nil {
+		return err
 	}
 	made, err := currentNamespaces()
 	if err == nil {
@@ -93,8 +86,19 @@ func (s *sharedMemory) enter(name string) error {
 	return err
 }
 
-func (s *sharedMemory) leave() {
-	if err := s.home.enter(); err != nil {
+func enterNewNamespaces() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
+		return fmt.Errorf("making namespaces: %w", err)
+	}
+	// The task's memory limit bounds it.
+	if err := unix.Mount("shm", shmDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777,size=100%"); err != nil {
+		return fmt.Errorf("mounting %s: %w", shmDir, err)
+	}
+	return nil
+}
+
+func (n namespaces) comeBack() {
+	if err := n.enter(); err != nil {
 		log.Fatalf("leaving a task's namespaces: %v", err) // The next keeper adopts the tasks.
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"log"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"unsafe"
@@ -19,16 +20,22 @@ import (
 // privateFiles is the tasks' umask. It keeps what they write outside their folders, as in /tmp, from other owners.
 const privateFiles = 0o077
 
-// spawner starts every task from one thread, because what tasks are to inherit
+// spawningThreads is more than one because a fork holds its thread until the child has had a turn on a processor.
+const spawningThreads = 3
+
+// spawner starts tasks from threads that do nothing else, because what tasks are to inherit
 // belongs to a thread: the mount namespace, no_new_privs, the signal mask and v1 cgroups.
 type spawner struct {
-	calls chan func()
-	stdin *os.File
-	door  isolate.Door
-	// shm is nil without the right to mount.
-	shm *sharedMemory
-	// oomScore is the keeper's own.
-	oomScore int
+	calls    chan func(*spawningThread)
+	stdin    *os.File
+	shm      sharedMemory
+	oomScore *isolate.OOMScoreLoan
+}
+
+type spawningThread struct {
+	door isolate.Door
+	// home is nil without the right to mount.
+	home *namespaces
 }
 
 func newSpawner(work string) (*spawner, error) {
@@ -36,28 +43,37 @@ func newSpawner(work string) (*spawner, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &spawner{calls: make(chan func()), stdin: stdin, oomScore: isolate.OOMScore()}
-	onOwnThread(func() {
-		for call := range s.calls {
-			call()
-		}
-	})
-	s.call(func() {
-		err = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
-		if err == nil && os.Geteuid() == 0 {
-			err = errors.Join(expose(work), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-			s.shm = newSharedMemory(work)
-		}
-		unix.Umask(privateFiles)
-	})
+	s := &spawner{calls: make(chan func(*spawningThread)), stdin: stdin, shm: sharedMemory{scopes: map[string]*scope{}}, oomScore: isolate.NewOOMScoreLoan()}
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spawningThreads) // Go counts a thread that waits in a fork as running.
+	ready := make(chan error)
+	for i := 0; i < spawningThreads && err == nil; i++ {
+		onOwnThread(func() {
+			thread := &spawningThread{}
+			ready <- thread.settle(work)
+			for call := range s.calls {
+				call(thread)
+			}
+		})
+		err = <-ready
+	}
 	return s, err
 }
 
-func (s *spawner) call(f func()) {
+func (t *spawningThread) settle(work string) error {
+	err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
+	if err == nil && os.Geteuid() == 0 {
+		err = errors.Join(expose(work), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+		t.home = detachNamespaces(work)
+	}
+	unix.Umask(privateFiles)
+	return err
+}
+
+func (s *spawner) call(f func(*spawningThread)) {
 	done := make(chan struct{})
-	s.calls <- func() {
+	s.calls <- func(thread *spawningThread) {
 		defer close(done)
-		f()
+		f(thread)
 	}
 	<-done
 }
@@ -85,24 +101,22 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 		defer unix.Close(fd)
 		attributes.Files = append(attributes.Files, uintptr(fd))
 	}
-	s.call(func() { pid, failure = s.executeConfined(command, attributes) })
+	s.call(func(thread *spawningThread) { pid, failure = s.executeConfined(thread, command, attributes) })
 	return pid, failure
 }
 
 // executeConfined takes on the task's namespaces, cgroup and OOM score for the moment of the
 // fork. Set afterwards, they would miss a child that the task had started by then.
-func (s *spawner) executeConfined(command Command, attributes *syscall.ProcAttr) (int, *End) {
-	if s.shm != nil {
-		defer s.shm.leave()
+func (s *spawner) executeConfined(thread *spawningThread, command Command, attributes *syscall.ProcAttr) (int, *End) {
+	if thread.home != nil {
+		defer thread.home.comeBack()
 		if err := s.shm.enter(command.Scope); err != nil {
 			return 0, machineFault(err)
 		}
 	}
-	if command.OOMScore != s.oomScore && isolate.SetOOMScore(command.OOMScore) == nil {
-		defer func() { _ = isolate.SetOOMScore(s.oomScore) }()
-	}
+	defer s.oomScore.Borrow(command.OOMScore)()
 	if command.Group != nil {
-		leave, err := s.door.Enter(command.Group.Cgroup, attributes.Sys)
+		leave, err := thread.door.Enter(command.Group.Cgroup, attributes.Sys)
 		defer func() {
 			if err := leave(); err != nil {
 				log.Fatalf("leaving a task's cgroup: %v", err) // The next keeper adopts the tasks.

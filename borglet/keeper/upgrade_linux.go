@@ -113,13 +113,12 @@ func (k *keeper) upgrade(program int, connection *net.UnixConn) error {
 			defer l.capture.Resume()
 		}
 	}
-	if shm := k.spawner.shm; shm != nil {
-		shm.mu.Lock()
-		defer shm.mu.Unlock()
-		h.Scopes = map[string]handedScope{}
-		for name, s := range shm.scopes {
-			h.Scopes[name] = handedScope{Namespaces: [2]int{h.keep(s.namespaces[0]), h.keep(s.namespaces[1])}, Launches: s.launches}
-		}
+	shm := &k.spawner.shm
+	shm.mu.Lock()
+	defer shm.mu.Unlock()
+	h.Scopes = map[string]handedScope{}
+	for name, s := range shm.scopes {
+		h.Scopes[name] = handedScope{Namespaces: [2]int{h.keep(s.namespaces[0]), h.keep(s.namespaces[1])}, Launches: s.launches}
 	}
 	return h.exec(program)
 }
@@ -200,10 +199,8 @@ func (k *keeper) takeOver(h *handover) (*net.UnixConn, error) {
 		taken[fd] = true
 		return os.NewFile(uintptr(fd), "handed over")
 	}
-	if shm := k.spawner.shm; shm != nil {
-		for name, s := range h.Scopes {
-			shm.scopes[name] = &scope{namespaces: namespaces{open(s.Namespaces[0]), open(s.Namespaces[1])}, launches: s.Launches}
-		}
+	for name, s := range h.Scopes {
+		k.spawner.shm.scopes[name] = &scope{namespaces: namespaces{open(s.Namespaces[0]), open(s.Namespaces[1])}, launches: s.Launches}
 	}
 	if h.Tree != nil {
 		k.holdTree(*h.Tree, h.RAM)

@@ -31,10 +31,12 @@ func CheckPosition(offered, obeyed *api.Position) error {
 
 // Board holds what a machine has to tell, and tells each stream what it has not yet heard.
 type Board struct {
-	mu       sync.Mutex
-	info     *cell.MachineInfo
-	usage    *cell.Usage
-	reports  map[uint64]*cell.Progress
+	mu      sync.Mutex
+	info    *cell.MachineInfo
+	usage   *cell.Usage
+	reports map[uint64]*cell.Progress
+	// starting counts the reports in that phase.
+	starting int
 	sessions []*session
 	polls    uint64
 }
@@ -81,7 +83,7 @@ func (b *Board) SetInfo(info *cell.MachineInfo) {
 	defer b.mu.Unlock()
 	b.info = info
 	for _, s := range b.sessions {
-		s.announce()
+		b.announce(s)
 	}
 }
 
@@ -92,7 +94,7 @@ func (b *Board) SetUsage(usage *cell.Usage) {
 	b.usage = usage
 	for _, s := range b.sessions {
 		if worthTelling(s.toldUsage.GetReclaimed().Amount(), usage.Reclaimed.Amount()) {
-			s.announce()
+			b.announce(s)
 		}
 	}
 }
@@ -112,12 +114,16 @@ func (b *Board) Post(reports ...*api.Report) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, report := range reports {
+		b.forget(report.PlacementId)
 		b.reports[report.PlacementId] = report.Progress
+		if report.Progress.Phase == cell.Progress_STARTING {
+			b.starting++
+		}
 		for _, s := range b.sessions {
 			s.untold[report.PlacementId] = struct{}{}
 			// A plain STARTING is about to be overtaken, so it only rides along.
 			if report.Progress.Phase != cell.Progress_STARTING || report.Progress.Note != "" {
-				s.announce()
+				b.announce(s)
 			}
 		}
 	}
@@ -127,15 +133,28 @@ func (b *Board) Post(reports ...*api.Report) {
 func (b *Board) Withdraw(id uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.reports, id)
+	b.forget(id)
 	for _, s := range b.sessions {
 		delete(s.untold, id)
 	}
 }
 
-func (s *session) announce() {
+func (b *Board) forget(id uint64) {
+	if progress := b.reports[id]; progress != nil && progress.Phase == cell.Progress_STARTING {
+		b.starting--
+	}
+	delete(b.reports, id)
+}
+
+// gathering is how long news waits for more. Each reply costs the cell a commit, and a queue of starting tasks promises many.
+func (b *Board) gathering() time.Duration {
+	const queue, perTask, longest = 8, 250 * time.Microsecond, 25 * time.Millisecond
+	return min(time.Duration(max(b.starting-queue, 0))*perTask, longest)
+}
+
+func (b *Board) announce(s *session) {
 	if s.open && !s.news {
-		s.timer.Reset(0)
+		s.timer.Reset(b.gathering())
 	}
 	s.news = true
 }
@@ -191,11 +210,16 @@ func (b *Board) hold(s *session, request *api.PollRequest) bool {
 	defer b.mu.Unlock()
 	b.polls++
 	s.request, s.open = request.Number, true
-	if s.news || request.WaitMs == 0 {
-		return true
+	wait := time.Duration(request.WaitMs) * time.Millisecond
+	if s.toldInfo == nil {
+		wait = 0
+	} else if s.news {
+		wait = min(wait, b.gathering())
 	}
-	s.timer.Reset(time.Duration(request.WaitMs) * time.Millisecond)
-	return false
+	if wait > 0 {
+		s.timer.Reset(wait)
+	}
+	return wait == 0
 }
 
 func (b *Board) reply(s *session) {

@@ -38,6 +38,6 @@ func (b *Board) PostSurvey(survey *Survey) {
 	defer b.mu.Unlock()
 	for _, s := range b.sessions {
 		s.survey = &api.Survey{Placements: survey.found}
-		s.announce()
+		b.announce(s)
 	}
 }
