@@ -19,6 +19,7 @@ import (
 
 	"borgcell/borglet/enrol"
 	"borgcell/borglet/gpus"
+	"borgcell/borglet/health"
 	"borgcell/borglet/isolate"
 	"borgcell/borglet/reclaim"
 	"borgcell/cell/api"
@@ -142,6 +143,7 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
 	}
 	h := describeHost(b.name, devices)
+	h.ownHosts = health.OwnHosts(b.address)
 	h.whole, h.reclaimAfter = whole, b.config.ReclaimAfter
 	if h.tree = openTree(b.folder, info, devices, b.log); h.tree != nil {
 		b.onClose(func() error {

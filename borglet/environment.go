@@ -2,6 +2,7 @@ package borglet
 
 import (
 	"maps"
+	"net/netip"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -24,6 +25,8 @@ type host struct {
 	machine string
 	path    string
 	gpus    gpus.Set
+	// ownHosts are the addresses at which health checks look for a task.
+	ownHosts []netip.Addr
 	// root means that each owner has a user. Otherwise tasks run as user, the borglet's own.
 	root  bool
 	user  string

@@ -73,12 +73,14 @@ func (a *agent) hear(event keeper.Event) {
 	case keeper.Running, keeper.Stuck:
 		t.wakeFollowers() // Their watch may have died with an earlier keeper.
 		a.observe(t, func(p *cell.Progress) {
+			beginHealth(p, t.spec())
 			p.Phase, p.Pid, p.StartedMs, p.Note = cell.Progress_RUNNING, int32(process.PID), process.StartedMS, ""
 			if event.Kind == keeper.Stuck {
 				p.Note = "a process has outlasted SIGKILL, and the task keeps its resources until that is gone"
 			}
 		})
 		a.follow(t, process, inherited)
+		a.watchHealth(t)
 		if a.halted(t) {
 			a.stopTask(t)
 		}
@@ -110,6 +112,13 @@ func (a *agent) processEnded(t *task, process keeper.Process) {
 		ran = time.Duration(exit.AtMs-process.StartedMS) * time.Millisecond
 		a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
 	}
+	if found := t.progress().Health; found.GetGivenUp() && process.Stopped && !a.halted(t) {
+		if blameCheck(t, exit); found.FirstPassedMs == 0 {
+			ran = 0 // It never got going, however long it took over that.
+		}
+		a.launchEnded(t, exit, ran)
+		return
+	}
 	// A task that had ended for good before the stop reached it keeps its result.
 	if !process.Stopped && (!a.halted(t) || !Restarts(t.placement, t.spec(), exit)) {
 		a.launchEnded(t, exit, ran)
@@ -137,6 +146,7 @@ func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
 	t.dropLaunch()
 	a.withdrawLoan(t)
 	a.decide(t, func(p *cell.Progress) {
+		endHealth(p, exit)
 		p.Phase, p.Exit, p.QuickExits, p.Pid, p.Note = cell.Progress_BACKOFF, exit, quickExits, 0, ""
 	})
 	a.backOff(t)
@@ -160,8 +170,9 @@ func (a *agent) backOff(t *task) {
 // halted reports whether the task must not be launched again.
 func (a *agent) halted(t *task) bool { return t.placement.Stopping() || a.shutdown != nil }
 
-// stopTask moves a halted task towards its end. It may be repeated.
+// stopTask moves a halted task, or a launch that its check has given up, towards its end. It may be repeated.
 func (a *agent) stopTask(t *task) {
+	t.stopChecking()
 	a.room.stale = true
 	switch t.stage {
 	case queued, backingOff, reserved:

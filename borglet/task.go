@@ -41,6 +41,8 @@ type task struct {
 	// launchedAt is when the keeper was asked for the current launch, and meter is set once that runs.
 	launchedAt time.Time
 	meter      *meter
+	// endChecks is set while a check of the current launch is being run.
+	endChecks context.CancelFunc
 	// pendingExit is how a vacating alloc will end.
 	pendingExit *cell.Exit
 }
@@ -70,6 +72,7 @@ func (t *task) dropLaunch() {
 	if t.releaseLogs != nil {
 		t.releaseLogs()
 	}
+	t.stopChecking()
 	t.cancel, t.releaseLogs, t.meter = nil, nil, nil
 }
 
@@ -159,6 +162,7 @@ func (a *agent) finish(t *task, exit *cell.Exit) {
 		a.removeAllocCgroup(t)
 	}
 	a.decide(t, func(p *cell.Progress) {
+		endHealth(p, exit)
 		p.Phase, p.Exit, p.Pid, p.Note = cell.Progress_ENDED, exit, 0, ""
 	})
 	a.log.Debug("placement ended", "placement", t.id(), "cause", exit.Cause, "reason", exit.Reason)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/borgmaster/packages"
+	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/constraints"
@@ -135,6 +136,7 @@ func (userAPI) Why(ctx context.Context, request *api.WhyRequest) (explanation *a
 		job, err := view.FindJob(name.JobName())
 		if err == nil {
 			explanation = schedulers.Explain(view, job, time.Now())
+			explanation.Unhealthy = views.Unwell(job)
 		}
 		return err
 	})

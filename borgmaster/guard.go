@@ -74,6 +74,7 @@ var methodAccess = map[string]access{
 	api.Master_MissingPackages_FullMethodName: ownersOnly,
 	api.Master_UploadPackage_FullMethodName:   ownersOnly,
 	api.Master_Logs_FullMethodName:            ownersOnly,
+	api.Master_Exec_FullMethodName:            ownersOnly,
 
 	api.Master_Login_FullMethodName:           tokenBearers,
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
@@ -88,6 +89,8 @@ var methodAccess = map[string]access{
 	api.Replica_Probe_FullMethodName:        mastersOnly,
 	api.Replica_Usage_FullMethodName:        mastersOnly,
 	api.Replica_RelayLog_FullMethodName:     mastersOnly,
+	api.Replica_RelayExec_FullMethodName:    mastersOnly,
+	api.Replica_RecordEvent_FullMethodName:  mastersOnly,
 	api.Replica_KeepPackages_FullMethodName: mastersOnly,
 	api.Replica_ReadPackage_FullMethodName:  mastersOnly,
 	api.Replica_ReadHistory_FullMethodName:  mastersOnly,

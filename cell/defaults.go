@@ -35,6 +35,7 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	if full.Kind == JobSpec_ALLOC_SET { // It has no process to stop or restart.
 		return full
 	}
+	full.Health.fillDefaults(false)
 	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))
 	full.Backoff = cmp.Or(full.Backoff, durationpb.New(DefaultBackoff))
 	return full

@@ -1041,12 +1041,15 @@ type Progress struct {
 	Unready bool `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
 	// Absent without a check, and until the first has run.
 	Health *Health `protobuf:"bytes,41,opt,name=health,proto3" json:"health,omitempty"`
-	// Rises whenever unready or health changes, so that a report that comes late changes nothing.
+	// Rises whenever health or the sidecars change, so that a report that comes late changes nothing.
 	HealthChanges uint32 `protobuf:"varint,42,opt,name=health_changes,json=healthChanges,proto3" json:"health_changes,omitempty"`
 	// Launches that their check ended, since one last stayed healthy for long.
 	UnhealthyExits uint32 `protobuf:"varint,43,opt,name=unhealthy_exits,json=unhealthyExits,proto3" json:"unhealthy_exits,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How often sidecars of this launch have died, and how the last did.
+	SidecarExits    uint32 `protobuf:"varint,44,opt,name=sidecar_exits,json=sidecarExits,proto3" json:"sidecar_exits,omitempty"`
+	LastSidecarExit string `protobuf:"bytes,45,opt,name=last_sidecar_exit,json=lastSidecarExit,proto3" json:"last_sidecar_exit,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
@@ -1156,6 +1159,20 @@ func (x *Progress) GetUnhealthyExits() uint32 {
 	return 0
 }
 
+func (x *Progress) GetSidecarExits() uint32 {
+	if x != nil {
+		return x.SidecarExits
+	}
+	return 0
+}
+
+func (x *Progress) GetLastSidecarExit() string {
+	if x != nil {
+		return x.LastSidecarExit
+	}
+	return ""
+}
+
 // Health is what the check of one launch has found.
 type Health struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1164,7 +1181,9 @@ type Health struct {
 	// When it first passed. Zero if it never has.
 	FirstPassedMs int64 `protobuf:"varint,2,opt,name=first_passed_ms,json=firstPassedMs,proto3" json:"first_passed_ms,omitempty"`
 	// When the task last became healthy or unhealthy.
-	SinceMs       int64 `protobuf:"varint,3,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	SinceMs int64 `protobuf:"varint,3,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// It is being stopped, to be restarted.
+	GivenUp       bool `protobuf:"varint,4,opt,name=given_up,json=givenUp,proto3" json:"given_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1218,6 +1237,13 @@ func (x *Health) GetSinceMs() int64 {
 		return x.SinceMs
 	}
 	return 0
+}
+
+func (x *Health) GetGivenUp() bool {
+	if x != nil {
+		return x.GivenUp
+	}
+	return false
 }
 
 // Exit says how one launch of a task ended.
@@ -1486,7 +1512,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x14\n" +
 	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x19\n" +
 	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x1e\n" +
-	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\xb0\x03\n" +
+	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\x81\x04\n" +
 	"\bProgress\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.borgcell.Progress.PhaseR\x05phase\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x10\n" +
@@ -1500,16 +1526,19 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aunready\x18( \x01(\bR\aunready\x12(\n" +
 	"\x06health\x18) \x01(\v2\x10.borgcell.HealthR\x06health\x12%\n" +
 	"\x0ehealth_changes\x18* \x01(\rR\rhealthChanges\x12'\n" +
-	"\x0funhealthy_exits\x18+ \x01(\rR\x0eunhealthyExits\":\n" +
+	"\x0funhealthy_exits\x18+ \x01(\rR\x0eunhealthyExits\x12#\n" +
+	"\rsidecar_exits\x18, \x01(\rR\fsidecarExits\x12*\n" +
+	"\x11last_sidecar_exit\x18- \x01(\tR\x0flastSidecarExit\":\n" +
 	"\x05Phase\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\v\n" +
 	"\aBACKOFF\x10\x02\x12\t\n" +
-	"\x05ENDED\x10\x03\"]\n" +
+	"\x05ENDED\x10\x03\"x\n" +
 	"\x06Health\x12\x10\n" +
 	"\x03saw\x18\x01 \x01(\tR\x03saw\x12&\n" +
 	"\x0ffirst_passed_ms\x18\x02 \x01(\x03R\rfirstPassedMs\x12\x19\n" +
-	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\"\xd2\x02\n" +
+	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\x12\x19\n" +
+	"\bgiven_up\x18\x04 \x01(\bR\agivenUp\"\xd2\x02\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +

@@ -71,6 +71,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 		v.service()
 	}
 	v.duration("lost_after", s.LostAfter, 0, 365*Day)
+	v.health()
 	v.resources()
 	v.placement()
 	return v.problems

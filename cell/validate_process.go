@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 const (
@@ -28,6 +30,22 @@ var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 func CheckDigest(digest string) error {
 	if !digestPattern.MatchString(digest) {
 		return fmt.Errorf("%s is not a package's digest: that is 64 lower-case hex digits", quote(digest))
+	}
+	return nil
+}
+
+// CheckArgv checks a command that is run as it is, with nothing expanded.
+func CheckArgv(argv []string) error {
+	switch {
+	case len(argv) == 0 || argv[0] == "":
+		return errors.New("the program's name is empty")
+	case len(argv) > maxArguments:
+		return fmt.Errorf("%d arguments are over the limit of %d", len(argv), maxArguments)
+	}
+	for _, argument := range argv {
+		if int64(len(argument)) > maxArgumentSize || strings.Contains(argument, placeholderMark) || !utf8.ValidString(argument) {
+			return fmt.Errorf("%s cannot be an argument: one is UTF-8 of under 128KiB, with no NUL", quote(argument))
+		}
 	}
 	return nil
 }

@@ -54,6 +54,7 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 			tx.StopPlacement(p, "it could not be launched on "+m.Name)
 		}
 	}
+	tx.reviewHealth(job, old, p)
 }
 
 // cannotLaunch also goes by the shell's statuses for a program that is missing or cannot be run.
@@ -125,7 +126,7 @@ func pastAfter(old, ended *cell.Placement) *cell.Past {
 	if refused {
 		past.Refusals = ended.Past.GetRefusals() + 1
 	}
-	if (refused || cannotLaunch(old.Progress)) && !slices.Contains(past.Avoid, ended.Machine) {
+	if (refused || cannotLaunch(old.Progress) || keepsFailingCheck(old.Progress)) && !slices.Contains(past.Avoid, ended.Machine) {
 		past.Avoid = append(slices.Clone(past.Avoid[max(0, len(past.Avoid)+1-maxAvoided):]), ended.Machine)
 	}
 	return past

@@ -116,3 +116,6 @@ func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
 	change(record)
 	tx.put(jobRecord(record))
 }
+
+// Note records an event that goes with no change to the cell.
+func (tx *Tx) Note(event *cell.Event) { tx.log(event) }

@@ -73,7 +73,7 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	if alloc := m.Placements[p.AllocId]; alloc != nil {
 		status.Alloc = cell.TaskName(c.Job(alloc.JobId).Name, alloc.Index)
 	}
-	status.Gpus = p.Gpus
+	status.Gpus, status.Health = p.Gpus, healthOf(c.VersionOf(p).Spec, p)
 	var unreachable, gated, lastExit string
 	if p.Gated && !p.Stopping() {
 		gated = "waiting for the tasks evicted for its gang to stop"
@@ -92,7 +92,7 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	} else if exit != nil {
 		lastExit = "the last attempt: " + exit.Reason
 	}
-	status.Reason = sentences(unreachable, gated, p.StopReason, lastExit, progress.GetNote())
+	status.Reason = sentences(unreachable, gated, p.StopReason, checkSaw(p), sidecarTrouble(progress), lastExit, progress.GetNote())
 	return status
 }
 

@@ -618,8 +618,11 @@ type ReadLogRequest struct {
 	// Go on until that launch has ended and all its output is sent.
 	Follow bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Where to begin in each stream, in bytes since the launch.
-	StdoutOffset  uint64 `protobuf:"varint,4,opt,name=stdout_offset,json=stdoutOffset,proto3" json:"stdout_offset,omitempty"`
-	StderrOffset  uint64 `protobuf:"varint,5,opt,name=stderr_offset,json=stderrOffset,proto3" json:"stderr_offset,omitempty"`
+	StdoutOffset uint64 `protobuf:"varint,4,opt,name=stdout_offset,json=stdoutOffset,proto3" json:"stdout_offset,omitempty"`
+	StderrOffset uint64 `protobuf:"varint,5,opt,name=stderr_offset,json=stderrOffset,proto3" json:"stderr_offset,omitempty"`
+	// As in LogsRequest.
+	Sidecar       string `protobuf:"bytes,40,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
+	Check         bool   `protobuf:"varint,41,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -689,6 +692,20 @@ func (x *ReadLogRequest) GetStderrOffset() uint64 {
 	return 0
 }
 
+func (x *ReadLogRequest) GetSidecar() string {
+	if x != nil {
+		return x.Sidecar
+	}
+	return ""
+}
+
+func (x *ReadLogRequest) GetCheck() bool {
+	if x != nil {
+		return x.Check
+	}
+	return false
+}
+
 type LogData struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stream LogData_Stream         `protobuf:"varint,1,opt,name=stream,proto3,enum=borgcell.api.LogData_Stream" json:"stream,omitempty"`
@@ -754,7 +771,7 @@ var File_cell_api_borglet_proto protoreflect.FileDescriptor
 
 const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\"^\n" +
+	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\"^\n" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
@@ -791,13 +808,15 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\x16DescribeMachineRequest\"7\n" +
 	"\x13RenewMachineRequest\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\x13\n" +
-	"\x11RenewMachineReply\"\xb1\x01\n" +
+	"\x11RenewMachineReply\"\xe1\x01\n" +
 	"\x0eReadLogRequest\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\x12#\n" +
 	"\rstdout_offset\x18\x04 \x01(\x04R\fstdoutOffset\x12#\n" +
-	"\rstderr_offset\x18\x05 \x01(\x04R\fstderrOffset\"\xa0\x01\n" +
+	"\rstderr_offset\x18\x05 \x01(\x04R\fstderrOffset\x12\x18\n" +
+	"\asidecar\x18( \x01(\tR\asidecar\x12\x14\n" +
+	"\x05check\x18) \x01(\bR\x05check\"\xa0\x01\n" +
 	"\aLogData\x124\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x1c.borgcell.api.LogData.StreamR\x06stream\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1d\n" +
@@ -809,11 +828,12 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDERR\x10\x01\x12\n" +
 	"\n" +
-	"\x06NOTICE\x10\x022\xa1\x02\n" +
+	"\x06NOTICE\x10\x022\xe1\x02\n" +
 	"\aBorglet\x12>\n" +
 	"\x04Poll\x12\x19.borgcell.api.PollRequest\x1a\x17.borgcell.api.PollReply(\x010\x01\x12G\n" +
 	"\bDescribe\x12$.borgcell.api.DescribeMachineRequest\x1a\x15.borgcell.MachineInfo\x12@\n" +
-	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12K\n" +
+	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12>\n" +
+	"\x04Exec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12K\n" +
 	"\x05Renew\x12!.borgcell.api.RenewMachineRequest\x1a\x1f.borgcell.api.RenewMachineReplyB\x13Z\x11borgcell/cell/apib\x06proto3"
 
 var (
@@ -850,6 +870,8 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*cell.Usage)(nil),             // 16: borgcell.Usage
 	(*cell.Unknown)(nil),           // 17: borgcell.Unknown
 	(*cell.Progress)(nil),          // 18: borgcell.Progress
+	(*ExecRequest)(nil),            // 19: borgcell.api.ExecRequest
+	(*ExecReply)(nil),              // 20: borgcell.api.ExecReply
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
@@ -867,13 +889,15 @@ var file_cell_api_borglet_proto_depIdxs = []int32{
 	2,  // 12: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
 	7,  // 13: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
 	10, // 14: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	8,  // 15: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
-	4,  // 16: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	15, // 17: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	11, // 18: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	9,  // 19: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
+	19, // 15: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
+	8,  // 16: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 17: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	15, // 18: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	11, // 19: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	20, // 20: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
+	9,  // 21: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	17, // [17:22] is the sub-list for method output_type
+	12, // [12:17] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -884,6 +908,7 @@ func file_cell_api_borglet_proto_init() {
 	if File_cell_api_borglet_proto != nil {
 		return
 	}
+	file_cell_api_exec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -23,6 +23,7 @@ const (
 	Borglet_Poll_FullMethodName     = "/borgcell.api.Borglet/Poll"
 	Borglet_Describe_FullMethodName = "/borgcell.api.Borglet/Describe"
 	Borglet_ReadLog_FullMethodName  = "/borgcell.api.Borglet/ReadLog"
+	Borglet_Exec_FullMethodName     = "/borgcell.api.Borglet/Exec"
 	Borglet_Renew_FullMethodName    = "/borgcell.api.Borglet/Renew"
 )
 
@@ -44,6 +45,8 @@ type BorgletClient interface {
 	Describe(ctx context.Context, in *DescribeMachineRequest, opts ...grpc.CallOption) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogData], error)
+	// Exec runs a command inside a running task, until the call ends.
+	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
 	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
 	Renew(ctx context.Context, in *RenewMachineRequest, opts ...grpc.CallOption) (*RenewMachineReply, error)
 }
@@ -98,6 +101,19 @@ func (c *borgletClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ..
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogClient = grpc.ServerStreamingClient[LogData]
 
+func (c *borgletClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Borglet_ServiceDesc.Streams[2], Borglet_Exec_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecRequest, ExecReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Borglet_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecReply]
+
 func (c *borgletClient) Renew(ctx context.Context, in *RenewMachineRequest, opts ...grpc.CallOption) (*RenewMachineReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewMachineReply)
@@ -126,6 +142,8 @@ type BorgletServer interface {
 	Describe(context.Context, *DescribeMachineRequest) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error
+	// Exec runs a command inside a running task, until the call ends.
+	Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
 	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
 	Renew(context.Context, *RenewMachineRequest) (*RenewMachineReply, error)
 	mustEmbedUnimplementedBorgletServer()
@@ -146,6 +164,9 @@ func (UnimplementedBorgletServer) Describe(context.Context, *DescribeMachineRequ
 }
 func (UnimplementedBorgletServer) ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error {
 	return status.Error(codes.Unimplemented, "method ReadLog not implemented")
+}
+func (UnimplementedBorgletServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
+	return status.Error(codes.Unimplemented, "method Exec not implemented")
 }
 func (UnimplementedBorgletServer) Renew(context.Context, *RenewMachineRequest) (*RenewMachineReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
@@ -207,6 +228,13 @@ func _Borglet_ReadLog_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogServer = grpc.ServerStreamingServer[LogData]
 
+func _Borglet_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(BorgletServer).Exec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Borglet_ExecServer = grpc.BidiStreamingServer[ExecRequest, ExecReply]
+
 func _Borglet_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RenewMachineRequest)
 	if err := dec(in); err != nil {
@@ -252,6 +280,12 @@ var Borglet_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "ReadLog",
 			Handler:       _Borglet_ReadLog_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Exec",
+			Handler:       _Borglet_Exec_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "cell/api/borglet.proto",

@@ -1694,7 +1694,10 @@ type LogsRequest struct {
 	// The attempt before the latest.
 	Previous bool `protobuf:"varint,3,opt,name=previous,proto3" json:"previous,omitempty"`
 	// Resumes a broken stream: what was received of each task is not sent again.
-	After         []*LogCursor `protobuf:"bytes,4,rep,name=after,proto3" json:"after,omitempty"`
+	After []*LogCursor `protobuf:"bytes,4,rep,name=after,proto3" json:"after,omitempty"`
+	// In place of the task's own output: that of one of its sidecars, or of its command check when that last failed.
+	Sidecar       string `protobuf:"bytes,40,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
+	Check         bool   `protobuf:"varint,41,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1755,6 +1758,20 @@ func (x *LogsRequest) GetAfter() []*LogCursor {
 		return x.After
 	}
 	return nil
+}
+
+func (x *LogsRequest) GetSidecar() string {
+	if x != nil {
+		return x.Sidecar
+	}
+	return ""
+}
+
+func (x *LogsRequest) GetCheck() bool {
+	if x != nil {
+		return x.Check
+	}
+	return false
 }
 
 // LogCursor is how far one task's log has been read.
@@ -3629,7 +3646,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -3738,12 +3755,14 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x04jobs\x18\x01 \x03(\tR\x04jobs\"\x1e\n" +
 	"\n" +
 	"WhyRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\"\x84\x01\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"\xb4\x01\n" +
 	"\vLogsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1a\n" +
 	"\bprevious\x18\x03 \x01(\bR\bprevious\x12-\n" +
-	"\x05after\x18\x04 \x03(\v2\x17.borgcell.api.LogCursorR\x05after\"\xaa\x01\n" +
+	"\x05after\x18\x04 \x03(\v2\x17.borgcell.api.LogCursorR\x05after\x12\x18\n" +
+	"\asidecar\x18( \x01(\tR\asidecar\x12\x14\n" +
+	"\x05check\x18) \x01(\bR\x05check\"\xaa\x01\n" +
 	"\tLogCursor\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12!\n" +
 	"\fplacement_id\x18\x02 \x01(\x04R\vplacementId\x12\x1a\n" +
@@ -3873,7 +3892,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xa4\x14\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xe4\x14\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -3894,7 +3913,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
 	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
 	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12<\n" +
-	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12O\n" +
+	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12>\n" +
+	"\x04Exec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12O\n" +
 	"\vCreateToken\x12 .borgcell.api.CreateTokenRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12O\n" +
 	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply\x12G\n" +
 	"\aAddUser\x12\x1c.borgcell.api.AddUserRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12=\n" +
@@ -4024,8 +4044,10 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*PoolStatus)(nil),             // 82: borgcell.api.PoolStatus
 	(*AllocStatus)(nil),            // 83: borgcell.api.AllocStatus
 	(*UnknownStatus)(nil),          // 84: borgcell.api.UnknownStatus
-	(*Explanation)(nil),            // 85: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 86: borgcell.api.Sizing
+	(*ExecRequest)(nil),            // 85: borgcell.api.ExecRequest
+	(*Explanation)(nil),            // 86: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 87: borgcell.api.Sizing
+	(*ExecReply)(nil),              // 88: borgcell.api.ExecReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	67, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -4076,72 +4098,74 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	22, // 45: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
 	49, // 46: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
 	32, // 47: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	35, // 48: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	37, // 49: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	39, // 50: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	40, // 51: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	2,  // 52: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	42, // 53: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	43, // 54: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	44, // 55: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	47, // 56: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	45, // 57: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	46, // 58: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	22, // 59: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	22, // 60: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	22, // 61: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	22, // 62: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	22, // 63: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	56, // 64: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	22, // 65: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	59, // 66: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	61, // 67: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	63, // 68: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	65, // 69: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	1,  // 70: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	5,  // 71: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	8,  // 72: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	11, // 73: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	13, // 74: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	15, // 75: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	17, // 76: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	19, // 77: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	21, // 78: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	25, // 79: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	26, // 80: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	27, // 81: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	28, // 82: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	29, // 83: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	25, // 84: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	85, // 85: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	50, // 86: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	86, // 87: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	34, // 88: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	36, // 89: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	38, // 90: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	36, // 91: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	41, // 92: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	3,  // 93: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	76, // 94: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	76, // 95: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	80, // 96: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	48, // 97: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	81, // 98: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	82, // 99: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	51, // 100: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	52, // 101: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	53, // 102: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	54, // 103: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	55, // 104: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	57, // 105: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	58, // 106: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	60, // 107: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	62, // 108: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	64, // 109: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	66, // 110: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	36, // 111: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	71, // [71:112] is the sub-list for method output_type
-	30, // [30:71] is the sub-list for method input_type
+	85, // 48: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	35, // 49: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	37, // 50: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	39, // 51: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	40, // 52: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	2,  // 53: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	42, // 54: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	43, // 55: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	44, // 56: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	47, // 57: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	45, // 58: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	46, // 59: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	22, // 60: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	22, // 61: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	22, // 62: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	22, // 63: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	22, // 64: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	56, // 65: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	22, // 66: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	59, // 67: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	61, // 68: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	63, // 69: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	65, // 70: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	1,  // 71: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	5,  // 72: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	8,  // 73: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	11, // 74: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	13, // 75: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	15, // 76: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	17, // 77: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	19, // 78: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	21, // 79: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	25, // 80: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	26, // 81: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	27, // 82: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	28, // 83: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	29, // 84: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	25, // 85: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	86, // 86: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	50, // 87: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	87, // 88: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	34, // 89: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	88, // 90: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	36, // 91: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	38, // 92: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	36, // 93: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	41, // 94: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	3,  // 95: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	76, // 96: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	76, // 97: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	80, // 98: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	48, // 99: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	81, // 100: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	82, // 101: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	51, // 102: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	52, // 103: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	53, // 104: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	54, // 105: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	55, // 106: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	57, // 107: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	58, // 108: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	60, // 109: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	62, // 110: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	64, // 111: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	66, // 112: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	36, // 113: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	72, // [72:114] is the sub-list for method output_type
+	30, // [30:72] is the sub-list for method input_type
 	30, // [30:30] is the sub-list for extension type_name
 	30, // [30:30] is the sub-list for extension extendee
 	0,  // [0:30] is the sub-list for field type_name
@@ -4153,6 +4177,7 @@ func file_cell_api_master_proto_init() {
 		return
 	}
 	file_cell_api_borglet_proto_init()
+	file_cell_api_exec_proto_init()
 	file_cell_api_views_proto_init()
 	file_cell_api_master_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}

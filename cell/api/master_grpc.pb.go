@@ -37,6 +37,7 @@ const (
 	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
 	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
 	Master_Logs_FullMethodName            = "/borgcell.api.Master/Logs"
+	Master_Exec_FullMethodName            = "/borgcell.api.Master/Exec"
 	Master_CreateToken_FullMethodName     = "/borgcell.api.Master/CreateToken"
 	Master_RevokeToken_FullMethodName     = "/borgcell.api.Master/RevokeToken"
 	Master_AddUser_FullMethodName         = "/borgcell.api.Master/AddUser"
@@ -100,6 +101,8 @@ type MasterClient interface {
 	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
 	Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error)
+	// Exec runs a command inside a running task, for those who may change the job. Its processes end with the call.
+	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenReply, error)
 	// AddUser adds a user, or takes a known one, and makes a token with which to log in once.
@@ -395,6 +398,19 @@ func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.C
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
+func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_Exec_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecRequest, ExecReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecReply]
+
 func (c *masterClient) CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateTokenReply)
@@ -507,7 +523,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -526,7 +542,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -545,7 +561,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -564,7 +580,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -583,7 +599,7 @@ type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -602,7 +618,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -621,7 +637,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -690,6 +706,8 @@ type MasterServer interface {
 	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
 	Size(context.Context, *SizeRequest) (*Sizing, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error
+	// Exec runs a command inside a running task, for those who may change the job. Its processes end with the call.
+	Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenReply, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenReply, error)
 	// AddUser adds a user, or takes a known one, and makes a token with which to log in once.
@@ -783,6 +801,9 @@ func (UnimplementedMasterServer) Size(context.Context, *SizeRequest) (*Sizing, e
 }
 func (UnimplementedMasterServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
+}
+func (UnimplementedMasterServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
+	return status.Error(codes.Unimplemented, "method Exec not implemented")
 }
 func (UnimplementedMasterServer) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateToken not implemented")
@@ -1118,6 +1139,13 @@ func _Master_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_LogsServer = grpc.ServerStreamingServer[LogsReply]
+
+func _Master_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(MasterServer).Exec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ExecServer = grpc.BidiStreamingServer[ExecRequest, ExecReply]
 
 func _Master_CreateToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateTokenRequest)
@@ -1549,6 +1577,12 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Logs",
 			Handler:       _Master_Logs_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Exec",
+			Handler:       _Master_Exec_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ListUsers",

@@ -941,6 +941,42 @@ func (x *RelayLogRequest) GetLog() *ReadLogRequest {
 	return nil
 }
 
+type RecordEventReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordEventReply) Reset() {
+	*x = RecordEventReply{}
+	mi := &file_cell_api_replica_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordEventReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordEventReply) ProtoMessage() {}
+
+func (x *RecordEventReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_replica_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordEventReply.ProtoReflect.Descriptor instead.
+func (*RecordEventReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{15}
+}
+
 type PackageKey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Owner         string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
@@ -951,7 +987,7 @@ type PackageKey struct {
 
 func (x *PackageKey) Reset() {
 	*x = PackageKey{}
-	mi := &file_cell_api_replica_proto_msgTypes[15]
+	mi := &file_cell_api_replica_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +999,7 @@ func (x *PackageKey) String() string {
 func (*PackageKey) ProtoMessage() {}
 
 func (x *PackageKey) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[15]
+	mi := &file_cell_api_replica_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1012,7 @@ func (x *PackageKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageKey.ProtoReflect.Descriptor instead.
 func (*PackageKey) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PackageKey) GetOwner() string {
@@ -1002,7 +1038,7 @@ type KeepPackagesRequest struct {
 
 func (x *KeepPackagesRequest) Reset() {
 	*x = KeepPackagesRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[16]
+	mi := &file_cell_api_replica_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1050,7 @@ func (x *KeepPackagesRequest) String() string {
 func (*KeepPackagesRequest) ProtoMessage() {}
 
 func (x *KeepPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[16]
+	mi := &file_cell_api_replica_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1063,7 @@ func (x *KeepPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepPackagesRequest.ProtoReflect.Descriptor instead.
 func (*KeepPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *KeepPackagesRequest) GetPackages() []*PackageKey {
@@ -1045,7 +1081,7 @@ type KeepPackagesReply struct {
 
 func (x *KeepPackagesReply) Reset() {
 	*x = KeepPackagesReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[17]
+	mi := &file_cell_api_replica_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1093,7 @@ func (x *KeepPackagesReply) String() string {
 func (*KeepPackagesReply) ProtoMessage() {}
 
 func (x *KeepPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[17]
+	mi := &file_cell_api_replica_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1106,7 @@ func (x *KeepPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepPackagesReply.ProtoReflect.Descriptor instead.
 func (*KeepPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{18}
 }
 
 type ReadHistoryRequest struct {
@@ -1083,7 +1119,7 @@ type ReadHistoryRequest struct {
 
 func (x *ReadHistoryRequest) Reset() {
 	*x = ReadHistoryRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[18]
+	mi := &file_cell_api_replica_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1131,7 @@ func (x *ReadHistoryRequest) String() string {
 func (*ReadHistoryRequest) ProtoMessage() {}
 
 func (x *ReadHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[18]
+	mi := &file_cell_api_replica_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1144,7 @@ func (x *ReadHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ReadHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadHistoryRequest) GetAfter() uint64 {
@@ -1135,7 +1171,7 @@ type CommitEvents struct {
 
 func (x *CommitEvents) Reset() {
 	*x = CommitEvents{}
-	mi := &file_cell_api_replica_proto_msgTypes[19]
+	mi := &file_cell_api_replica_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1183,7 @@ func (x *CommitEvents) String() string {
 func (*CommitEvents) ProtoMessage() {}
 
 func (x *CommitEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[19]
+	mi := &file_cell_api_replica_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1196,7 @@ func (x *CommitEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitEvents.ProtoReflect.Descriptor instead.
 func (*CommitEvents) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CommitEvents) GetSequence() uint64 {
@@ -1181,7 +1217,7 @@ var File_cell_api_replica_proto protoreflect.FileDescriptor
 
 const file_cell_api_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"k\n" +
+	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"k\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1258,7 +1294,8 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x0f.borgcell.UsageR\x05value:\x028\x01\"[\n" +
 	"\x0fRelayLogRequest\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12.\n" +
-	"\x03log\x18\x02 \x01(\v2\x1c.borgcell.api.ReadLogRequestR\x03log\":\n" +
+	"\x03log\x18\x02 \x01(\v2\x1c.borgcell.api.ReadLogRequestR\x03log\"\x12\n" +
+	"\x10RecordEventReply\":\n" +
 	"\n" +
 	"PackageKey\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x16\n" +
@@ -1271,7 +1308,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\athrough\x18\x02 \x01(\x04R\athrough\"S\n" +
 	"\fCommitEvents\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12'\n" +
-	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06events2\xb9\x05\n" +
+	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06events2\xbe\x06\n" +
 	"\aReplica\x12:\n" +
 	"\x04Join\x12\x19.borgcell.api.JoinRequest\x1a\x17.borgcell.api.JoinReply\x127\n" +
 	"\x05Brief\x12\x16.borgcell.api.Briefing\x1a\x16.borgcell.api.Standing\x12L\n" +
@@ -1280,7 +1317,9 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\x06Report\x12\x1b.borgcell.api.ReportRequest\x1a\x19.borgcell.api.ReportReply\x12=\n" +
 	"\x05Probe\x12\x1a.borgcell.api.ProbeRequest\x1a\x18.borgcell.api.ProbeReply\x12=\n" +
 	"\x05Usage\x12\x1a.borgcell.api.UsageRequest\x1a\x18.borgcell.api.UsageReply\x12B\n" +
-	"\bRelayLog\x12\x1d.borgcell.api.RelayLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12R\n" +
+	"\bRelayLog\x12\x1d.borgcell.api.RelayLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12C\n" +
+	"\tRelayExec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12>\n" +
+	"\vRecordEvent\x12\x0f.borgcell.Event\x1a\x1e.borgcell.api.RecordEventReply\x12R\n" +
 	"\fKeepPackages\x12!.borgcell.api.KeepPackagesRequest\x1a\x1f.borgcell.api.KeepPackagesReply\x12D\n" +
 	"\vReadPackage\x12\x18.borgcell.api.PackageKey\x1a\x19.borgcell.api.PackageData0\x01\x12M\n" +
 	"\vReadHistory\x12 .borgcell.api.ReadHistoryRequest\x1a\x1a.borgcell.api.CommitEvents0\x01B\x13Z\x11borgcell/cell/apib\x06proto3"
@@ -1297,7 +1336,7 @@ func file_cell_api_replica_proto_rawDescGZIP() []byte {
 	return file_cell_api_replica_proto_rawDescData
 }
 
-var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_cell_api_replica_proto_goTypes = []any{
 	(*JoinRequest)(nil),              // 0: borgcell.api.JoinRequest
 	(*JoinReply)(nil),                // 1: borgcell.api.JoinReply
@@ -1314,40 +1353,43 @@ var file_cell_api_replica_proto_goTypes = []any{
 	(*UsageRequest)(nil),             // 12: borgcell.api.UsageRequest
 	(*UsageReply)(nil),               // 13: borgcell.api.UsageReply
 	(*RelayLogRequest)(nil),          // 14: borgcell.api.RelayLogRequest
-	(*PackageKey)(nil),               // 15: borgcell.api.PackageKey
-	(*KeepPackagesRequest)(nil),      // 16: borgcell.api.KeepPackagesRequest
-	(*KeepPackagesReply)(nil),        // 17: borgcell.api.KeepPackagesReply
-	(*ReadHistoryRequest)(nil),       // 18: borgcell.api.ReadHistoryRequest
-	(*CommitEvents)(nil),             // 19: borgcell.api.CommitEvents
-	nil,                              // 20: borgcell.api.Assignment.DetoursEntry
-	nil,                              // 21: borgcell.api.ReportReply.RefusalsEntry
-	nil,                              // 22: borgcell.api.UsageReply.MachinesEntry
-	(*cell.MachineInfo)(nil),         // 23: borgcell.MachineInfo
-	(*Report)(nil),                   // 24: borgcell.api.Report
-	(*cell.Resources)(nil),           // 25: borgcell.Resources
-	(*Survey)(nil),                   // 26: borgcell.api.Survey
-	(*cell.CertificateStanding)(nil), // 27: borgcell.CertificateStanding
-	(*ReadLogRequest)(nil),           // 28: borgcell.api.ReadLogRequest
-	(*cell.Event)(nil),               // 29: borgcell.Event
-	(*cell.Usage)(nil),               // 30: borgcell.Usage
-	(*LogData)(nil),                  // 31: borgcell.api.LogData
-	(*PackageData)(nil),              // 32: borgcell.api.PackageData
+	(*RecordEventReply)(nil),         // 15: borgcell.api.RecordEventReply
+	(*PackageKey)(nil),               // 16: borgcell.api.PackageKey
+	(*KeepPackagesRequest)(nil),      // 17: borgcell.api.KeepPackagesRequest
+	(*KeepPackagesReply)(nil),        // 18: borgcell.api.KeepPackagesReply
+	(*ReadHistoryRequest)(nil),       // 19: borgcell.api.ReadHistoryRequest
+	(*CommitEvents)(nil),             // 20: borgcell.api.CommitEvents
+	nil,                              // 21: borgcell.api.Assignment.DetoursEntry
+	nil,                              // 22: borgcell.api.ReportReply.RefusalsEntry
+	nil,                              // 23: borgcell.api.UsageReply.MachinesEntry
+	(*cell.MachineInfo)(nil),         // 24: borgcell.MachineInfo
+	(*Report)(nil),                   // 25: borgcell.api.Report
+	(*cell.Resources)(nil),           // 26: borgcell.Resources
+	(*Survey)(nil),                   // 27: borgcell.api.Survey
+	(*cell.CertificateStanding)(nil), // 28: borgcell.CertificateStanding
+	(*ReadLogRequest)(nil),           // 29: borgcell.api.ReadLogRequest
+	(*cell.Event)(nil),               // 30: borgcell.Event
+	(*cell.Usage)(nil),               // 31: borgcell.Usage
+	(*ExecRequest)(nil),              // 32: borgcell.api.ExecRequest
+	(*LogData)(nil),                  // 33: borgcell.api.LogData
+	(*ExecReply)(nil),                // 34: borgcell.api.ExecReply
+	(*PackageData)(nil),              // 35: borgcell.api.PackageData
 }
 var file_cell_api_replica_proto_depIdxs = []int32{
-	20, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
+	21, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
 	2,  // 1: borgcell.api.Briefing.assignment:type_name -> borgcell.api.Assignment
-	23, // 2: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
-	24, // 3: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
-	25, // 4: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
-	26, // 5: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
-	27, // 6: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
+	24, // 2: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
+	25, // 3: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
+	26, // 4: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
+	27, // 5: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
+	28, // 6: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
 	7,  // 7: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
-	21, // 8: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
-	22, // 9: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
-	28, // 10: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
-	15, // 11: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
-	29, // 12: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
-	30, // 13: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
+	22, // 8: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
+	23, // 9: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
+	29, // 10: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
+	16, // 11: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
+	30, // 12: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
+	31, // 13: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
 	0,  // 14: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
 	3,  // 15: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
 	5,  // 16: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
@@ -1355,21 +1397,25 @@ var file_cell_api_replica_proto_depIdxs = []int32{
 	10, // 18: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
 	12, // 19: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
 	14, // 20: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
-	16, // 21: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
-	15, // 22: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
-	18, // 23: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
-	1,  // 24: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
-	4,  // 25: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
-	6,  // 26: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
-	9,  // 27: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
-	11, // 28: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
-	13, // 29: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
-	31, // 30: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
-	17, // 31: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
-	32, // 32: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
-	19, // 33: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
-	24, // [24:34] is the sub-list for method output_type
-	14, // [14:24] is the sub-list for method input_type
+	32, // 21: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
+	30, // 22: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
+	17, // 23: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
+	16, // 24: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
+	19, // 25: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
+	1,  // 26: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
+	4,  // 27: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
+	6,  // 28: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
+	9,  // 29: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
+	11, // 30: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
+	13, // 31: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
+	33, // 32: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
+	34, // 33: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
+	15, // 34: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
+	18, // 35: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
+	35, // 36: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
+	20, // 37: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
+	26, // [26:38] is the sub-list for method output_type
+	14, // [14:26] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1381,6 +1427,7 @@ func file_cell_api_replica_proto_init() {
 		return
 	}
 	file_cell_api_borglet_proto_init()
+	file_cell_api_exec_proto_init()
 	file_cell_api_master_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1388,7 +1435,7 @@ func file_cell_api_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_replica_proto_rawDesc), len(file_cell_api_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -7,6 +7,7 @@
 package api
 
 import (
+	cell "borgcell/cell"
 	context "context"
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
@@ -26,6 +27,8 @@ const (
 	Replica_Probe_FullMethodName        = "/borgcell.api.Replica/Probe"
 	Replica_Usage_FullMethodName        = "/borgcell.api.Replica/Usage"
 	Replica_RelayLog_FullMethodName     = "/borgcell.api.Replica/RelayLog"
+	Replica_RelayExec_FullMethodName    = "/borgcell.api.Replica/RelayExec"
+	Replica_RecordEvent_FullMethodName  = "/borgcell.api.Replica/RecordEvent"
 	Replica_KeepPackages_FullMethodName = "/borgcell.api.Replica/KeepPackages"
 	Replica_ReadPackage_FullMethodName  = "/borgcell.api.Replica/ReadPackage"
 	Replica_ReadHistory_FullMethodName  = "/borgcell.api.Replica/ReadHistory"
@@ -51,6 +54,10 @@ type ReplicaClient interface {
 	Usage(ctx context.Context, in *UsageRequest, opts ...grpc.CallOption) (*UsageReply, error)
 	// RelayLog reads a log from a machine that this master is polling.
 	RelayLog(ctx context.Context, in *RelayLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogData], error)
+	// RelayExec runs a command, which the caller has allowed and recorded, on such a machine.
+	RelayExec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
+	// RecordEvent has the leader commit an event.
+	RecordEvent(ctx context.Context, in *cell.Event, opts ...grpc.CallOption) (*RecordEventReply, error)
 	// KeepPackages returns once this master has the packages on its disk.
 	KeepPackages(ctx context.Context, in *KeepPackagesRequest, opts ...grpc.CallOption) (*KeepPackagesReply, error)
 	// ReadPackage fails with NOT_FOUND if this master has no copy.
@@ -146,6 +153,29 @@ func (c *replicaClient) RelayLog(ctx context.Context, in *RelayLogRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Replica_RelayLogClient = grpc.ServerStreamingClient[LogData]
 
+func (c *replicaClient) RelayExec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[1], Replica_RelayExec_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecRequest, ExecReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Replica_RelayExecClient = grpc.BidiStreamingClient[ExecRequest, ExecReply]
+
+func (c *replicaClient) RecordEvent(ctx context.Context, in *cell.Event, opts ...grpc.CallOption) (*RecordEventReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordEventReply)
+	err := c.cc.Invoke(ctx, Replica_RecordEvent_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *replicaClient) KeepPackages(ctx context.Context, in *KeepPackagesRequest, opts ...grpc.CallOption) (*KeepPackagesReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(KeepPackagesReply)
@@ -158,7 +188,7 @@ func (c *replicaClient) KeepPackages(ctx context.Context, in *KeepPackagesReques
 
 func (c *replicaClient) ReadPackage(ctx context.Context, in *PackageKey, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[1], Replica_ReadPackage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[2], Replica_ReadPackage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -177,7 +207,7 @@ type Replica_ReadPackageClient = grpc.ServerStreamingClient[PackageData]
 
 func (c *replicaClient) ReadHistory(ctx context.Context, in *ReadHistoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CommitEvents], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[2], Replica_ReadHistory_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[3], Replica_ReadHistory_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -214,6 +244,10 @@ type ReplicaServer interface {
 	Usage(context.Context, *UsageRequest) (*UsageReply, error)
 	// RelayLog reads a log from a machine that this master is polling.
 	RelayLog(*RelayLogRequest, grpc.ServerStreamingServer[LogData]) error
+	// RelayExec runs a command, which the caller has allowed and recorded, on such a machine.
+	RelayExec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
+	// RecordEvent has the leader commit an event.
+	RecordEvent(context.Context, *cell.Event) (*RecordEventReply, error)
 	// KeepPackages returns once this master has the packages on its disk.
 	KeepPackages(context.Context, *KeepPackagesRequest) (*KeepPackagesReply, error)
 	// ReadPackage fails with NOT_FOUND if this master has no copy.
@@ -250,6 +284,12 @@ func (UnimplementedReplicaServer) Usage(context.Context, *UsageRequest) (*UsageR
 }
 func (UnimplementedReplicaServer) RelayLog(*RelayLogRequest, grpc.ServerStreamingServer[LogData]) error {
 	return status.Error(codes.Unimplemented, "method RelayLog not implemented")
+}
+func (UnimplementedReplicaServer) RelayExec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
+	return status.Error(codes.Unimplemented, "method RelayExec not implemented")
+}
+func (UnimplementedReplicaServer) RecordEvent(context.Context, *cell.Event) (*RecordEventReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordEvent not implemented")
 }
 func (UnimplementedReplicaServer) KeepPackages(context.Context, *KeepPackagesRequest) (*KeepPackagesReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method KeepPackages not implemented")
@@ -400,6 +440,31 @@ func _Replica_RelayLog_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Replica_RelayLogServer = grpc.ServerStreamingServer[LogData]
 
+func _Replica_RelayExec_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ReplicaServer).RelayExec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Replica_RelayExecServer = grpc.BidiStreamingServer[ExecRequest, ExecReply]
+
+func _Replica_RecordEvent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(cell.Event)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ReplicaServer).RecordEvent(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Replica_RecordEvent_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ReplicaServer).RecordEvent(ctx, req.(*cell.Event))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Replica_KeepPackages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(KeepPackagesRequest)
 	if err := dec(in); err != nil {
@@ -472,6 +537,10 @@ var Replica_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Replica_Usage_Handler,
 		},
 		{
+			MethodName: "RecordEvent",
+			Handler:    _Replica_RecordEvent_Handler,
+		},
+		{
 			MethodName: "KeepPackages",
 			Handler:    _Replica_KeepPackages_Handler,
 		},
@@ -481,6 +550,12 @@ var Replica_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "RelayLog",
 			Handler:       _Replica_RelayLog_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "RelayExec",
+			Handler:       _Replica_RelayExec_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ReadPackage",

@@ -174,7 +174,9 @@ type TaskCounts struct {
 	// Of the starting and running: those on an unreachable machine.
 	Unreachable uint32 `protobuf:"varint,8,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
 	// Restarts of the placements that are now up to date.
-	Restarts      uint32 `protobuf:"varint,9,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Restarts uint32 `protobuf:"varint,9,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// Of the running: those that do not pass their health check, or not yet.
+	Unready       uint32 `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +274,13 @@ func (x *TaskCounts) GetRestarts() uint32 {
 	return 0
 }
 
+func (x *TaskCounts) GetUnready() uint32 {
+	if x != nil {
+		return x.Unready
+	}
+	return 0
+}
+
 type TaskFailure struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Task     string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
@@ -362,7 +371,9 @@ type TaskStatus struct {
 	KeptUntil *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"`
 	Gpus      []uint32               `protobuf:"varint,14,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
 	// The alloc that it runs in, as owner/set/index.
-	Alloc         string `protobuf:"bytes,15,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	Alloc string `protobuf:"bytes,15,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	// Of a running task that has a check: starting, healthy or unhealthy. The reason says what the check saw.
+	Health        string `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,6 +509,13 @@ func (x *TaskStatus) GetGpus() []uint32 {
 func (x *TaskStatus) GetAlloc() string {
 	if x != nil {
 		return x.Alloc
+	}
+	return ""
+}
+
+func (x *TaskStatus) GetHealth() string {
+	if x != nil {
+		return x.Health
 	}
 	return ""
 }
@@ -1623,8 +1641,10 @@ type Explanation struct {
 	// if work that never ends is taken away, or a machine is mended; or "never": not on these machines, even empty.
 	Outlook string `protobuf:"bytes,8,opt,name=outlook,proto3" json:"outlook,omitempty"`
 	// Sentences on whom it waits behind, and on what is held for it.
-	Behind        []string `protobuf:"bytes,9,rep,name=behind,proto3" json:"behind,omitempty"`
-	Held          []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
+	Behind []string `protobuf:"bytes,9,rep,name=behind,proto3" json:"behind,omitempty"`
+	Held   []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
+	// What the checks of some tasks saw that are placed, but not healthy.
+	Unhealthy     []string `protobuf:"bytes,40,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1729,6 +1749,13 @@ func (x *Explanation) GetHeld() []string {
 	return nil
 }
 
+func (x *Explanation) GetUnhealthy() []string {
+	if x != nil {
+		return x.Unhealthy
+	}
+	return nil
+}
+
 type Explanation_Cause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A stable word: unreachable, condition, quarantined, owner, pool, constraint, cpu, ram, disk, gpu, ports, held, max_per_machine.
@@ -1812,7 +1839,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"changed_by\x18\f \x01(\tR\tchangedBy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x02\n" +
 	"\n" +
 	"TaskCounts\x12\x18\n" +
 	"\apending\x18\x01 \x01(\rR\apending\x12\x1a\n" +
@@ -1823,7 +1850,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x06failed\x18\x06 \x01(\rR\x06failed\x12\x1a\n" +
 	"\boutdated\x18\a \x01(\rR\boutdated\x12 \n" +
 	"\vunreachable\x18\b \x01(\rR\vunreachable\x12\x1a\n" +
-	"\brestarts\x18\t \x01(\rR\brestarts\"\x8a\x01\n" +
+	"\brestarts\x18\t \x01(\rR\brestarts\x12\x18\n" +
+	"\aunready\x18( \x01(\rR\aunready\"\x8a\x01\n" +
 	"\vTaskFailure\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
@@ -1831,7 +1859,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\vquick_exits\x18\x04 \x01(\rR\n" +
 	"quickExitsB\f\n" +
 	"\n" +
-	"_exit_code\"\xb4\x04\n" +
+	"_exit_code\"\xcc\x04\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1850,7 +1878,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
 	"kept_until\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tkeptUntil\x12\x12\n" +
 	"\x04gpus\x18\x0e \x03(\rR\x04gpus\x12\x14\n" +
-	"\x05alloc\x18\x0f \x01(\tR\x05alloc\x1a8\n" +
+	"\x05alloc\x18\x0f \x01(\tR\x05alloc\x12\x16\n" +
+	"\x06health\x18( \x01(\tR\x06health\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1957,7 +1986,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"PoolStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x16\n" +
-	"\x06owners\x18\x03 \x03(\tR\x06owners\"\xfb\x02\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\"\x99\x03\n" +
 	"\vExplanation\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\apending\x18\x02 \x01(\rR\apending\x12\x1a\n" +
@@ -1969,7 +1998,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\aoutlook\x18\b \x01(\tR\aoutlook\x12\x16\n" +
 	"\x06behind\x18\t \x03(\tR\x06behind\x12\x12\n" +
 	"\x04held\x18\n" +
-	" \x03(\tR\x04held\x1aU\n" +
+	" \x03(\tR\x04held\x12\x1c\n" +
+	"\tunhealthy\x18( \x03(\tR\tunhealthy\x1aU\n" +
 	"\x05Cause\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x1a\n" +

@@ -27,6 +27,10 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"read":      e.read,
 		"port":      port,
 		"index":     index,
+
+		"http_check":    clauseMaker("http_check"),
+		"tcp_check":     clauseMaker("tcp_check"),
+		"command_check": clauseMaker("command_check"),
 	} {
 		builtins[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
 			return call(args, kwargs)

@@ -69,6 +69,7 @@ var fields = []field{
 		read: readPorts,
 		show: showPorts,
 	},
+	healthField,
 	{
 		name: "priority",
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Priority = new(parsed(r, v, cell.ParsePriority)) },

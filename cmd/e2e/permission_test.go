@@ -58,6 +58,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"Stop":            {{owners, &api.StopRequest{Jobs: []string{job}}}},
 		"Scale":           {{owners, &api.ScaleRequest{Job: job}}},
 		"Logs":            {{owners, &api.LogsRequest{Name: job}}, {owners, &api.LogsRequest{Name: job + "/0", Previous: true}}},
+		"Exec":            {{owners, &api.ExecRequest{Start: &api.ExecStart{Task: job, Argv: []string{"env"}}}}},
 		"MissingPackages": {{owners, &api.MissingPackagesRequest{Owner: "ann", Digests: []string{digest}}}},
 		"UploadPackage":   {{owners, &api.UploadPackageRequest{Owner: "ann", Digest: digest}}},
 

@@ -18,9 +18,11 @@ var TaskStatesWorstFirst = []string{"failed", "pending", "starting", "stopping",
 
 // WorstTasks sorts tasks worst first, and returns as many as a report shows.
 func WorstTasks(tasks []*api.TaskStatus) []*api.TaskStatus {
+	unwell := []string{cell.HealthStarting, cell.Unhealthy}
 	slices.SortStableFunc(tasks, func(a, b *api.TaskStatus) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(TaskStatesWorstFirst, a.State), slices.Index(TaskStatesWorstFirst, b.State)),
+			cmp.Compare(slices.Index(unwell, b.Health), slices.Index(unwell, a.Health)),
 			cmp.Compare(b.Attempt, a.Attempt),
 		)
 	})

@@ -40,8 +40,8 @@ func Tasks(tasks []*api.TaskStatus) *Table {
 		if task.State == "succeeded" {
 			reason = ""
 		}
-		return []string{task.Name, task.State, task.Machine, task.Alloc, numbers(task.Gpus), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
-	}, "NAME", "STATE", "MACHINE", "ALLOC", "GPUS", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
+		return []string{task.Name, task.State, task.Health, task.Machine, task.Alloc, numbers(task.Gpus), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
+	}, "NAME", "STATE", "HEALTH", "MACHINE", "ALLOC", "GPUS", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
 }
 
 // Machines makes the table of `get machines`.

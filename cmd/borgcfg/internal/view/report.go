@@ -59,6 +59,12 @@ func (r WhyReport) MarshalJSON() ([]byte, error) { return object{r.Why}.MarshalJ
 func (r WhyReport) Write(w io.Writer) error {
 	var p page
 	p.explanation(r.Why)
+	if len(r.Why.Unhealthy) > 0 {
+		p.line("Placed, but not healthy:")
+	}
+	for _, sentence := range r.Why.Unhealthy {
+		p.line("  - %s", sentence)
+	}
 	return p.send(w)
 }
 
