@@ -36,6 +36,7 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 		return full
 	}
 	full.Health.fillDefaults(false)
+	full.fillSidecarDefaults()
 	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))
 	full.Backoff = cmp.Or(full.Backoff, durationpb.New(DefaultBackoff))
 	return full

@@ -72,6 +72,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	}
 	v.duration("lost_after", s.LostAfter, 0, 365*Day)
 	v.health()
+	v.sidecars()
 	v.resources()
 	v.placement()
 	return v.problems

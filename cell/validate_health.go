@@ -26,16 +26,9 @@ func (v *validator) health() {
 	}
 }
 
-// within runs checks on a part of a field, such as its command, and reports their problems as the field's.
-func (v *validator) within(field string, part *JobSpec, checks ...func(*validator)) {
-	part.Ports = v.spec.Ports
-	inner := &validator{spec: part}
-	for _, check := range checks {
-		check(inner)
-	}
-	for _, problem := range inner.problems {
-		v.fail(field, problem.Element, "%s", strings.Replace(problem.String(), "a job needs a command: ", "expected ", 1))
-	}
+// ofPart words a problem that was found by checking part of a job as if it were one.
+func ofPart(problem Problem) string {
+	return strings.Replace(problem.String(), "a job needs a command: ", "expected ", 1)
 }
 
 func (v *validator) check(field string, c *HealthCheck) {
@@ -49,7 +42,11 @@ func (v *validator) check(field string, c *HealthCheck) {
 	case HealthCheck_HTTP, HealthCheck_TCP:
 		v.checkedPort(field, c)
 	case HealthCheck_COMMAND:
-		v.within(field, &JobSpec{Shell: c.Shell, Argv: c.Argv}, (*validator).command)
+		own := &validator{spec: &JobSpec{Shell: c.Shell, Argv: c.Argv, Ports: v.spec.Ports}}
+		own.command()
+		for _, problem := range own.problems {
+			v.fail(field, "command", "%s", ofPart(problem))
+		}
 	default:
 		v.fail(field, "", "a check must be of the kind HTTP, TCP or COMMAND")
 	}

@@ -31,6 +31,7 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"http_check":    clauseMaker("http_check"),
 		"tcp_check":     clauseMaker("tcp_check"),
 		"command_check": clauseMaker("command_check"),
+		"sidecar":       clauseMaker("sidecar"),
 	} {
 		builtins[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
 			return call(args, kwargs)

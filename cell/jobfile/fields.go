@@ -70,6 +70,7 @@ var fields = []field{
 		show: showPorts,
 	},
 	healthField,
+	sidecarsField,
 	{
 		name: "priority",
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Priority = new(parsed(r, v, cell.ParsePriority)) },

@@ -79,7 +79,9 @@ func checkArguments(c *cell.HealthCheck) [][2]string {
 		}
 		return ""
 	}
-	duration := func(d *durationpb.Duration) string { return when(d != nil, literal(cell.FormatDuration(d.AsDuration()))) }
+	duration := func(d *durationpb.Duration) string {
+		return when(d != nil, literal(cell.FormatDuration(d.AsDuration())))
+	}
 	return [][2]string{
 		{"port", when(c.Port != "", literal(c.Port))},
 		{"path", literal(c.Path)},

@@ -38,7 +38,7 @@ var invalidFiles = []struct{ name, text, want string }{
     env = {"A": 1.5,
            "BORG_X": ""},
     spread = "zone",
-    health = 1,
+    wealth_of = 1,
 )`, `a.borg:1: undefined: servce: did you mean service?
 a.borg:2: name: …"my-web"
 a.borg:3: comand: no such field: did you mean command?
@@ -49,7 +49,7 @@ a.borg:10: retries: only batch() has this field
 a.borg:11: env: "A": expected a string, not 1.5
 a.borg:12: env: "BORG_X" is reserved
 a.borg:13: spread: expected a list: write ["zone"]
-a.borg:14: health: no such field`},
+a.borg:14: wealth_of: no such field`},
 	{"missing fields", "\nbatch()", "a.borg:2: name: a job needs\na.borg:2: command: a job needs"},
 	{"no keyword", `batch("a", command = "x")`, "a.borg:1: name: every field needs its keyword"},
 	{"twice through a dict", `batch(name = "a", command = "x", **{"command": "y"})`, "a.borg:1: job a: command: is given twice"},
