@@ -24,14 +24,12 @@ func (a *agent) prepare(t *task) {
 	t.stage, t.cancel = preparing, cancel
 	placement, launch := t.placement, t.launch
 	note := func(text string) { a.do(func() { a.note(t, text) }) }
-	// Only after the commit: a folder on disk must imply a record of its placement.
-	a.afterCommit(func() {
-		a.helpers.Go(func() {
-			ready, failure := a.preparer.prepare(ctx, placement, launch, note)
-			if !a.do(func() { a.prepared(t, ready, failure) }) && ready.releaseLogs != nil {
-				ready.releaseLogs()
-			}
-		})
+	// This overlaps the turn's fsync. A folder that a crash leaves without a record is removed as a stray.
+	a.helpers.Go(func() {
+		ready, failure := a.preparer.prepare(ctx, placement, launch, note)
+		if !a.do(func() { a.prepared(t, ready, failure) }) && ready.releaseLogs != nil {
+			ready.releaseLogs()
+		}
 	})
 }
 

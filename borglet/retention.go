@@ -68,7 +68,7 @@ func (r *retention) wakeJanitor() {
 	}
 }
 
-// retainStrays queues the folders of quarantined records for removal, once a
+// retainStrays queues the folders that have no record for removal, once a
 // master has had its chance to say which of them still belong here.
 func (a *agent) retainStrays() {
 	r := &a.retained

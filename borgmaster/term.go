@@ -59,11 +59,12 @@ func (r *replica) lead(ctx context.Context) error {
 	run(t.upkeep)
 	run(t.tendMembers)
 	run(t.endDetours)
-	for _, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
-		run(func(ctx context.Context) error {
-			return schedulers.Run(ctx, policy, r.view, t.committer.claimsOf(policy))
-		})
-	}
+	run(func(ctx context.Context) error {
+		return schedulers.Run(ctx, schedulers.Service, r.view, t.committer.claimsOf(schedulers.Service))
+	})
+	run(func(ctx context.Context) error {
+		return schedulers.Run(ctx, schedulers.Batch, r.view, givingWay(schedulers.Batch, t.committer.claimsOf(schedulers.Batch)))
+	})
 	r.meters.terms.Inc()
 	r.term.Store(t)
 	close(*r.termBegan.Swap(new(make(chan struct{}))))
