@@ -40,6 +40,8 @@ type agent struct {
 	walks *semaphore.Weighted
 	// closing is set once the machine is being shut down, for those outside the loop.
 	closing atomic.Bool
+	// stocktaking keeps an older list of the volumes from overtaking a newer.
+	stocktaking sync.Mutex
 
 	inbox    *mailbox.Box[func()]
 	lifetime context.Context

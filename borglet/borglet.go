@@ -22,6 +22,7 @@ import (
 	"borgcell/borglet/health"
 	"borgcell/borglet/isolate"
 	"borgcell/borglet/reclaim"
+	"borgcell/borglet/volumes"
 	"borgcell/cell/api"
 	"borgcell/cell/client"
 	"borgcell/cell/identity"
@@ -145,6 +146,11 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 	h := describeHost(b.name, devices)
 	h.ownHosts = health.OwnHosts(b.address)
 	h.whole, h.reclaimAfter = whole, b.config.ReclaimAfter
+	h.paths = volumes.Allowance{Allowed: b.config.AllowedPaths, Private: []string{b.folder.dir, b.folder.Work, b.folder.volumes.Dir()}}
+	info.AllowedPaths = h.paths.Names()
+	if info.Volumes, err = b.folder.volumes.List(); err != nil {
+		return fmt.Errorf("listing the volumes: %w", err)
+	}
 	if h.tree = openTree(b.folder, info, devices, b.log); h.tree != nil {
 		b.onClose(func() error {
 			h.tree.Release()

@@ -60,6 +60,8 @@ type Offer struct {
 	Attrs    map[string]string
 	// Pool keeps the machine for the jobs that name it.
 	Pool string
+	// AllowedPaths are the absolute paths of the folders at or below which jobs may name host paths.
+	AllowedPaths []string
 }
 
 // PortRange is an inclusive range of ports.

@@ -14,6 +14,7 @@ import (
 	"borgcell/borglet/gpus"
 	"borgcell/borglet/isolate"
 	"borgcell/borglet/keeper"
+	"borgcell/borglet/volumes"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -34,6 +35,7 @@ type host struct {
 	// tree is nil on a machine without cgroups.
 	tree         *isolate.Tree
 	reclaimAfter time.Duration
+	paths        volumes.Allowance
 }
 
 func describeHost(machine string, devices gpus.Set) host {

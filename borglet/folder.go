@@ -17,6 +17,8 @@ import (
 
 	"borgcell/borglet/disk"
 	"borgcell/borglet/keeper"
+	"borgcell/borglet/secrets"
+	"borgcell/borglet/volumes"
 	"borgcell/cell/durable"
 )
 
@@ -36,6 +38,8 @@ const (
 	keeperDir     = "keeper"
 	logsDir       = "logs"
 	workDir       = "work"
+	volumesDir    = "volumes"
+	secretsDir    = "secret-links"
 )
 
 // spareRoots are where tasks' folders go when they can be reached in no other way.
@@ -44,8 +48,10 @@ var spareRoots = []string{"/var/lib", "/var/tmp", "/tmp"}
 // folder is a borglet's folder, locked.
 type folder struct {
 	keeper.Folders
-	dir  string
-	lock *flock.Flock
+	dir     string
+	lock    *flock.Flock
+	volumes *volumes.Store
+	secrets secrets.Store
 }
 
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
@@ -82,6 +88,10 @@ func openFolder(dir string, log *slog.Logger) (*folder, error) {
 	}
 	if err == nil {
 		err = errors.Join(os.MkdirAll(f.Home, 0o700), os.MkdirAll(f.Logs, 0o700), f.openWork(log))
+	}
+	if err == nil {
+		f.secrets.Links = f.path(secretsDir)
+		f.volumes, err = volumes.Open(f.volumesPath())
 	}
 	if err != nil {
 		return nil, errors.Join(err, f.lock.Close())
@@ -164,17 +174,34 @@ func ownFolder(path string) bool {
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
-// removeSpareWork removes the tasks' folders if the borglet put them outside its own.
+func (f *folder) hasSpareWork() bool {
+	return strings.HasPrefix(filepath.Base(f.Work), "borglet-work-")
+}
+
+// volumesPath follows the tasks' folders out of a place that tasks cannot enter.
+func (f *folder) volumesPath() string {
+	if f.hasSpareWork() {
+		return filepath.Join(f.Work, volumesDir)
+	}
+	return f.path(volumesDir)
+}
+
+// removeSpareWork removes the tasks' folders if the borglet put them outside its own, unless there are volumes among them.
 func (f *folder) removeSpareWork() error {
-	if !strings.HasPrefix(filepath.Base(f.Work), "borglet-work-") {
-		return nil
+	if kept, err := f.volumes.List(); !f.hasSpareWork() || len(kept) > 0 || err != nil {
+		return err
 	}
 	return errors.Join(os.RemoveAll(f.Work), os.Remove(f.path(workDir)))
 }
 
 // remove deletes a placement's working folder and logs.
 func (f *folder) remove(id uint64) error {
-	return errors.Join(disk.RemoveAll(f.workOf(id)), os.RemoveAll(f.Placement(id)))
+	return errors.Join(disk.RemoveAll(f.workOf(id)), os.RemoveAll(f.Placement(id)), f.detach(id))
+}
+
+// detach takes a placement's secrets out of memory, and lets others write its volumes.
+func (f *folder) detach(id uint64) error {
+	return errors.Join(f.secrets.Remove(id), f.volumes.Release(id))
 }
 
 // numbered returns the entries of dir whose names are numbers.

@@ -27,6 +27,9 @@ func (a *agent) prepare(t *task) {
 	// This overlaps the turn's fsync. A folder that a crash leaves without a record is removed as a stray.
 	a.helpers.Go(func() {
 		ready, failure := a.preparer.prepare(ctx, placement, launch, note)
+		if launch.Version.Spec.NamesVolumes() {
+			a.takeStock()
+		}
 		if !a.do(func() { a.prepared(t, ready, failure) }) && ready.releaseLogs != nil {
 			ready.releaseLogs()
 		}

@@ -39,6 +39,7 @@ func (a *agent) obey(request *api.PollRequest) error {
 	for _, id := range request.Confirmed {
 		a.confirm(id)
 	}
+	a.deleteVolumes(request.DeleteVolumes)
 	a.retainStrays()
 	if len(request.Survey) > 0 {
 		a.describePlacements(request.Survey)

@@ -66,6 +66,10 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 	command := p.host.command(placement, launch, p.folder)
 	// Once a process has run in the folder it is the task's, and a restart finds it as it was left.
 	fresh := placement.Progress.StartedMs == 0
+	var attached attachments
+	if failure := p.attachSecrets(ctx, &attached, placement, launch, note); failure != nil {
+		return launchable{}, failure
+	}
 	var trees []*packages.Tree
 	if fresh {
 		for _, pkg := range launch.Version.Spec.Packages {
@@ -85,7 +89,12 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 		if port, taken := takenPort(placement.Ports); taken {
 			return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("port %d is in use by another process", port))
 		}
-		if err := fillFolder(command.Dir, user, trees, launch.Version.Spec); err != nil {
+	}
+	if failure := p.attachVolumes(&attached, placement, launch); failure != nil {
+		return launchable{}, failure
+	}
+	if attached.extend(&command); fresh {
+		if err := fillFolder(command.Dir, user, trees, launch.Version.Spec, &attached); err != nil {
 			return launchable{}, failedToPrepare(err)
 		}
 	}
@@ -108,9 +117,7 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 
 func failedToPrepare(err error) *cell.Exit {
 	if errors.Is(err, packages.ErrUnusable) {
-		exit := exitNow(cell.Exit_LAUNCH_FAILED, err.Error())
-		exit.Code = new(int32(126))
-		return exit
+		return cannotLaunch(err.Error())
 	}
 	return exitNow(cell.Exit_MACHINE_FAULT, "its folder could not be prepared: "+err.Error())
 }
@@ -147,7 +154,7 @@ func makeAllocFolder(dir string, user packages.User) *cell.Exit {
 }
 
 // fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
-func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *cell.JobSpec) error {
+func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *cell.JobSpec, attached *attachments) error {
 	if err := makeEmptyFolder(dir); err != nil {
 		return err
 	}
@@ -171,6 +178,9 @@ func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *ce
 		if err := folder.WriteFile(name, spec.Files[name]); err != nil {
 			return fmt.Errorf("the file %q %w", name, explainPackageError(err))
 		}
+	}
+	if err := attached.install(folder); err != nil {
+		return err
 	}
 	return os.Chown(dir, user.UID, user.GID)
 }

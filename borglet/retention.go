@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"borgcell/borglet/disk"
 	"borgcell/cell"
 )
@@ -116,6 +114,7 @@ func (a *agent) runJanitor() {
 // tidy removes what has expired. On a nearly full disk it goes on with what can
 // be fetched again, and then with the oldest finished tasks, until there is room.
 func (a *agent) tidy() {
+	a.tidyVolumes()
 	a.removeFinished(false)
 	unusedSince := time.Now().Add(-keepPackages)
 	if a.diskCondition() != "" {
@@ -132,10 +131,8 @@ func (a *agent) tidy() {
 	if a.closing.Load() {
 		condition, level = conditionClosing, slog.LevelDebug
 	}
-	if info := a.board.Info(); info.Condition != condition {
-		info = proto.CloneOf(info)
-		info.Condition = condition
-		a.board.SetInfo(info)
+	if a.board.Info().Condition != condition {
+		a.board.AmendInfo(func(info *cell.MachineInfo) { info.Condition = condition })
 		a.log.Log(a.lifetime, level, "the machine's condition has changed", "now", cmp.Or(condition, "it takes tasks again"))
 	}
 }

@@ -156,6 +156,7 @@ func (a *agent) finish(t *task, exit *cell.Exit) {
 		return
 	}
 	t.stage = ended
+	a.detach(t)
 	a.room.release(t)
 	a.withdrawLoan(t)
 	if t.isAlloc() {

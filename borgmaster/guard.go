@@ -67,6 +67,8 @@ var methodAccess = map[string]access{
 	api.Master_WatchJobs_FullMethodName:    allUsers,
 	api.Master_Why_FullMethodName:          allUsers,
 	api.Master_Renew_FullMethodName:        allUsers,
+	api.Master_ListSecrets_FullMethodName:  allUsers,
+	api.Master_ListVolumes_FullMethodName:  allUsers,
 
 	api.Master_Submit_FullMethodName:          ownersOnly,
 	api.Master_Stop_FullMethodName:            ownersOnly,
@@ -75,10 +77,14 @@ var methodAccess = map[string]access{
 	api.Master_UploadPackage_FullMethodName:   ownersOnly,
 	api.Master_Logs_FullMethodName:            ownersOnly,
 	api.Master_Exec_FullMethodName:            ownersOnly,
+	api.Master_SetSecret_FullMethodName:       ownersOnly,
+	api.Master_DeleteSecret_FullMethodName:    ownersOnly,
+	api.Master_DeleteVolume_FullMethodName:    ownersOnly,
 
 	api.Master_Login_FullMethodName:           tokenBearers,
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
 	api.Enrolment_Register_FullMethodName:     newMachines,
+	api.Enrolment_FetchSecrets_FullMethodName: machinesOnly,
 	api.Enrolment_FetchPackage_FullMethodName: machinesOnly,
 	api.Recovery_InviteAdmin_FullMethodName:   operatorsOnly,
 

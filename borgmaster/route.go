@@ -26,6 +26,7 @@ var servedAnywhere = map[string]bool{
 	api.Master_Size_FullMethodName:            true,
 	api.Master_MissingPackages_FullMethodName: true,
 	api.Enrolment_Certify_FullMethodName:      true,
+	api.Enrolment_FetchSecrets_FullMethodName: true,
 	api.Replica_Brief_FullMethodName:          true,
 	api.Replica_Defragment_FullMethodName:     true,
 	api.Replica_Probe_FullMethodName:          true,

@@ -37,6 +37,7 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	}
 	full.Health.fillDefaults(false)
 	full.fillSidecarDefaults()
+	full.AtMostOnce = full.AtMostOnce || full.Writes()
 	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))
 	full.Backoff = cmp.Or(full.Backoff, durationpb.New(DefaultBackoff))
 	return full

@@ -73,7 +73,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
 }
 
 type Exit_Cause int32
@@ -157,7 +157,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -190,8 +190,10 @@ type Job struct {
 	GangPast *Past `protobuf:"bytes,15,opt,name=gang_past,json=gangPast,proto3" json:"gang_past,omitempty"`
 	// It is at_most_once, and some machine that has been silent since a restore may be running it. None of its tasks is placed.
 	AwaitsMachines bool `protobuf:"varint,16,opt,name=awaits_machines,json=awaitsMachines,proto3" json:"awaits_machines,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set while its load calls for another count.
+	Trend         *Trend `protobuf:"bytes,80,opt,name=trend,proto3" json:"trend,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -336,6 +338,84 @@ func (x *Job) GetAwaitsMachines() bool {
 	return false
 }
 
+func (x *Job) GetTrend() *Trend {
+	if x != nil {
+		return x.Trend
+	}
+	return nil
+}
+
+// Trend is an unbroken run of measurements that all call for more tasks, or all for fewer.
+type Trend struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	SinceMs int64                  `protobuf:"varint,1,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// The live count that it began at, and the nearest to that which any measurement has called for.
+	From uint32 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	To   uint32 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	// It has lasted, and an event has said what keeps the job from following it.
+	Thwarted      bool `protobuf:"varint,4,opt,name=thwarted,proto3" json:"thwarted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trend) Reset() {
+	*x = Trend{}
+	mi := &file_cell_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trend) ProtoMessage() {}
+
+func (x *Trend) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trend.ProtoReflect.Descriptor instead.
+func (*Trend) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Trend) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Trend) GetFrom() uint32 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Trend) GetTo() uint32 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *Trend) GetThwarted() bool {
+	if x != nil {
+		return x.Thwarted
+	}
+	return false
+}
+
 // Failure names a task and says how it failed.
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -347,7 +427,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +439,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +452,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{1}
+	return file_cell_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Failure) GetIndex() uint32 {
@@ -403,7 +483,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +495,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +508,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2}
+	return file_cell_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Version) GetJobId() uint64 {
@@ -475,7 +555,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +567,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +580,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3}
+	return file_cell_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Task) GetJobId() uint64 {
@@ -546,14 +626,16 @@ type Past struct {
 	// Machines on which it could not start, latest last.
 	Avoid []string `protobuf:"bytes,3,rep,name=avoid,proto3" json:"avoid,omitempty"`
 	// Placements in a row that never started, or were evicted by their machine at once.
-	Refusals      uint32 `protobuf:"varint,4,opt,name=refusals,proto3" json:"refusals,omitempty"`
+	Refusals uint32 `protobuf:"varint,4,opt,name=refusals,proto3" json:"refusals,omitempty"`
+	// The machine on which it has written to a host path, and to which it returns.
+	Home          string `protobuf:"bytes,80,opt,name=home,proto3" json:"home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Past) Reset() {
 	*x = Past{}
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +647,7 @@ func (x *Past) String() string {
 func (*Past) ProtoMessage() {}
 
 func (x *Past) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +660,7 @@ func (x *Past) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past.ProtoReflect.Descriptor instead.
 func (*Past) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{4}
+	return file_cell_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Past) GetAttempts() uint32 {
@@ -607,6 +689,13 @@ func (x *Past) GetRefusals() uint32 {
 		return x.Refusals
 	}
 	return 0
+}
+
+func (x *Past) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
 }
 
 // Placement is one task on one machine. It is launched at most once; the
@@ -643,13 +732,17 @@ type Placement struct {
 	Inherited bool `protobuf:"varint,17,opt,name=inherited,proto3" json:"inherited,omitempty"`
 	// That of its Version.
 	VersionIncarnation uint64 `protobuf:"varint,18,opt,name=version_incarnation,json=versionIncarnation,proto3" json:"version_incarnation,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The volumes, by their names in the spec, that it may make. All others must be there.
+	NewVolumes []string `protobuf:"bytes,80,rep,name=new_volumes,json=newVolumes,proto3" json:"new_volumes,omitempty"`
+	// Its version was changed under it, and its borglet has yet to confirm the new size. Until then it takes at least this much.
+	ResizedFrom   *Resources `protobuf:"bytes,81,opt,name=resized_from,json=resizedFrom,proto3" json:"resized_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +754,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +767,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{5}
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Placement) GetId() uint64 {
@@ -803,6 +896,20 @@ func (x *Placement) GetVersionIncarnation() uint64 {
 	return 0
 }
 
+func (x *Placement) GetNewVolumes() []string {
+	if x != nil {
+		return x.NewVolumes
+	}
+	return nil
+}
+
+func (x *Placement) GetResizedFrom() *Resources {
+	if x != nil {
+		return x.ResizedFrom
+	}
+	return nil
+}
+
 // Unknown is a placement that a borglet runs, and that the backup from which the cell was restored knows nothing of.
 type Unknown struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -819,7 +926,7 @@ type Unknown struct {
 
 func (x *Unknown) Reset() {
 	*x = Unknown{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +938,7 @@ func (x *Unknown) String() string {
 func (*Unknown) ProtoMessage() {}
 
 func (x *Unknown) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +951,7 @@ func (x *Unknown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
 func (*Unknown) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Unknown) GetPlacement() *Placement {
@@ -893,7 +1000,7 @@ type IdRange struct {
 
 func (x *IdRange) Reset() {
 	*x = IdRange{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1012,7 @@ func (x *IdRange) String() string {
 func (*IdRange) ProtoMessage() {}
 
 func (x *IdRange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1025,7 @@ func (x *IdRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
 func (*IdRange) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *IdRange) GetAfter() uint64 {
@@ -951,7 +1058,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1070,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1083,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Hold) GetMachine() string {
@@ -1037,6 +1144,8 @@ type Progress struct {
 	QuickExits uint32 `protobuf:"varint,6,opt,name=quick_exits,json=quickExits,proto3" json:"quick_exits,omitempty"`
 	// Something the user should know, such as a process that outlasts SIGKILL. It may change within a phase.
 	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// The version whose size it has, once it has been resized. It may change within a phase.
+	ResizedTo uint32 `protobuf:"varint,80,opt,name=resized_to,json=resizedTo,proto3" json:"resized_to,omitempty"`
 	// It has a health check, which has yet to pass in this launch or is failing. It may change within a phase.
 	Unready bool `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
 	// Absent without a check, and until the first has run.
@@ -1054,7 +1163,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1175,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1188,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9}
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -1129,6 +1238,13 @@ func (x *Progress) GetNote() string {
 		return x.Note
 	}
 	return ""
+}
+
+func (x *Progress) GetResizedTo() uint32 {
+	if x != nil {
+		return x.ResizedTo
+	}
+	return 0
 }
 
 func (x *Progress) GetUnready() bool {
@@ -1190,7 +1306,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1318,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1331,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Health) GetSaw() string {
@@ -1263,7 +1379,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1391,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1404,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -1347,7 +1463,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1475,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1488,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12}
+	return file_cell_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -1435,7 +1551,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x82\x04\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xa9\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1454,7 +1570,13 @@ const file_cell_job_proto_rawDesc = "" +
 	"\n" +
 	"changed_by\x18\x0e \x01(\tR\tchangedBy\x12+\n" +
 	"\tgang_past\x18\x0f \x01(\v2\x0e.borgcell.PastR\bgangPast\x12'\n" +
-	"\x0fawaits_machines\x18\x10 \x01(\bR\x0eawaitsMachines\"C\n" +
+	"\x0fawaits_machines\x18\x10 \x01(\bR\x0eawaitsMachines\x12%\n" +
+	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\"b\n" +
+	"\x05Trend\x12\x19\n" +
+	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\rR\x02to\x12\x1a\n" +
+	"\bthwarted\x18\x04 \x01(\bR\bthwarted\"C\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\"\n" +
 	"\x04exit\x18\x02 \x01(\v2\x0e.borgcell.ExitR\x04exit\"\x81\x01\n" +
@@ -1468,12 +1590,13 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\"\n" +
 	"\x04past\x18\x03 \x01(\v2\x0e.borgcell.PastR\x04past\x12+\n" +
 	"\tlast_exit\x18\x04 \x01(\v2\x0e.borgcell.ExitR\blastExit\x12\"\n" +
-	"\rnot_before_ms\x18\x05 \x01(\x03R\vnotBeforeMs\"y\n" +
+	"\rnot_before_ms\x18\x05 \x01(\x03R\vnotBeforeMs\"\x8d\x01\n" +
 	"\x04Past\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\rR\battempts\x12#\n" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
-	"\brefusals\x18\x04 \x01(\rR\brefusals\"\x87\x04\n" +
+	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\xe0\x04\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1495,7 +1618,10 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aevicted\x18\x0f \x01(\bR\aevicted\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1c\n" +
 	"\tinherited\x18\x11 \x01(\bR\tinherited\x12/\n" +
-	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\"\xc5\x01\n" +
+	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\x12\x1f\n" +
+	"\vnew_volumes\x18P \x03(\tR\n" +
+	"newVolumes\x126\n" +
+	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\"\xc5\x01\n" +
 	"\aUnknown\x121\n" +
 	"\tplacement\x18\x01 \x01(\v2\x13.borgcell.PlacementR\tplacement\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +
@@ -1512,7 +1638,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x14\n" +
 	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x19\n" +
 	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x1e\n" +
-	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\x81\x04\n" +
+	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\xa0\x04\n" +
 	"\bProgress\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.borgcell.Progress.PhaseR\x05phase\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x10\n" +
@@ -1522,7 +1648,9 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x04exit\x18\x05 \x01(\v2\x0e.borgcell.ExitR\x04exit\x12\x1f\n" +
 	"\vquick_exits\x18\x06 \x01(\rR\n" +
 	"quickExits\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\x12\x18\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x12\x1d\n" +
+	"\n" +
+	"resized_to\x18P \x01(\rR\tresizedTo\x12\x18\n" +
 	"\aunready\x18( \x01(\bR\aunready\x12(\n" +
 	"\x06health\x18) \x01(\v2\x10.borgcell.HealthR\x06health\x12%\n" +
 	"\x0ehealth_changes\x18* \x01(\rR\rhealthChanges\x12'\n" +
@@ -1584,48 +1712,51 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 0: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 1: borgcell.Exit.Cause
 	(*Job)(nil),         // 2: borgcell.Job
-	(*Failure)(nil),     // 3: borgcell.Failure
-	(*Version)(nil),     // 4: borgcell.Version
-	(*Task)(nil),        // 5: borgcell.Task
-	(*Past)(nil),        // 6: borgcell.Past
-	(*Placement)(nil),   // 7: borgcell.Placement
-	(*Unknown)(nil),     // 8: borgcell.Unknown
-	(*IdRange)(nil),     // 9: borgcell.IdRange
-	(*Hold)(nil),        // 10: borgcell.Hold
-	(*Progress)(nil),    // 11: borgcell.Progress
-	(*Health)(nil),      // 12: borgcell.Health
-	(*Exit)(nil),        // 13: borgcell.Exit
-	(*Event)(nil),       // 14: borgcell.Event
-	(*JobSpec)(nil),     // 15: borgcell.JobSpec
-	(*Resources)(nil),   // 16: borgcell.Resources
+	(*Trend)(nil),       // 3: borgcell.Trend
+	(*Failure)(nil),     // 4: borgcell.Failure
+	(*Version)(nil),     // 5: borgcell.Version
+	(*Task)(nil),        // 6: borgcell.Task
+	(*Past)(nil),        // 7: borgcell.Past
+	(*Placement)(nil),   // 8: borgcell.Placement
+	(*Unknown)(nil),     // 9: borgcell.Unknown
+	(*IdRange)(nil),     // 10: borgcell.IdRange
+	(*Hold)(nil),        // 11: borgcell.Hold
+	(*Progress)(nil),    // 12: borgcell.Progress
+	(*Health)(nil),      // 13: borgcell.Health
+	(*Exit)(nil),        // 14: borgcell.Exit
+	(*Event)(nil),       // 15: borgcell.Event
+	(*JobSpec)(nil),     // 16: borgcell.JobSpec
+	(*Resources)(nil),   // 17: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
-	3,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
-	6,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	13, // 2: borgcell.Failure.exit:type_name -> borgcell.Exit
-	15, // 3: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	6,  // 4: borgcell.Task.past:type_name -> borgcell.Past
-	13, // 5: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	6,  // 6: borgcell.Placement.past:type_name -> borgcell.Past
-	11, // 7: borgcell.Placement.progress:type_name -> borgcell.Progress
-	7,  // 8: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	16, // 9: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	0,  // 10: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	13, // 11: borgcell.Progress.exit:type_name -> borgcell.Exit
-	12, // 12: borgcell.Progress.health:type_name -> borgcell.Health
-	1,  // 13: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	16, // 14: borgcell.Exit.peak:type_name -> borgcell.Resources
-	7,  // 15: borgcell.Event.ended:type_name -> borgcell.Placement
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	4,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
+	7,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
+	3,  // 2: borgcell.Job.trend:type_name -> borgcell.Trend
+	14, // 3: borgcell.Failure.exit:type_name -> borgcell.Exit
+	16, // 4: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	7,  // 5: borgcell.Task.past:type_name -> borgcell.Past
+	14, // 6: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	7,  // 7: borgcell.Placement.past:type_name -> borgcell.Past
+	12, // 8: borgcell.Placement.progress:type_name -> borgcell.Progress
+	17, // 9: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	8,  // 10: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	17, // 11: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	0,  // 12: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	14, // 13: borgcell.Progress.exit:type_name -> borgcell.Exit
+	13, // 14: borgcell.Progress.health:type_name -> borgcell.Health
+	1,  // 15: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	17, // 16: borgcell.Exit.peak:type_name -> borgcell.Resources
+	8,  // 17: borgcell.Event.ended:type_name -> borgcell.Placement
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -1634,15 +1765,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[11].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[12].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -278,7 +278,11 @@ type MachineInfo struct {
 	// Phrases for what it cannot enforce and why, such as "CPU is not shared by weight: it is not root".
 	Unenforced []string `protobuf:"bytes,13,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
 	// The cell forgets it once it is lost.
-	Ephemeral     bool `protobuf:"varint,14,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	Ephemeral bool `protobuf:"varint,14,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// The folders, without links, at or below which jobs may name host paths.
+	AllowedPaths []string `protobuf:"bytes,80,rep,name=allowed_paths,json=allowedPaths,proto3" json:"allowed_paths,omitempty"`
+	// The volumes on its disk, as owner/name/index, sorted.
+	Volumes       []string `protobuf:"bytes,81,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -409,6 +413,20 @@ func (x *MachineInfo) GetEphemeral() bool {
 		return x.Ephemeral
 	}
 	return false
+}
+
+func (x *MachineInfo) GetAllowedPaths() []string {
+	if x != nil {
+		return x.AllowedPaths
+	}
+	return nil
+}
+
+func (x *MachineInfo) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
 }
 
 // Usage is what a machine's tasks use at present. It is never stored by a master.
@@ -545,7 +563,7 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x13CertificateStanding\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\x01 \x01(\x03R\texpiresMs\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem\"\x80\x04\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"\xbf\x04\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -564,7 +582,9 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\n" +
 	"unenforced\x18\r \x03(\tR\n" +
 	"unenforced\x12\x1c\n" +
-	"\tephemeral\x18\x0e \x01(\bR\tephemeral\x1a8\n" +
+	"\tephemeral\x18\x0e \x01(\bR\tephemeral\x12#\n" +
+	"\rallowed_paths\x18P \x03(\tR\fallowedPaths\x12\x18\n" +
+	"\avolumes\x18Q \x03(\tR\avolumes\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -136,7 +136,9 @@ type JobSpec struct {
 	Owner    string            `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	Labels   map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Replicas *uint32           `protobuf:"varint,5,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
-	Priority *uint32           `protobuf:"varint,6,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// Service only.
+	Autoscale *Autoscale `protobuf:"bytes,82,opt,name=autoscale,proto3" json:"autoscale,omitempty"`
+	Priority  *uint32    `protobuf:"varint,6,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	// Exactly one of shell and argv is set. Both, and the values of env, may
 	// hold placeholders: see Placeholder.
 	Shell    string            `protobuf:"bytes,7,opt,name=shell,proto3" json:"shell,omitempty"`
@@ -145,6 +147,8 @@ type JobSpec struct {
 	Packages []*Package        `protobuf:"bytes,10,rep,name=packages,proto3" json:"packages,omitempty"`
 	// Contents by path, relative to the task's folder.
 	Files     map[string]string `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Secrets   []*SecretUse      `protobuf:"bytes,80,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Volumes   []*Mount          `protobuf:"bytes,81,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	Resources *Resources        `protobuf:"bytes,12,opt,name=resources,proto3" json:"resources,omitempty"`
 	Ports     []*Port           `protobuf:"bytes,13,rep,name=ports,proto3" json:"ports,omitempty"`
 	// CEL. A machine must match all constraints; it gains the weight of each preference it matches.
@@ -246,6 +250,13 @@ func (x *JobSpec) GetReplicas() uint32 {
 	return 0
 }
 
+func (x *JobSpec) GetAutoscale() *Autoscale {
+	if x != nil {
+		return x.Autoscale
+	}
+	return nil
+}
+
 func (x *JobSpec) GetPriority() uint32 {
 	if x != nil && x.Priority != nil {
 		return *x.Priority
@@ -284,6 +295,20 @@ func (x *JobSpec) GetPackages() []*Package {
 func (x *JobSpec) GetFiles() map[string]string {
 	if x != nil {
 		return x.Files
+	}
+	return nil
+}
+
+func (x *JobSpec) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *JobSpec) GetVolumes() []*Mount {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -746,6 +771,93 @@ func (x *Resources) GetGpuMillis() int64 {
 	return 0
 }
 
+// Autoscale sets a service's live count so that its tasks' mean use stays near a target.
+type Autoscale struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Min   uint32                 `protobuf:"varint,1,opt,name=min,proto3" json:"min,omitempty"`
+	Max   uint32                 `protobuf:"varint,2,opt,name=max,proto3" json:"max,omitempty"`
+	// Targets, as shares of what a task asks for. Zero leaves that resource out.
+	Cpu float64 `protobuf:"fixed64,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Ram float64 `protobuf:"fixed64,4,opt,name=ram,proto3" json:"ram,omitempty"`
+	// How long the load must have called for more tasks, or fewer, without a break.
+	UpAfter       *durationpb.Duration `protobuf:"bytes,5,opt,name=up_after,json=upAfter,proto3" json:"up_after,omitempty"`
+	DownAfter     *durationpb.Duration `protobuf:"bytes,6,opt,name=down_after,json=downAfter,proto3" json:"down_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Autoscale) Reset() {
+	*x = Autoscale{}
+	mi := &file_cell_spec_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Autoscale) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Autoscale) ProtoMessage() {}
+
+func (x *Autoscale) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Autoscale.ProtoReflect.Descriptor instead.
+func (*Autoscale) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Autoscale) GetMin() uint32 {
+	if x != nil {
+		return x.Min
+	}
+	return 0
+}
+
+func (x *Autoscale) GetMax() uint32 {
+	if x != nil {
+		return x.Max
+	}
+	return 0
+}
+
+func (x *Autoscale) GetCpu() float64 {
+	if x != nil {
+		return x.Cpu
+	}
+	return 0
+}
+
+func (x *Autoscale) GetRam() float64 {
+	if x != nil {
+		return x.Ram
+	}
+	return 0
+}
+
+func (x *Autoscale) GetUpAfter() *durationpb.Duration {
+	if x != nil {
+		return x.UpAfter
+	}
+	return nil
+}
+
+func (x *Autoscale) GetDownAfter() *durationpb.Duration {
+	if x != nil {
+		return x.DownAfter
+	}
+	return nil
+}
+
 // Port is a TCP port that a task listens on.
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -758,7 +870,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_cell_spec_proto_msgTypes[4]
+	mi := &file_cell_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +882,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[4]
+	mi := &file_cell_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +895,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{4}
+	return file_cell_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Port) GetName() string {
@@ -813,7 +925,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_cell_spec_proto_msgTypes[5]
+	mi := &file_cell_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +937,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[5]
+	mi := &file_cell_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +950,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{5}
+	return file_cell_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Package) GetName() string {
@@ -859,20 +971,23 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x1egoogle/protobuf/duration.proto\"\x9d\v\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x1egoogle/protobuf/duration.proto\"\xaa\f\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x125\n" +
 	"\x06labels\x18\x04 \x03(\v2\x1d.borgcell.JobSpec.LabelsEntryR\x06labels\x12\x1f\n" +
-	"\breplicas\x18\x05 \x01(\rH\x00R\breplicas\x88\x01\x01\x12\x1f\n" +
+	"\breplicas\x18\x05 \x01(\rH\x00R\breplicas\x88\x01\x01\x121\n" +
+	"\tautoscale\x18R \x01(\v2\x13.borgcell.AutoscaleR\tautoscale\x12\x1f\n" +
 	"\bpriority\x18\x06 \x01(\rH\x01R\bpriority\x88\x01\x01\x12\x14\n" +
 	"\x05shell\x18\a \x01(\tR\x05shell\x12\x12\n" +
 	"\x04argv\x18\b \x03(\tR\x04argv\x12,\n" +
 	"\x03env\x18\t \x03(\v2\x1a.borgcell.JobSpec.EnvEntryR\x03env\x12-\n" +
 	"\bpackages\x18\n" +
 	" \x03(\v2\x11.borgcell.PackageR\bpackages\x122\n" +
-	"\x05files\x18\v \x03(\v2\x1c.borgcell.JobSpec.FilesEntryR\x05files\x121\n" +
+	"\x05files\x18\v \x03(\v2\x1c.borgcell.JobSpec.FilesEntryR\x05files\x12-\n" +
+	"\asecrets\x18P \x03(\v2\x13.borgcell.SecretUseR\asecrets\x12)\n" +
+	"\avolumes\x18Q \x03(\v2\x0f.borgcell.MountR\avolumes\x121\n" +
 	"\tresources\x18\f \x01(\v2\x13.borgcell.ResourcesR\tresources\x12$\n" +
 	"\x05ports\x18\r \x03(\v2\x0e.borgcell.PortR\x05ports\x12 \n" +
 	"\vconstraints\x18\x0e \x03(\tR\vconstraints\x125\n" +
@@ -960,7 +1075,15 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
 	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\x12\x1d\n" +
 	"\n" +
-	"gpu_millis\x18\x04 \x01(\x03R\tgpuMillis\"2\n" +
+	"gpu_millis\x18\x04 \x01(\x03R\tgpuMillis\"\xc3\x01\n" +
+	"\tAutoscale\x12\x10\n" +
+	"\x03min\x18\x01 \x01(\rR\x03min\x12\x10\n" +
+	"\x03max\x18\x02 \x01(\rR\x03max\x12\x10\n" +
+	"\x03cpu\x18\x03 \x01(\x01R\x03cpu\x12\x10\n" +
+	"\x03ram\x18\x04 \x01(\x01R\x03ram\x124\n" +
+	"\bup_after\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\aupAfter\x128\n" +
+	"\n" +
+	"down_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tdownAfter\"2\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\"5\n" +
@@ -981,7 +1104,7 @@ func file_cell_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_cell_spec_proto_goTypes = []any{
 	(JobSpec_Kind)(0),           // 0: borgcell.JobSpec.Kind
 	(HealthCheck_Kind)(0),       // 1: borgcell.HealthCheck.Kind
@@ -989,45 +1112,53 @@ var file_cell_spec_proto_goTypes = []any{
 	(*HealthCheck)(nil),         // 3: borgcell.HealthCheck
 	(*Sidecar)(nil),             // 4: borgcell.Sidecar
 	(*Resources)(nil),           // 5: borgcell.Resources
-	(*Port)(nil),                // 6: borgcell.Port
-	(*Package)(nil),             // 7: borgcell.Package
-	nil,                         // 8: borgcell.JobSpec.LabelsEntry
-	nil,                         // 9: borgcell.JobSpec.EnvEntry
-	nil,                         // 10: borgcell.JobSpec.FilesEntry
-	nil,                         // 11: borgcell.JobSpec.PreferEntry
-	nil,                         // 12: borgcell.HealthCheck.HeadersEntry
-	nil,                         // 13: borgcell.Sidecar.EnvEntry
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*Autoscale)(nil),           // 6: borgcell.Autoscale
+	(*Port)(nil),                // 7: borgcell.Port
+	(*Package)(nil),             // 8: borgcell.Package
+	nil,                         // 9: borgcell.JobSpec.LabelsEntry
+	nil,                         // 10: borgcell.JobSpec.EnvEntry
+	nil,                         // 11: borgcell.JobSpec.FilesEntry
+	nil,                         // 12: borgcell.JobSpec.PreferEntry
+	nil,                         // 13: borgcell.HealthCheck.HeadersEntry
+	nil,                         // 14: borgcell.Sidecar.EnvEntry
+	(*SecretUse)(nil),           // 15: borgcell.SecretUse
+	(*Mount)(nil),               // 16: borgcell.Mount
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
-	8,  // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
-	9,  // 2: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
-	7,  // 3: borgcell.JobSpec.packages:type_name -> borgcell.Package
-	10, // 4: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
-	5,  // 5: borgcell.JobSpec.resources:type_name -> borgcell.Resources
-	6,  // 6: borgcell.JobSpec.ports:type_name -> borgcell.Port
-	11, // 7: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
-	14, // 8: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
-	14, // 9: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	14, // 10: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	14, // 11: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
-	3,  // 12: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
-	4,  // 13: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
-	1,  // 14: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	12, // 15: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	14, // 16: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	14, // 17: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	14, // 18: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	14, // 19: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	13, // 20: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	14, // 21: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 22: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	9,  // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
+	6,  // 2: borgcell.JobSpec.autoscale:type_name -> borgcell.Autoscale
+	10, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
+	8,  // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
+	11, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
+	15, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
+	16, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
+	5,  // 8: borgcell.JobSpec.resources:type_name -> borgcell.Resources
+	7,  // 9: borgcell.JobSpec.ports:type_name -> borgcell.Port
+	12, // 10: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
+	17, // 11: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
+	17, // 12: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
+	17, // 13: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	17, // 14: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	3,  // 15: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
+	4,  // 16: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
+	1,  // 17: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	13, // 18: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	17, // 19: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	17, // 20: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	17, // 21: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	17, // 22: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	14, // 23: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	17, // 24: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 25: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	17, // 26: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	17, // 27: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1035,6 +1166,7 @@ func file_cell_spec_proto_init() {
 	if File_cell_spec_proto != nil {
 		return
 	}
+	file_cell_storage_proto_init()
 	file_cell_spec_proto_msgTypes[0].OneofWrappers = []any{}
 	file_cell_spec_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
@@ -1043,7 +1175,7 @@ func file_cell_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_spec_proto_rawDesc), len(file_cell_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -82,6 +82,8 @@ type validator struct {
 	spec     *JobSpec
 	checkCEL func(expr string) error
 	problems []Problem
+	// links holds the paths in a task's folder that secrets and volumes have taken.
+	links []string
 }
 
 func (v *validator) fail(field, element, format string, args ...any) {

@@ -35,6 +35,7 @@ func (v *validator) allocSet() {
 	v.forbid("an alloc set runs nothing itself: set this on the jobs that run in it",
 		use{"command", s.Shell != "" || len(s.Argv) > 0}, use{"env", len(s.Env) > 0},
 		use{"packages", len(s.Packages) > 0}, use{"files", len(s.Files) > 0}, use{"ports", len(s.Ports) > 0},
+		use{"secrets", len(s.Secrets) > 0}, use{"volumes", len(s.Volumes) > 0},
 		use{"grace", s.Grace != nil}, use{"backoff", s.Backoff != nil}, use{"alloc", s.Alloc != ""},
 		use{"retries", s.Retries > 0}, use{"time_limit", s.TimeLimit != nil}, use{"gang", s.Gang})
 }
@@ -62,6 +63,8 @@ func (v *validator) process() {
 	v.command()
 	v.environment()
 	v.folder()
+	v.secrets()
+	v.volumes()
 	v.ports()
 	v.grace()
 	v.duration("backoff", v.spec.Backoff, time.Millisecond, Day)

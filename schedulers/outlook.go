@@ -60,7 +60,7 @@ func (s *survey) outlook() (outlook, sentence string) {
 }
 
 func lastsForEver(refusal state.Refusal) bool {
-	return slices.Contains([]state.Cause{state.OtherPool, state.Barred, state.OtherOwner, state.Unmatched, state.MachineLimit}, refusal.Cause)
+	return slices.Contains([]state.Cause{state.OtherPool, state.Barred, state.OtherOwner, state.Unmatched, state.Ephemeral, state.PathBarred, state.MachineLimit}, refusal.Cause)
 }
 
 // behind names the jobs that go first where this one might run, and those that fill the nearest machine.

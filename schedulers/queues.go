@@ -65,11 +65,11 @@ func newQueues() queues {
 
 func (qs *queues) add(job *state.Job) {
 	key := queueKey{class: job.Class}
-	if job.Spec.MaxPerMachine > 0 || job.Spec.Gang || job.Spec.Alloc != "" {
+	if job.Spec.MaxPerMachine > 0 || job.Spec.Gang || job.Spec.Alloc != "" || job.Spec.Anchored() {
 		key.job, key.version = job.Id, job.Version
 	}
 	if q := qs.byJob[job.Id]; q != nil && q.key == key {
-		if q.inAllocs() { // It may have gained a task for another alloc.
+		if q.inAllocs() || q.anchored() { // It may have gained a task for another alloc or machine.
 			qs.rouse(q)
 		}
 		return
@@ -101,7 +101,7 @@ func (qs *queues) remove(jobID uint64) {
 
 func (qs *queues) sleep(q *queue, now time.Time) {
 	delete(qs.awake, q)
-	if q.asleep, qs.asleep[q] = true, struct{}{}; !q.inAllocs() {
+	if q.asleep, qs.asleep[q] = true, struct{}{}; !q.inAllocs() && !q.anchored() {
 		qs.hopeful[q] = struct{}{}
 	}
 	if q.blockedSince.IsZero() {
@@ -157,7 +157,7 @@ func (qs *queues) wake(c *state.Cell, now time.Time) {
 		case !q.key.class.Demand.Within(largest):
 		case q.fitsAny(improved, now):
 			qs.rouse(q)
-		case q.mayComeFreeOnAny(forGood):
+		case !q.anchored() && q.mayComeFreeOnAny(forGood):
 			qs.hopeful[q] = struct{}{}
 		}
 	}

@@ -64,6 +64,8 @@ func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string
 			return ""
 		}
 		return "Drop the constraint `" + refusal.Constraint.Text + "`"
+	case state.PathBarred, state.PathWritten:
+		return changeForMount(refusal.Cause, refusal.Mount, example)
 	case state.PortTaken:
 		return fmt.Sprintf("Let the cell choose the port instead of fixing it at %d", refusal.Port)
 	case state.NoPorts:

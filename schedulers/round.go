@@ -67,6 +67,8 @@ func (r *round) takeTurn(turn *turn) bool {
 	switch spec := turn.job.Spec; {
 	case spec.Alloc != "":
 		return r.placeInAlloc(turn)
+	case spec.Anchored():
+		return r.placeAnchored(turn)
 	case !spec.Gang:
 		return r.placeNext(turn)
 	case !r.mayEvict(turn) && !r.sumsAllow(turn.job):

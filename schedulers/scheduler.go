@@ -87,6 +87,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 		if m := record.GetMachine(); m != nil && record.Deleted {
 			s.packages.forget(s.cell.Machine(m.Name))
 			s.recent = recent{}
+			s.queues.wakeAnchored()
 		}
 		s.cell.Apply(record)
 		s.disordered = s.disordered || record.GetHold() == nil
@@ -126,6 +127,8 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			if record.Deleted {
 				s.queues.noteReleased(kind.Hold.Machine)
 			}
+		case *state.Record_Volume:
+			s.queues.wakeAnchored()
 		case *state.Record_Pool:
 			s.queues.wakeAll()
 			for hold := range s.cell.Holds() {

@@ -20,7 +20,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	waiting := fmt.Sprintf("%s of %s %s pending", cell.Count(explanation.Pending, "task"), job.Name, plural(explanation.Pending, "is", "are"))
 	switch {
 	case explanation.Pending == 0:
-		explanation.Summary = nothingPending(job)
+		explanation.Summary = nothingPending(job) + anchorNote(job)
 		explainPlaced(c, job, explanation)
 	case c.MachineCount() == 0:
 		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
@@ -30,6 +30,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 		explanation.Outlook, explanation.Summary = notYet, waiting+", waiting a moment after being turned away: "+job.LastRefusal()+"."
 	case !job.Placeable():
 		explanation.Outlook, explanation.Summary = notYet, waiting+", until the rest of the gang has stopped."
+	case explainAnchor(c, job, explanation, waiting, now):
 	case job.Spec.Alloc != "":
 		explainInAlloc(c, job, explanation, waiting, now)
 	default:
@@ -273,6 +274,8 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 			extent = "in all"
 		}
 		return d.String(), fmt.Sprintf("%s less than %s %s %s", verb("has", "have"), d.Format(s.job.Class.Demand[d]), d, extent)
+	case state.Ephemeral, state.PathBarred, state.PathWritten:
+		return describeMountCause(refusal, t)
 	case state.PortTaken:
 		return "ports", fmt.Sprintf("%s given port %d to another task", verb("has", "have"), refusal.Port)
 	case state.NoPorts:

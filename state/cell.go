@@ -29,6 +29,7 @@ type Cell struct {
 	holds    map[string]*cell.Hold
 
 	departures map[string]*Departure
+	storage
 
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
@@ -125,6 +126,10 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, swap(&c.departures, kind.Departure.id(), kind.Departure, keep), (*Departure).record)
 	case *Record_Unknown:
 		return undo(record, c.setUnknown(kind.Unknown, keep), unknownRecord)
+	case *Record_Secret:
+		return undo(record, c.setSecret(kind.Secret, keep), (*Secret).record)
+	case *Record_Volume:
+		return undo(record, c.setVolume(kind.Volume, keep), volumeRecord)
 	case *Record_Machine:
 		return undo(record, c.setMachine(kind.Machine, keep), machineRecord)
 	case *Record_Version:
@@ -172,6 +177,7 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.receipts, (*Receipt).record)
 	records = appendRecords(records, c.quotas, quotaRecord)
 	records = appendRecords(records, c.pools, (*Pool).record)
+	records = c.appendStorage(records)
 	records = appendRecords(records, c.departures, (*Departure).record)
 	for machine := range c.Machines() {
 		records = append(records, machineRecord(machine.Machine))

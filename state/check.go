@@ -21,6 +21,10 @@ const (
 	Quarantined
 	OtherOwner
 	Unmatched
+	Ephemeral
+	PathBarred
+	// PathWritten does depend on what is there, but no eviction helps: the writer must have gone.
+	PathWritten
 	NoRoom
 	PortTaken
 	NoPorts
@@ -40,6 +44,8 @@ type Refusal struct {
 	Dimension cell.Dimension
 	// For PortTaken.
 	Port uint32
+	// For Ephemeral, PathBarred and PathWritten.
+	Mount *cell.Mount
 }
 
 // more takes a refusal, and says whether to look for others.
@@ -110,7 +116,7 @@ func (m *Machine) objections(class *Class, more more) bool {
 			return false
 		}
 	}
-	return true
+	return len(class.Mounts) == 0 || m.mountObjections(class, more)
 }
 
 func (m *Machine) shortages(class *Class, now time.Time, more more) bool {

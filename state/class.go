@@ -24,6 +24,8 @@ type Class struct {
 	FixedPorts  []uint32
 	// AnyPorts is how many more ports a task needs, of any number.
 	AnyPorts int
+	// Mounts are those of any one of its jobs. Only the volumes' names may differ.
+	Mounts []*cell.Mount
 
 	// barred is set while the owner may not use the pool.
 	barred bool
@@ -72,6 +74,7 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	class.key = fmt.Sprintf("%d %s %d %d %d %d %q %#v", class.Kind, class.Owner, class.Priority, [cell.Dimensions]int64(class.Demand),
 		class.FixedPorts, class.AnyPorts, spec.Constraints, spec.Prefer)
 	class.key += fmt.Sprint(" ", class.Pool, " ", class.Runtime)
+	class.Mounts, class.key = spec.Volumes, class.key+mountsKey(spec.Volumes)
 	if spec.Gang || spec.Alloc != "" { // Whether these fit is a matter of the job.
 		class.key += " " + spec.Name
 	}

@@ -68,6 +68,7 @@ func (tx *Tx) Register(name, keyID, address string, info *cell.MachineInfo) erro
 		tx.put(machineRecord(record))
 		tx.Reclaim(tx.machines[name], &cell.Resources{})
 		tx.logMachine("enrolled", tx.machines[name], "at %s, with %s", address, info.Capacity.Amount())
+		tx.takeStock(tx.machines[name])
 		return nil
 	}
 	if m.Address != address {
@@ -88,6 +89,11 @@ func checkInfo(info *cell.MachineInfo) error {
 		return status.Errorf(codes.InvalidArgument, "%d-%d is not a range of ports", info.PortLow, info.PortHigh)
 	case len(info.Attrs) > maxAttrs:
 		return status.Errorf(codes.InvalidArgument, "the machine has %d attributes, and the limit is %d", len(info.Attrs), maxAttrs)
+	}
+	for _, name := range info.Volumes {
+		if err := cell.CheckVolumeName(name); err != nil {
+			return status.Error(codes.InvalidArgument, err.Error())
+		}
 	}
 	for key, value := range info.Attrs {
 		if len(key)+len(value) > maxAttrLength {
@@ -117,8 +123,11 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 	if info.Condition != "" {
 		message = "it takes no new tasks: " + info.Condition
 	}
+	if !onlyVolumesDiffer(m.Info, info) {
+		tx.logMachine("changed", m, "%s", message)
+	}
 	tx.updateMachine(m, func(record *cell.Machine) { record.Info = info })
-	tx.logMachine("changed", m, "%s", message)
+	tx.takeStock(m)
 	return nil
 }
 
@@ -193,6 +202,7 @@ func (tx *Tx) removeMachine(m *Machine, reason string) {
 	tx.endSilence(m)
 	tx.Release(m.Hold)
 	tx.Reclaim(m, nil)
+	tx.strandVolumes(m)
 	tx.remove(machineRecord(m.Machine))
 }
 

@@ -145,6 +145,7 @@ func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {
 func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
 	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec), stake: c.stakeOf(record.Spec)}
 	entry.fingerprint = sync.OnceValue(record.Spec.Fingerprint)
+	c.indexStorage(record, keep)
 	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
 		return old.Version
 	}

@@ -34,6 +34,8 @@ type Machine struct {
 	// ports counts the placements that have each port: two while one waits for the other to stop.
 	ports  map[uint32]int
 	allocs map[uint64]*allocs.Contents
+	// written counts the placements that write each host path.
+	written map[string]int
 }
 
 // tier is a machine's placements of one priority.
@@ -54,6 +56,7 @@ func (m *Machine) Inside(allocID uint64) *cell.Load {
 
 // count adds (1) or takes away (-1) a placement.
 func (m *Machine) count(p *cell.Placement, v *version, sign int) {
+	m.countWriters(v.Spec, sign)
 	for _, port := range p.Ports {
 		swap(&m.ports, port, m.ports[port]+sign, m.ports[port]+sign > 0)
 	}

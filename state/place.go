@@ -103,6 +103,9 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index {
 		return false
 	}
+	if !tx.AnchorOf(job, claim.Index).permits(m) {
+		return false
+	}
 	p := &cell.Placement{JobId: job.Id, Version: job.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
 	p.VersionIncarnation = tx.VersionOf(p).Incarnation
 	switch demand := job.Class.Demand; {
@@ -141,6 +144,7 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if job.Spec.Gang {
 		p.Past = job.GangPast
 	}
+	tx.claimVolumes(p, job.Spec)
 	tx.put(placementRecord(p))
 	tx.log(&cell.Event{Kind: "placed", Job: job.Name, Index: &p.Index, Machine: m.Name})
 	tx.useHolds(job, m)

@@ -34,6 +34,10 @@ func (r *Record) Key() string {
 		return "l" + kind.Departure.id()
 	case *Record_Unknown:
 		return numberedKey('w', kind.Unknown.Placement.Id, 0)
+	case *Record_Secret:
+		return "h" + kind.Secret.Name
+	case *Record_Volume:
+		return "i" + kind.Volume.Name + " " + kind.Volume.Machine
 	case *Record_Machine:
 		return "m" + kind.Machine.Name
 	case *Record_Version:

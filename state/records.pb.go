@@ -42,6 +42,8 @@ type Record struct {
 	//	*Record_Hold
 	//	*Record_Departure
 	//	*Record_Unknown
+	//	*Record_Secret
+	//	*Record_Volume
 	//	*Record_Reclaimed
 	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
@@ -223,6 +225,24 @@ func (x *Record) GetUnknown() *cell.Unknown {
 	return nil
 }
 
+func (x *Record) GetSecret() *Secret {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Secret); ok {
+			return x.Secret
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetVolume() *cell.Volume {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Volume); ok {
+			return x.Volume
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetReclaimed() *Reclaimed {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Reclaimed); ok {
@@ -312,6 +332,14 @@ type Record_Unknown struct {
 	Unknown *cell.Unknown `protobuf:"bytes,25,opt,name=unknown,proto3,oneof"`
 }
 
+type Record_Secret struct {
+	Secret *Secret `protobuf:"bytes,80,opt,name=secret,proto3,oneof"`
+}
+
+type Record_Volume struct {
+	Volume *cell.Volume `protobuf:"bytes,81,opt,name=volume,proto3,oneof"`
+}
+
 type Record_Reclaimed struct {
 	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
@@ -350,6 +378,10 @@ func (*Record_Hold) isRecord_Kind() {}
 func (*Record_Departure) isRecord_Kind() {}
 
 func (*Record_Unknown) isRecord_Kind() {}
+
+func (*Record_Secret) isRecord_Kind() {}
+
+func (*Record_Volume) isRecord_Kind() {}
 
 func (*Record_Reclaimed) isRecord_Kind() {}
 
@@ -653,6 +685,77 @@ func (x *User) GetRevoked() bool {
 	return false
 }
 
+// Secret is a value that only masters can read, and the earlier ones that job versions still name.
+type Secret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// owner/name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Oldest first.
+	Values        []*Secret_Value `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	ChangedMs     int64           `protobuf:"varint,3,opt,name=changed_ms,json=changedMs,proto3" json:"changed_ms,omitempty"`
+	ChangedBy     string          `protobuf:"bytes,4,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret) Reset() {
+	*x = Secret{}
+	mi := &file_state_records_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret) ProtoMessage() {}
+
+func (x *Secret) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
+func (*Secret) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Secret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Secret) GetValues() []*Secret_Value {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Secret) GetChangedMs() int64 {
+	if x != nil {
+		return x.ChangedMs
+	}
+	return 0
+}
+
+func (x *Secret) GetChangedBy() string {
+	if x != nil {
+		return x.ChangedBy
+	}
+	return ""
+}
+
 // Reclaimed is what a machine's prod has asked for and does not reserve. Without the record that is unknown, and counts as nothing.
 type Reclaimed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -664,7 +767,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +779,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[5]
+	mi := &file_state_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +792,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{5}
+	return file_state_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reclaimed) GetMachine() string {
@@ -721,7 +824,7 @@ type Silence struct {
 
 func (x *Silence) Reset() {
 	*x = Silence{}
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +836,7 @@ func (x *Silence) String() string {
 func (*Silence) ProtoMessage() {}
 
 func (x *Silence) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[6]
+	mi := &file_state_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +849,7 @@ func (x *Silence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Silence.ProtoReflect.Descriptor instead.
 func (*Silence) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{6}
+	return file_state_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Silence) GetMachine() string {
@@ -789,7 +892,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +904,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[7]
+	mi := &file_state_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +917,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{7}
+	return file_state_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Departure) GetMachine() string {
@@ -855,7 +958,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +970,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[8]
+	mi := &file_state_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +983,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{8}
+	return file_state_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Token) GetId() string {
@@ -948,7 +1051,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_records_proto_msgTypes[9]
+	mi := &file_state_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1063,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[9]
+	mi := &file_state_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1076,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{9}
+	return file_state_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Receipt) GetId() string {
@@ -1022,7 +1125,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[10]
+	mi := &file_state_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1137,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[10]
+	mi := &file_state_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1150,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{10}
+	return file_state_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -1064,11 +1167,64 @@ func (x *Changes) GetEvents() []*cell.Event {
 	return nil
 }
 
+type Secret_Value struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Revision uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// See identity.Authority.Seal.
+	Sealed        []byte `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret_Value) Reset() {
+	*x = Secret_Value{}
+	mi := &file_state_records_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret_Value) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret_Value) ProtoMessage() {}
+
+func (x *Secret_Value) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret_Value.ProtoReflect.Descriptor instead.
+func (*Secret_Value) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{5, 0}
+}
+
+func (x *Secret_Value) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Secret_Value) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
+}
+
 var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\"\xc6\x06\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xa4\a\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -1085,7 +1241,9 @@ const file_state_records_proto_rawDesc = "" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
 	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
 	"\tdeparture\x18\x18 \x01(\v2\x19.borgcell.state.DepartureH\x00R\tdeparture\x12-\n" +
-	"\aunknown\x18\x19 \x01(\v2\x11.borgcell.UnknownH\x00R\aunknown\x129\n" +
+	"\aunknown\x18\x19 \x01(\v2\x11.borgcell.UnknownH\x00R\aunknown\x120\n" +
+	"\x06secret\x18P \x01(\v2\x16.borgcell.state.SecretH\x00R\x06secret\x12*\n" +
+	"\x06volume\x18Q \x01(\v2\x10.borgcell.VolumeH\x00R\x06volume\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
@@ -1111,7 +1269,17 @@ const file_state_records_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\akey_ids\x18\x02 \x03(\tR\x06keyIds\x12\x12\n" +
 	"\x04role\x18\x03 \x01(\tR\x04role\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\bR\arevoked\"R\n" +
+	"\arevoked\x18\x04 \x01(\bR\arevoked\"\xcd\x01\n" +
+	"\x06Secret\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
+	"\x06values\x18\x02 \x03(\v2\x1c.borgcell.state.Secret.ValueR\x06values\x12\x1d\n" +
+	"\n" +
+	"changed_ms\x18\x03 \x01(\x03R\tchangedMs\x12\x1d\n" +
+	"\n" +
+	"changed_by\x18\x04 \x01(\tR\tchangedBy\x1a;\n" +
+	"\x05Value\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06sealed\x18\x02 \x01(\fR\x06sealed\"R\n" +
 	"\tReclaimed\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12+\n" +
 	"\x06amount\x18\x02 \x01(\v2\x13.borgcell.ResourcesR\x06amount\"{\n" +
@@ -1157,62 +1325,68 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
 	(*Owner)(nil),          // 2: borgcell.state.Owner
 	(*Pool)(nil),           // 3: borgcell.state.Pool
 	(*User)(nil),           // 4: borgcell.state.User
-	(*Reclaimed)(nil),      // 5: borgcell.state.Reclaimed
-	(*Silence)(nil),        // 6: borgcell.state.Silence
-	(*Departure)(nil),      // 7: borgcell.state.Departure
-	(*Token)(nil),          // 8: borgcell.state.Token
-	(*Receipt)(nil),        // 9: borgcell.state.Receipt
-	(*Changes)(nil),        // 10: borgcell.state.Changes
-	(*cell.Machine)(nil),   // 11: borgcell.Machine
-	(*cell.Version)(nil),   // 12: borgcell.Version
-	(*cell.Job)(nil),       // 13: borgcell.Job
-	(*cell.Task)(nil),      // 14: borgcell.Task
-	(*cell.Placement)(nil), // 15: borgcell.Placement
-	(*cell.Quota)(nil),     // 16: borgcell.Quota
-	(*cell.Hold)(nil),      // 17: borgcell.Hold
-	(*cell.Unknown)(nil),   // 18: borgcell.Unknown
-	(*cell.IdRange)(nil),   // 19: borgcell.IdRange
-	(*cell.Limits)(nil),    // 20: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 21: borgcell.UnixUser
-	(*cell.Resources)(nil), // 22: borgcell.Resources
-	(*cell.Event)(nil),     // 23: borgcell.Event
+	(*Secret)(nil),         // 5: borgcell.state.Secret
+	(*Reclaimed)(nil),      // 6: borgcell.state.Reclaimed
+	(*Silence)(nil),        // 7: borgcell.state.Silence
+	(*Departure)(nil),      // 8: borgcell.state.Departure
+	(*Token)(nil),          // 9: borgcell.state.Token
+	(*Receipt)(nil),        // 10: borgcell.state.Receipt
+	(*Changes)(nil),        // 11: borgcell.state.Changes
+	(*Secret_Value)(nil),   // 12: borgcell.state.Secret.Value
+	(*cell.Machine)(nil),   // 13: borgcell.Machine
+	(*cell.Version)(nil),   // 14: borgcell.Version
+	(*cell.Job)(nil),       // 15: borgcell.Job
+	(*cell.Task)(nil),      // 16: borgcell.Task
+	(*cell.Placement)(nil), // 17: borgcell.Placement
+	(*cell.Quota)(nil),     // 18: borgcell.Quota
+	(*cell.Hold)(nil),      // 19: borgcell.Hold
+	(*cell.Unknown)(nil),   // 20: borgcell.Unknown
+	(*cell.Volume)(nil),    // 21: borgcell.Volume
+	(*cell.IdRange)(nil),   // 22: borgcell.IdRange
+	(*cell.Limits)(nil),    // 23: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 24: borgcell.UnixUser
+	(*cell.Resources)(nil), // 25: borgcell.Resources
+	(*cell.Event)(nil),     // 26: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
 	2,  // 1: borgcell.state.Record.owner:type_name -> borgcell.state.Owner
 	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
-	8,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
-	9,  // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	11, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	12, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	13, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	14, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	15, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	16, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	9,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
+	10, // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
+	13, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	14, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	15, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	16, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	17, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	18, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
-	17, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
-	7,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
-	18, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
-	5,  // 15: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	6,  // 16: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	19, // 17: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
-	20, // 18: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	21, // 19: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	22, // 20: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 21: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	23, // 22: borgcell.state.Changes.events:type_name -> borgcell.Event
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	19, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	8,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
+	20, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
+	5,  // 15: borgcell.state.Record.secret:type_name -> borgcell.state.Secret
+	21, // 16: borgcell.state.Record.volume:type_name -> borgcell.Volume
+	6,  // 17: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	7,  // 18: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	22, // 19: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
+	23, // 20: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	24, // 21: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	12, // 22: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
+	25, // 23: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 24: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	26, // 25: borgcell.state.Changes.events:type_name -> borgcell.Event
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1236,6 +1410,8 @@ func file_state_records_proto_init() {
 		(*Record_Hold)(nil),
 		(*Record_Departure)(nil),
 		(*Record_Unknown)(nil),
+		(*Record_Secret)(nil),
+		(*Record_Volume)(nil),
 		(*Record_Reclaimed)(nil),
 		(*Record_Silence)(nil),
 	}
@@ -1245,7 +1421,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -66,12 +66,15 @@ func cannotLaunch(progress *cell.Progress) bool {
 // end removes a placement, and decides what becomes of its task.
 func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	exit, index := ended.Progress.Exit, ended.Index
+	home := tx.homeAfter(ended)
+	tx.releaseVolumes(ended)
 	tx.remove(placementRecord(old))
 	tx.stopInside(old, "its alloc has ended")
 	tx.dropUnusedVersion(job, ended.Version)
 	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})
 
 	past := pastAfter(old, ended)
+	past.Home = home
 	current := ended.Version >= job.FirstVersion
 	gang := current && job.Spec.Gang && !job.Stopped
 	if gang && !exit.Succeeded() {

@@ -25,6 +25,10 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 		if err := tx.MayActFor(tx.actor, spec.Owner); err != nil {
 			return nil, err
 		}
+		spec, err := tx.pinSecrets(spec)
+		if err != nil {
+			return nil, err
+		}
 		charged.note(tx.Cell, spec)
 		change, err := tx.admit(spec, request.Source, charged)
 		if err == nil && change.Action != api.JobChange_UNCHANGED {
@@ -43,7 +47,7 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 		}
 		changes = append(changes, change)
 	}
-	if err := cmp.Or(tx.checkAllocs(request.File.Jobs), tx.checkQuota(charged)); err != nil {
+	if err := cmp.Or(tx.checkAllocs(request.File.Jobs), tx.checkWriters(request.File.Jobs), tx.checkQuota(charged)); err != nil {
 		return nil, err
 	}
 	if request.DryRun {

@@ -17,6 +17,7 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
+	problems = append(problems, c.verifyStorage(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]))
 	}

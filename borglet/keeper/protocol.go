@@ -71,6 +71,15 @@ type Command struct {
 	OOMScore int
 	// Launches of one Scope see the same shared memory. With none, a launch has its own.
 	Scope string
+	// Views take a mount namespace. A launch without one sees the host's files as they are.
+	Views []View
+}
+
+// View is a folder of the host that a launch sees at its own path, even if that is otherwise hidden from tasks.
+type View struct {
+	// Path has no links.
+	Path     string
+	ReadOnly bool
 }
 
 // Limit bounds a launch. The keeper enforces it, so that it holds while there is no borglet.

@@ -15,6 +15,7 @@ import (
 
 	"borgcell/borglet/isolate"
 	"borgcell/borglet/logs"
+	"borgcell/cell"
 )
 
 // privateFiles is the tasks' umask. It keeps what they write outside their folders, as in /tmp, from other owners.
@@ -112,6 +113,9 @@ func (s *spawner) executeConfined(thread *spawningThread, command Command, attri
 		defer thread.home.comeBack()
 		if err := s.shm.enter(command.Scope); err != nil {
 			return 0, machineFault(err)
+		}
+		if err := showViews(command.Views); err != nil {
+			return 0, endedNow(cell.Exit_REFUSED, NoCode, err.Error())
 		}
 	}
 	defer s.oomScore.Borrow(command.OOMScore)()

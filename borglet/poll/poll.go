@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -77,11 +78,12 @@ func (b *Board) Polls() uint64 {
 	return b.polls
 }
 
-// SetInfo replaces the machine's description.
-func (b *Board) SetInfo(info *cell.MachineInfo) {
+// AmendInfo replaces the machine's description by a changed copy.
+func (b *Board) AmendInfo(change func(*cell.MachineInfo)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.info = info
+	b.info = proto.CloneOf(b.info)
+	change(b.info)
 	for _, s := range b.sessions {
 		b.announce(s)
 	}

@@ -72,7 +72,7 @@ func TestRepliesComeOnlyInAnswerAndHoldOnlyDifferences(t *testing.T) {
 		want(0, 5, 1, false)
 
 		ask(6)
-		board.SetInfo(&cell.MachineInfo{Condition: "ill"})
+		board.AmendInfo(func(info *cell.MachineInfo) { info.Condition = "ill" })
 		want(0, 6, 0, true)
 
 		for i, step := range []struct {

@@ -20,6 +20,7 @@ const (
 // Step does all that is due.
 func Step(tx *state.Tx) {
 	tx.Expire()
+	tx.DropUnusedSecretValues()
 	if tx.Paused() {
 		return
 	}

@@ -46,7 +46,7 @@ func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more boo
 	request = &api.PollRequest{Placements: t.strays}
 	t.strays = nil
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
-	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 {
+	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 && len(request.DeleteVolumes) == 0 {
 		return nil, false
 	}
 	if masters := t.shard.Masters(); !slices.Equal(masters, t.masters) {
@@ -64,6 +64,7 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 	if m == nil || m.KeyId != t.keyID {
 		return false
 	}
+	request.DeleteVolumes = c.VolumesToDelete(m.Name)
 	var news []*cell.Placement
 	for id, p := range m.Placements {
 		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping()) && (!p.Gated || p.Stopping()) {

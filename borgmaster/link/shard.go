@@ -106,6 +106,8 @@ func (s *Shard) Run(ctx context.Context) error {
 				s.link(p.Machine).wake()
 			} else if p := record.GetUnknown().GetPlacement(); p.Stopping() && !record.Deleted {
 				s.link(p.Machine).wake()
+			} else if volume := record.GetVolume(); volume.GetState() == cell.Volume_DELETING {
+				s.link(volume.Machine).wake()
 			}
 		}
 	}

@@ -152,7 +152,9 @@ type PollRequest struct {
 	// The addresses of all masters: in the first request of a stream, and when they have changed.
 	Masters []string `protobuf:"bytes,7,rep,name=masters,proto3" json:"masters,omitempty"`
 	// Asks for a survey of the placements with these ids, which a restore has skipped.
-	Survey        []*cell.IdRange `protobuf:"bytes,12,rep,name=survey,proto3" json:"survey,omitempty"`
+	Survey []*cell.IdRange `protobuf:"bytes,12,rep,name=survey,proto3" json:"survey,omitempty"`
+	// Volumes to remove, as owner/name/index. MachineInfo tells when they have gone.
+	DeleteVolumes []string `protobuf:"bytes,80,rep,name=delete_volumes,json=deleteVolumes,proto3" json:"delete_volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +241,13 @@ func (x *PollRequest) GetMasters() []string {
 func (x *PollRequest) GetSurvey() []*cell.IdRange {
 	if x != nil {
 		return x.Survey
+	}
+	return nil
+}
+
+func (x *PollRequest) GetDeleteVolumes() []string {
+	if x != nil {
+		return x.DeleteVolumes
 	}
 	return nil
 }
@@ -775,7 +784,7 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xbc\x02\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xe3\x02\n" +
 	"\vPollRequest\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x122\n" +
 	"\bposition\x18\x02 \x01(\v2\x16.borgcell.api.PositionR\bposition\x12\x17\n" +
@@ -786,7 +795,8 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\blaunches\x18\x05 \x03(\v2\x14.borgcell.api.LaunchR\blaunches\x12\x1c\n" +
 	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\x12\x18\n" +
 	"\amasters\x18\a \x03(\tR\amasters\x12)\n" +
-	"\x06survey\x18\f \x03(\v2\x11.borgcell.IdRangeR\x06survey\"w\n" +
+	"\x06survey\x18\f \x03(\v2\x11.borgcell.IdRangeR\x06survey\x12%\n" +
+	"\x0edelete_volumes\x18P \x03(\tR\rdeleteVolumes\"w\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +

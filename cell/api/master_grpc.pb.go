@@ -27,6 +27,11 @@ const (
 	Master_RemoveMaster_FullMethodName    = "/borgcell.api.Master/RemoveMaster"
 	Master_MissingPackages_FullMethodName = "/borgcell.api.Master/MissingPackages"
 	Master_UploadPackage_FullMethodName   = "/borgcell.api.Master/UploadPackage"
+	Master_SetSecret_FullMethodName       = "/borgcell.api.Master/SetSecret"
+	Master_DeleteSecret_FullMethodName    = "/borgcell.api.Master/DeleteSecret"
+	Master_ListSecrets_FullMethodName     = "/borgcell.api.Master/ListSecrets"
+	Master_DeleteVolume_FullMethodName    = "/borgcell.api.Master/DeleteVolume"
+	Master_ListVolumes_FullMethodName     = "/borgcell.api.Master/ListVolumes"
 	Master_ListJobs_FullMethodName        = "/borgcell.api.Master/ListJobs"
 	Master_ListTasks_FullMethodName       = "/borgcell.api.Master/ListTasks"
 	Master_ListMachines_FullMethodName    = "/borgcell.api.Master/ListMachines"
@@ -88,6 +93,15 @@ type MasterClient interface {
 	RemoveMaster(ctx context.Context, in *RemoveMasterRequest, opts ...grpc.CallOption) (*RemoveMasterReply, error)
 	MissingPackages(ctx context.Context, in *MissingPackagesRequest, opts ...grpc.CallOption) (*MissingPackagesReply, error)
 	UploadPackage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadPackageRequest, UploadPackageReply], error)
+	// SetSecret stores a value, and rolls it out to the services that use it. No call reads a value back.
+	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretReply, error)
+	// DeleteSecret refuses one that a job uses.
+	DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretReply, error)
+	// ListSecrets lists those of the owners that the caller may act for.
+	ListSecrets(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SecretPage], error)
+	// DeleteVolume destroys data. It refuses a volume that a task has.
+	DeleteVolume(ctx context.Context, in *DeleteVolumeRequest, opts ...grpc.CallOption) (*DeleteVolumeReply, error)
+	ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumePage], error)
 	// Lists arrive sorted, in pages.
 	ListJobs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error)
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TaskPage], error)
@@ -226,9 +240,77 @@ func (c *masterClient) UploadPackage(ctx context.Context, opts ...grpc.CallOptio
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_UploadPackageClient = grpc.ClientStreamingClient[UploadPackageRequest, UploadPackageReply]
 
+func (c *masterClient) SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetSecretReply)
+	err := c.cc.Invoke(ctx, Master_SetSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteSecretReply)
+	err := c.cc.Invoke(ctx, Master_DeleteSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) ListSecrets(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SecretPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[1], Master_ListSecrets_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, SecretPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListSecretsClient = grpc.ServerStreamingClient[SecretPage]
+
+func (c *masterClient) DeleteVolume(ctx context.Context, in *DeleteVolumeRequest, opts ...grpc.CallOption) (*DeleteVolumeReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteVolumeReply)
+	err := c.cc.Invoke(ctx, Master_DeleteVolume_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumePage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[2], Master_ListVolumes_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, VolumePage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListVolumesClient = grpc.ServerStreamingClient[VolumePage]
+
 func (c *masterClient) ListJobs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[1], Master_ListJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[3], Master_ListJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -247,7 +329,7 @@ type Master_ListJobsClient = grpc.ServerStreamingClient[JobPage]
 
 func (c *masterClient) ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TaskPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[2], Master_ListTasks_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_ListTasks_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -266,7 +348,7 @@ type Master_ListTasksClient = grpc.ServerStreamingClient[TaskPage]
 
 func (c *masterClient) ListMachines(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MachinePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[3], Master_ListMachines_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListMachines_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -285,7 +367,7 @@ type Master_ListMachinesClient = grpc.ServerStreamingClient[MachinePage]
 
 func (c *masterClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_ListEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_ListEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -304,7 +386,7 @@ type Master_ListEventsClient = grpc.ServerStreamingClient[EventPage]
 
 func (c *masterClient) ListTokens(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TokenPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListTokens_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListTokens_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -323,7 +405,7 @@ type Master_ListTokensClient = grpc.ServerStreamingClient[TokenPage]
 
 func (c *masterClient) WatchJobs(ctx context.Context, in *WatchJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_WatchJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_WatchJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -352,7 +434,7 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 
 func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListUsage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListUsage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -381,7 +463,7 @@ func (c *masterClient) Size(ctx context.Context, in *SizeRequest, opts ...grpc.C
 
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -400,7 +482,7 @@ type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
 func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -523,7 +605,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -542,7 +624,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -561,7 +643,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -580,7 +662,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -599,7 +681,7 @@ type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -618,7 +700,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -637,7 +719,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -693,6 +775,15 @@ type MasterServer interface {
 	RemoveMaster(context.Context, *RemoveMasterRequest) (*RemoveMasterReply, error)
 	MissingPackages(context.Context, *MissingPackagesRequest) (*MissingPackagesReply, error)
 	UploadPackage(grpc.ClientStreamingServer[UploadPackageRequest, UploadPackageReply]) error
+	// SetSecret stores a value, and rolls it out to the services that use it. No call reads a value back.
+	SetSecret(context.Context, *SetSecretRequest) (*SetSecretReply, error)
+	// DeleteSecret refuses one that a job uses.
+	DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretReply, error)
+	// ListSecrets lists those of the owners that the caller may act for.
+	ListSecrets(*ListRequest, grpc.ServerStreamingServer[SecretPage]) error
+	// DeleteVolume destroys data. It refuses a volume that a task has.
+	DeleteVolume(context.Context, *DeleteVolumeRequest) (*DeleteVolumeReply, error)
+	ListVolumes(*ListRequest, grpc.ServerStreamingServer[VolumePage]) error
 	// Lists arrive sorted, in pages.
 	ListJobs(*ListRequest, grpc.ServerStreamingServer[JobPage]) error
 	ListTasks(*ListTasksRequest, grpc.ServerStreamingServer[TaskPage]) error
@@ -771,6 +862,21 @@ func (UnimplementedMasterServer) MissingPackages(context.Context, *MissingPackag
 }
 func (UnimplementedMasterServer) UploadPackage(grpc.ClientStreamingServer[UploadPackageRequest, UploadPackageReply]) error {
 	return status.Error(codes.Unimplemented, "method UploadPackage not implemented")
+}
+func (UnimplementedMasterServer) SetSecret(context.Context, *SetSecretRequest) (*SetSecretReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSecret not implemented")
+}
+func (UnimplementedMasterServer) DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSecret not implemented")
+}
+func (UnimplementedMasterServer) ListSecrets(*ListRequest, grpc.ServerStreamingServer[SecretPage]) error {
+	return status.Error(codes.Unimplemented, "method ListSecrets not implemented")
+}
+func (UnimplementedMasterServer) DeleteVolume(context.Context, *DeleteVolumeRequest) (*DeleteVolumeReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteVolume not implemented")
+}
+func (UnimplementedMasterServer) ListVolumes(*ListRequest, grpc.ServerStreamingServer[VolumePage]) error {
+	return status.Error(codes.Unimplemented, "method ListVolumes not implemented")
 }
 func (UnimplementedMasterServer) ListJobs(*ListRequest, grpc.ServerStreamingServer[JobPage]) error {
 	return status.Error(codes.Unimplemented, "method ListJobs not implemented")
@@ -1015,6 +1121,82 @@ func _Master_UploadPackage_Handler(srv interface{}, stream grpc.ServerStream) er
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_UploadPackageServer = grpc.ClientStreamingServer[UploadPackageRequest, UploadPackageReply]
+
+func _Master_SetSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).SetSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_SetSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).SetSecret(ctx, req.(*SetSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_DeleteSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).DeleteSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_DeleteSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).DeleteSecret(ctx, req.(*DeleteSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_ListSecrets_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListSecrets(m, &grpc.GenericServerStream[ListRequest, SecretPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListSecretsServer = grpc.ServerStreamingServer[SecretPage]
+
+func _Master_DeleteVolume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteVolumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).DeleteVolume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_DeleteVolume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).DeleteVolume(ctx, req.(*DeleteVolumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_ListVolumes_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListVolumes(m, &grpc.GenericServerStream[ListRequest, VolumePage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListVolumesServer = grpc.ServerStreamingServer[VolumePage]
 
 func _Master_ListJobs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ListRequest)
@@ -1476,6 +1658,18 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_MissingPackages_Handler,
 		},
 		{
+			MethodName: "SetSecret",
+			Handler:    _Master_SetSecret_Handler,
+		},
+		{
+			MethodName: "DeleteSecret",
+			Handler:    _Master_DeleteSecret_Handler,
+		},
+		{
+			MethodName: "DeleteVolume",
+			Handler:    _Master_DeleteVolume_Handler,
+		},
+		{
 			MethodName: "Why",
 			Handler:    _Master_Why_Handler,
 		},
@@ -1537,6 +1731,16 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "UploadPackage",
 			Handler:       _Master_UploadPackage_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ListSecrets",
+			Handler:       _Master_ListSecrets_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListVolumes",
+			Handler:       _Master_ListVolumes_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "ListJobs",
@@ -1626,6 +1830,7 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 const (
 	Enrolment_Certify_FullMethodName      = "/borgcell.api.Enrolment/Certify"
 	Enrolment_Register_FullMethodName     = "/borgcell.api.Enrolment/Register"
+	Enrolment_FetchSecrets_FullMethodName = "/borgcell.api.Enrolment/FetchSecrets"
 	Enrolment_FetchPackage_FullMethodName = "/borgcell.api.Enrolment/FetchPackage"
 )
 
@@ -1641,6 +1846,8 @@ type EnrolmentClient interface {
 	// master first calls Borglet.Describe there, and fails with FAILED_PRECONDITION,
 	// naming the address, if that does not get through.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterReply, error)
+	// FetchSecrets serves only those of a placement that is on the caller's machine.
+	FetchSecrets(ctx context.Context, in *FetchSecretsRequest, opts ...grpc.CallOption) (*FetchSecretsReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(ctx context.Context, in *FetchPackageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error)
 }
@@ -1667,6 +1874,16 @@ func (c *enrolmentClient) Register(ctx context.Context, in *RegisterRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RegisterReply)
 	err := c.cc.Invoke(ctx, Enrolment_Register_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *enrolmentClient) FetchSecrets(ctx context.Context, in *FetchSecretsRequest, opts ...grpc.CallOption) (*FetchSecretsReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FetchSecretsReply)
+	err := c.cc.Invoke(ctx, Enrolment_FetchSecrets_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1704,6 +1921,8 @@ type EnrolmentServer interface {
 	// master first calls Borglet.Describe there, and fails with FAILED_PRECONDITION,
 	// naming the address, if that does not get through.
 	Register(context.Context, *RegisterRequest) (*RegisterReply, error)
+	// FetchSecrets serves only those of a placement that is on the caller's machine.
+	FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error
 	mustEmbedUnimplementedEnrolmentServer()
@@ -1721,6 +1940,9 @@ func (UnimplementedEnrolmentServer) Certify(context.Context, *CertifyRequest) (*
 }
 func (UnimplementedEnrolmentServer) Register(context.Context, *RegisterRequest) (*RegisterReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Register not implemented")
+}
+func (UnimplementedEnrolmentServer) FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method FetchSecrets not implemented")
 }
 func (UnimplementedEnrolmentServer) FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error {
 	return status.Error(codes.Unimplemented, "method FetchPackage not implemented")
@@ -1782,6 +2004,24 @@ func _Enrolment_Register_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Enrolment_FetchSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FetchSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnrolmentServer).FetchSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Enrolment_FetchSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnrolmentServer).FetchSecrets(ctx, req.(*FetchSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Enrolment_FetchPackage_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(FetchPackageRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1807,6 +2047,10 @@ var Enrolment_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Register",
 			Handler:    _Enrolment_Register_Handler,
+		},
+		{
+			MethodName: "FetchSecrets",
+			Handler:    _Enrolment_FetchSecrets_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

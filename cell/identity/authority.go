@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"crypto/cipher"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -57,6 +58,7 @@ func encodePEM(kind string, der []byte) string {
 type Authority struct {
 	pair     tls.Certificate
 	tokenKey [sha256.Size]byte
+	secrets  cipher.AEAD
 }
 
 // NewAuthority makes the CA of a new cell, and returns it as LoadAuthority reads it.
@@ -85,7 +87,11 @@ func LoadAuthority(data []byte) (*Authority, error) {
 		return nil, fmt.Errorf("reading the cell's CA: %w", err)
 	}
 	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	return &Authority{pair: pair, tokenKey: sha256.Sum256(append(key, "tokens"...))}, err
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := secretsCipher(key)
+	return &Authority{pair: pair, tokenKey: sha256.Sum256(append(key, "tokens"...)), secrets: secrets}, err
 }
 
 // PEM returns the CA's certificate.

@@ -27,6 +27,9 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"read":      e.read,
 		"port":      port,
 		"index":     index,
+		"secret":    clauseMaker("secret"),
+		"volume":    clauseMaker("volume"),
+		"host_path": clauseMaker("host_path"),
 
 		"http_check":    clauseMaker("http_check"),
 		"tcp_check":     clauseMaker("tcp_check"),

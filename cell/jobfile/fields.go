@@ -132,6 +132,8 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Files = dictOf(r, v, r.text) },
 		show: func(s *cell.JobSpec) []Setting { return byKey(s.Files, showText) },
 	},
+	secretsField,
+	volumesField,
 	{
 		name: "grace", process: true, aliases: []string{"kill_timeout", "grace_period"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {

@@ -44,6 +44,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Listen, "listen", "", "the `HOST:PORT` to listen on (default :7710)")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `HOST:PORT` at which masters reach the machine (default where its calls come from)")
 	o.Declare(flags, machineflags.Measured)
+	o.DeclareAllowPath(flags)
 	flags.BoolVar(&o.Ephemeral, "ephemeral", false, "have the cell forget the machine once it is lost, as suits a spot instance")
 	flags.StringVar(&o.TaskPorts, "task-ports", "", "the `LOW-HIGH` range of tasks' ports (default below the kernel's ephemeral ports)")
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")

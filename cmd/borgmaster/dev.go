@@ -40,6 +40,7 @@ Ending it stops its tasks, and so does closing its terminal or its output.`,
 	flags.StringVar(&o.dir, "dir", "", "the `FOLDER` that keeps the cell (default a temporary one)")
 	flags.StringVar(&o.listen, "listen", "", "the `HOST:PORT` for gRPC; HTTP is on the next port (default 127.0.0.1:7700, or a free port)")
 	o.machine.Declare(flags, machineflags.Measured)
+	o.machine.DeclareAllowPath(flags)
 	machineflags.DeclareReclaimAfter(flags, &o.reclaimAfter)
 	return command
 }

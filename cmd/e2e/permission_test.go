@@ -47,6 +47,8 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"ListAllocs":   list,
 		"ListUnknown":  list,
 		"ListUsage":    list,
+		"ListSecrets":  list,
+		"ListVolumes":  list,
 		"Renew":        {{everyUser, &api.RenewRequest{PublicKey: key.Public}}},
 		"Size":         {{everyUser, &api.SizeRequest{Job: job}}},
 		"ListTasks":    {{everyUser, &api.ListTasksRequest{Name: job}}},
@@ -59,6 +61,9 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"Scale":           {{owners, &api.ScaleRequest{Job: job}}},
 		"Logs":            {{owners, &api.LogsRequest{Name: job}}, {owners, &api.LogsRequest{Name: job + "/0", Previous: true}}},
 		"Exec":            {{owners, &api.ExecRequest{Start: &api.ExecStart{Task: job, Argv: []string{"env"}}}}},
+		"SetSecret":       {{owners, &api.SetSecretRequest{Name: "ann/key", Value: []byte("x")}}},
+		"DeleteSecret":    {{owners, &api.DeleteSecretRequest{Name: "ann/key"}}},
+		"DeleteVolume":    {{owners, &api.DeleteVolumeRequest{Name: "ann/data"}}},
 		"MissingPackages": {{owners, &api.MissingPackagesRequest{Owner: "ann", Digests: []string{digest}}}},
 		"UploadPackage":   {{owners, &api.UploadPackageRequest{Owner: "ann", Digest: digest}}},
 

@@ -110,6 +110,9 @@ func (r *rig) tearDown() {
 			r.t.Logf("%s ended with:\n%s", process, output[max(0, len(output)-4000):])
 		}
 	}
+	for _, folder := range r.secretFolders() {
+		r.check(os.RemoveAll(folder))
+	}
 	r.check(os.RemoveAll(r.Dir))
 }
 

@@ -25,7 +25,7 @@ import (
 // A script has testscript's commands, and those in scriptCommands. $EXAMPLES is docs/examples, $MASTER the
 // master's address, $SPARE an address on which nothing listens, and $LEDGER the file to which `record WORDS`
 // in a task adds a line. `gate NAME` in a task waits until the script has run `open NAME`, and
-// `hold MIB COMMAND` takes memory.
+// `hold MIB COMMAND` takes memory. Each daemon has its folder in $CELL.
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	deadline, _ := t.Deadline()
@@ -45,7 +45,7 @@ func TestScripts(t *testing.T) {
 		r := newCell(env.T().(testing.TB))
 		env.Values[rigKey{}] = r
 		env.Vars = append(env.Vars, r.Env...)
-		env.Vars = append(env.Vars, "EXAMPLES="+examplesDir(), "MASTER="+r.Admin.Masters[0], "SPARE="+r.address(masterPorts), "LEDGER="+r.ledgerFile())
+		env.Vars = append(env.Vars, "EXAMPLES="+examplesDir(), "MASTER="+r.Admin.Masters[0], "SPARE="+r.address(masterPorts), "LEDGER="+r.ledgerFile(), "CELL="+r.Dir)
 		return nil
 	}})
 }

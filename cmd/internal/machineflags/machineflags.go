@@ -4,6 +4,7 @@ package machineflags
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,8 @@ type Flags struct {
 	GPUModel string   `json:"gpu-model,omitempty"`
 	Attrs    []string `json:"attr,omitempty"`
 	Pool     string   `json:"pool,omitempty"`
+	// AllowPaths is declared only for real machines.
+	AllowPaths []string `json:"allow-path,omitempty"`
 }
 
 // Defaults are what the help says of flags that are left out.
@@ -46,6 +49,11 @@ func (f *Flags) Declare(flags *pflag.FlagSet, defaults Defaults) {
 	flags.StringVar(&f.Pool, "pool", "", "take only the jobs that name this `POOL`")
 }
 
+// DeclareAllowPath adds a flag that simulated machines do not take.
+func (f *Flags) DeclareAllowPath(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&f.AllowPaths, "allow-path", nil, "let jobs name this `FOLDER`, and what is in it, as a host path; may be repeated")
+}
+
 // DeclareReclaimAfter adds the flag that real machines take and simulated ones do not.
 func DeclareReclaimAfter(flags *pflag.FlagSet, text *string) {
 	flags.StringVar(text, "reclaim-after", "", "the `DURATION` after its start for which a prod task lends nothing (default "+cell.FormatDuration(reclaim.DefaultWindow)+")")
@@ -61,6 +69,8 @@ func ParseDuration(text string) (time.Duration, error) {
 func (f *Flags) Offer(problems *Problems) borglet.Offer {
 	attrs, err := parseAttrs(f.Attrs)
 	problems.Add("attr", err)
+	paths, err := parsePaths(f.AllowPaths)
+	problems.Add("allow-path", err)
 	return borglet.Offer{
 		CPUMillis: Parse(problems, "cpu", f.CPU, positive(cell.ParseCPU)),
 		RAM:       Parse(problems, "ram", f.RAM, positive(cell.ParseSize)),
@@ -69,6 +79,8 @@ func (f *Flags) Offer(problems *Problems) borglet.Offer {
 		GPUModel:  Parse(problems, "gpu-model", f.GPUModel, Checked(checkModel)),
 		Attrs:     attrs,
 		Pool:      Parse(problems, "pool", f.Pool, Checked(cell.CheckLabel)),
+
+		AllowedPaths: paths,
 	}
 }
 
@@ -95,6 +107,20 @@ func checkModel(model string) error {
 		return fmt.Errorf("%q is not the name of a model: write plain text, such as H100", model)
 	}
 	return nil
+}
+
+// parsePaths skips empty paths, as parseAttrs does. It takes no relative one, which would mean something else at the next start.
+func parsePaths(texts []string) (paths []string, err error) {
+	for _, text := range texts {
+		if text == "" {
+			continue
+		}
+		if err := cell.CheckHostPath(path.Clean(text)); err != nil {
+			return nil, err
+		}
+		paths = append(paths, path.Clean(text))
+	}
+	return paths, nil
 }
 
 // parseAttrs skips empty pairs, which are how a remembered list is cleared.

@@ -31,6 +31,8 @@ func (a *app) get() *cobra.Command {
 				return a.tasks(ctx, &api.ListTasksRequest{Name: name})
 			}),
 		kind(a, "allocs", "The allocs of a set, or of all, with the tasks inside", &operand{"SET", jobOperand.check}, a.allocSetNames, view.Allocs, a.allocs),
+		a.getVolumes(),
+		a.getSecrets(),
 		kind(a, "machines", "Machines, with what is allocated on them", &machineOperand, a.machineNames, view.Machines, a.machines),
 		kind(a, "masters", "The cell's masters", nil, nil, view.Masters,
 			func(ctx context.Context, _ string) ([]*api.MasterStatus, error) {

@@ -1,0 +1,94 @@
+package borglet
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/borglet/keeper"
+	"borgcell/borglet/secrets"
+	"borgcell/cell"
+	"borgcell/cell/api"
+)
+
+const secretsTimeout = 10 * time.Second
+
+// attachSecrets needs a master only for a placement's first launch.
+func (p *preparer) attachSecrets(ctx context.Context, at *attachments, placement *cell.Placement, launch *api.Launch, note func(string)) *cell.Exit {
+	spec, user := launch.Version.Spec, p.host.userOf(launch)
+	if len(spec.SecretUses()) == 0 {
+		return nil
+	}
+	kept, err := p.folder.secrets.Open(placement.Id)
+	if err != nil {
+		return failedToPrepare(err)
+	}
+	if at.secrets, err = readSecrets(kept, spec); err != nil {
+		if failure := p.fetchSecrets(ctx, kept, placement.Id, note); failure != nil {
+			return failure
+		}
+		if at.secrets, err = readSecrets(kept, spec); err != nil {
+			return failedToPrepare(err)
+		}
+	}
+	at.env = map[string]string{}
+	for _, use := range spec.Secrets {
+		if use.File != "" {
+			if err := os.Chown(kept.Path(use.Name), user.UID, user.GID); err != nil {
+				return failedToPrepare(err)
+			}
+			at.link(use.File, kept.Path(use.Name))
+		}
+		if use.Env != "" {
+			// As the shell's $(cat FILE) does, since most values come from echo or an editor.
+			if at.env[use.Env] = strings.TrimRight(string(at.secrets[use.Name]), "\r\n"); strings.Contains(at.env[use.Env], "\x00") {
+				return cannotLaunch(fmt.Sprintf("the secret %q holds a NUL byte, which a variable cannot: give it as a file", use.Name))
+			}
+		}
+	}
+	if len(at.links) > 0 {
+		at.views = append(at.views, keeper.View{Path: string(kept), ReadOnly: true})
+	}
+	return nil
+}
+
+func readSecrets(kept secrets.Folder, spec *cell.JobSpec) (values map[string][]byte, err error) {
+	values = map[string][]byte{}
+	for _, use := range spec.SecretUses() {
+		if values[use.Name], err = os.ReadFile(kept.Path(use.Name)); err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+// fetchSecrets waits for as long as the masters are out of reach.
+func (p *preparer) fetchSecrets(ctx context.Context, kept secrets.Folder, placement uint64, note func(string)) *cell.Exit {
+	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
+		patience, cancel := context.WithTimeout(ctx, secretsTimeout)
+		reply, err := p.masters.FetchSecrets(patience, &api.FetchSecretsRequest{PlacementId: placement})
+		cancel()
+		switch status.Code(err) {
+		case codes.OK:
+			for name, value := range reply.Values {
+				if err := kept.Write(name, value); err != nil {
+					return failedToPrepare(err)
+				}
+			}
+			return nil
+		case codes.NotFound, codes.PermissionDenied, codes.DataLoss:
+			return cannotLaunch("its secrets cannot be had: " + status.Convert(err).Message())
+		}
+		if ctx.Err() == nil {
+			note("waiting for a master, to fetch its secrets")
+		}
+		if !sleep(ctx, delay) {
+			return failedToPrepare(ctx.Err())
+		}
+	}
+}

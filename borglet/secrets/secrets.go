@@ -1,0 +1,78 @@
+// Package secrets keeps the values that a machine's tasks need, in memory.
+//
+// They outlast the borglet, so that a task restarts with no master. They do not outlast the
+// machine's boot, and need not: a reboot ends every placement.
+package secrets
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// memory is a tmpfs on every Linux, and open to every user.
+const memory = "/dev/shm"
+
+// Store has a link on disk for each placement, which leads to a folder in memory.
+type Store struct{ Links string }
+
+func (s Store) link(placement uint64) string {
+	return filepath.Join(s.Links, strconv.FormatUint(placement, 10))
+}
+
+// Folder is the secrets of one placement, a file each. Its path stays the same for the life of the placement.
+type Folder string
+
+// Open makes the folder if need be. Only the borglet can add to it, so that no link is ever planted there.
+func (s Store) Open(placement uint64) (Folder, error) {
+	dir, err := os.Readlink(s.link(placement))
+	if err != nil {
+		dir = filepath.Join(memory, "borglet-secrets-"+rand.Text())
+		if err := errors.Join(os.MkdirAll(s.Links, 0o700), os.Symlink(dir, s.link(placement))); err != nil {
+			return "", err
+		}
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+		return "", err
+	}
+	if !own(dir) {
+		return "", fmt.Errorf("%s is not the borglet's", dir)
+	}
+	return Folder(dir), os.Chmod(dir, 0o711)
+}
+
+func own(dir string) bool {
+	info, err := os.Lstat(dir)
+	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}
+
+// Remove forgets the secrets of a placement, if it has any.
+func (s Store) Remove(placement uint64) error {
+	dir, err := os.Readlink(s.link(placement))
+	if err != nil {
+		return nil
+	}
+	if own(dir) {
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return os.Remove(s.link(placement))
+}
+
+// Path returns the file of a secret.
+func (f Folder) Path(name string) string { return filepath.Join(string(f), name) }
+
+// Write stores a value, whole or not at all, for the borglet's user alone to read.
+func (f Folder) Write(name string, value []byte) error {
+	draft := f.Path(".draft")
+	_ = os.Remove(draft) // An earlier write may have been cut short.
+	if err := os.WriteFile(draft, value, 0o400); err != nil {
+		return err
+	}
+	return os.Rename(draft, f.Path(name))
+}

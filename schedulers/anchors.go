@@ -1,0 +1,108 @@
+package schedulers
+
+import (
+	"fmt"
+	"time"
+
+	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/state"
+)
+
+// placeAnchored is placeNext for a job whose tasks each go where their data is. It passes over those that cannot go now.
+func (r *round) placeAnchored(turn *turn) bool {
+	job, roomElsewhere := turn.job, true
+	for index, pending := job.NextPending(turn.nextIndex); pending; index, pending = job.NextPending(index + 1) {
+		anchor := r.cell.AnchorOf(job, index)
+		switch m := anchor.Machine; {
+		case anchor.Trouble != nil:
+		case m == nil:
+			if turn.nextIndex = index; roomElsewhere && r.placeNext(turn) {
+				return true
+			}
+			roomElsewhere = false
+		case state.Check(job, m, r.now).Cause == state.Fits:
+			return r.claimAtAnchor(turn, m, state.Claim{Index: index})
+		case r.mayEvict(turn) && m.Suits(job.Class) && !job.AtLimitOn(m):
+			if plan := r.evictionOn(m, job.Class, r.mayReclaim(turn)); plan != nil {
+				return r.claimAtAnchor(turn, m, state.Claim{Index: index, Preempt: true, Victims: plan.victims})
+			}
+		}
+	}
+	return false
+}
+
+func (r *round) claimAtAnchor(turn *turn, m *state.Machine, claim state.Claim) bool {
+	if claim.Machine = m.Name; turn.chooser != nil {
+		turn.chooser.spread.count(m, 1)
+	}
+	return r.claim(turn, claim)
+}
+
+// anchored queues have no room held for them, since a hold could be on the wrong machine.
+func (q *queue) anchored() bool { return q.only() != nil && q.only().Spec.Anchored() }
+
+// wakeAnchored follows a change to a volume, or the removal of a machine.
+func (qs *queues) wakeAnchored() {
+	for q := range qs.asleep {
+		if q.anchored() {
+			qs.rouse(q)
+		}
+	}
+}
+
+// explainAnchor reports whether the job's first pending task is tied down by its data, and if so explains that.
+func explainAnchor(c *state.Cell, job *state.Job, explanation *api.Explanation, waiting string, now time.Time) bool {
+	index, _ := job.NextPending(0)
+	anchor := c.AnchorOf(job, index)
+	m := anchor.Machine
+	switch {
+	case anchor.Trouble != nil:
+		explanation.Outlook, explanation.Summary = notYet, fmt.Sprintf("%s: task %d cannot start, because %s %s.", waiting, index, anchor.Data, anchor.Phrase)
+		if anchor.Remedy != "" {
+			explanation.Outlook, explanation.Remedies = blocked, []string{anchor.Remedy + "."}
+		}
+	case m == nil:
+		return false
+	case state.Check(job, m, now).Cause == state.Fits:
+		explanation.Outlook, explanation.Summary = notYet, fmt.Sprintf("%s, and about to be placed on %s, which has %s.", waiting, m.Name, anchor.Data)
+	default:
+		s := &survey{cell: c, job: job, now: now, nearest: m}
+		explanation.Outlook, explanation.Behind = blocked, s.behind()
+		explanation.Summary = fmt.Sprintf("%s: task %d is pinned to %s by %s, and %[3]s %[5]s.", waiting, index, m.Name, anchor.Data, s.describeNearest())
+		if m.Suits(job.Class) && !job.AtLimitOn(m) && m.MayComeFree(job.Class, 1) {
+			explanation.Outlook = notYet
+		}
+		explanation.Remedies = []string{"Have " + m.Name + " take the task: no other machine has its data."}
+	}
+	return true
+}
+
+// anchorNote follows the summary of a job that has nothing pending.
+func anchorNote(job *state.Job) string {
+	if !job.Active() || !job.Spec.Anchored() {
+		return ""
+	}
+	return " Each of its tasks is pinned to its machine by its volumes, and stays there through a drain or a loss."
+}
+
+// describeMountCause is describeCause for the causes that have a Mount.
+func describeMountCause(refusal state.Refusal, t *tally) (word, predicate string) {
+	switch path := refusal.Mount.HostPath; refusal.Cause {
+	case state.PathBarred:
+		return "host_path", plural(t.machines, "does", "do") + " not allow the host path " + path
+	case state.PathWritten:
+		return "host_path", fmt.Sprintf("already %s a task that writes in %s", plural(t.machines, "has", "have"), path)
+	}
+	return "volume", plural(t.machines, "is", "are") + " ephemeral, and so cannot keep a volume"
+}
+
+func changeForMount(cause state.Cause, mount *cell.Mount, example *state.Machine) string {
+	switch cause {
+	case state.PathBarred:
+		return fmt.Sprintf("Have an operator start the borglet of %s, and any like it, with --allow-path %s", example.Name, mount.HostPath)
+	case state.PathWritten:
+		return "Give " + mount.HostPath + " read_only = True"
+	}
+	return ""
+}
