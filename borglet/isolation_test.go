@@ -139,6 +139,27 @@ func TestIsolationBeginsBeforeTheFirstInstruction(t *testing.T) {
 	}
 }
 
+func TestIsolationIsEachTasksOwnWhenManyStartTogether(t *testing.T) {
+	r := confined(t).start()
+	var orders []order
+	for i := range 24 {
+		o := r.batch("")
+		if o.spec.Argv = []string{"cat", "/proc/self/oom_score_adj", "/proc/self/cgroup"}; i%3 == 0 {
+			o = o.prod()
+		}
+		orders = append(orders, o)
+	}
+	r.place(orders...)
+	for i, o := range orders {
+		wantExit(t, r.end(o), cell.Exit_EXITED, 0)
+		score, memberships, _ := strings.Cut(r.stdout(o), "\n")
+		wantText(t, score, map[bool]string{true: "0", false: "1000"}[i%3 == 0])
+		if !strings.Contains(memberships, fmt.Sprintf("/%d.0\n", o.Id)) {
+			t.Errorf("placement %d began in\n%s", o.Id, memberships)
+		}
+	}
+}
+
 func TestIsolationLeavesNoCgroupBehind(t *testing.T) {
 	r := confined(t).startProcess(plainly)
 	top, o := r.top(), r.batch("echo up; "+gate("go"))

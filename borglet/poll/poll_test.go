@@ -84,5 +84,19 @@ func TestRepliesComeOnlyInAnswerAndHoldOnlyDifferences(t *testing.T) {
 			board.SetUsage(&cell.Usage{Reclaimed: &cell.Resources{CpuMillis: step.reclaimed}})
 			want(step.after, number, 0, false)
 		}
+
+		// News waits for more only while a queue of tasks is starting.
+		ask(11)
+		for id := range uint64(200) {
+			post(100+id, cell.Progress_STARTING)
+		}
+		post(100, cell.Progress_RUNNING)
+		want(25*time.Millisecond, 11, 200, false)
+		for id := range uint64(199) {
+			board.Withdraw(100 + id)
+		}
+		post(3, cell.Progress_RUNNING)
+		ask(12)
+		want(0, 12, 1, false)
 	})
 }
