@@ -57,6 +57,7 @@ func (r *replica) lead(ctx context.Context) error {
 	run(t.committer.run)
 	run(t.followers.run)
 	run(t.upkeep)
+	run(t.autoscale)
 	run(t.tendMembers)
 	run(t.endDetours)
 	run(func(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 func (s *JobSpec) AsTasksSeeIt() *JobSpec {
 	seen := proto.CloneOf(s)
 	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread, seen.LostAfter, seen.AtMostOnce = nil, nil, nil, nil, nil, false
+	seen.Autoscale = nil
 	return seen
 }
 

@@ -60,6 +60,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	v.identity()
 	v.labels()
 	v.counts()
+	v.autoscale()
 	switch s.Kind {
 	case JobSpec_ALLOC_SET:
 		v.allocSet()

@@ -51,7 +51,9 @@ type Cell struct {
 	rolling   jobSet
 	gated     jobSet
 	deferring jobSet
-	endedJobs int
+	// autoscaled holds the active jobs that have autoscale.
+	autoscaled jobSet
+	endedJobs  int
 
 	classes map[string]*Class
 	sets    map[string]*sharedSet

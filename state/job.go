@@ -189,6 +189,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 
 func (c *Cell) reclassify(job *Job, oldSource string, active bool) {
 	oldClass := job.Class
+	swap(&c.autoscaled, job, struct{}{}, active && job.Spec.Autoscale != nil)
 	if delete(c.bySource[oldSource], job); len(c.bySource[oldSource]) == 0 {
 		delete(c.bySource, oldSource)
 	}

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -59,19 +61,28 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	case job.Spec.Gang:
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is a gang, whose tasks start together: change its replicas in its file", name)
 	}
-	if err := tx.checkPool(job.Spec); err != nil && replicas > job.Replicas {
+	if err := checkBounds(job, replicas); err != nil {
 		return 0, err
+	}
+	before := job.Replicas
+	return before, tx.rescale(job, replicas, "")
+}
+
+// rescale ends its event with a reason, if that is not empty. Its caller undoes it if it fails.
+func (tx *Tx) rescale(job *Job, replicas uint32, because string) error {
+	if err := tx.checkPool(job.Spec); err != nil && replicas > job.Replicas {
+		return err
 	}
 	before, charged := job.Replicas, charges{}
 	charged.note(tx.Cell, job.Spec)
 	tx.releaseHolds(job)
 	tx.stopTasksFrom(job, replicas, "the job was scaled down")
 	tx.rebind(job, replicas)
-	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, tx.actor })
-	tx.logJob("scaled", job, "from %d to %d", before, replicas)
+	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, cmp.Or(tx.actor, record.ChangedBy) })
+	tx.logJob("scaled", job, "from %d to %d%s", before, replicas, because)
 	tx.settle(job)
 	tx.matchJob(job)
-	return before, tx.checkQuota(charged)
+	return tx.checkQuota(charged)
 }
 
 // stopTasksFrom stops the tasks from an index on, and forgets the past of those that wait.

@@ -125,8 +125,7 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 
 	record, live := proto.CloneOf(job.Job), liveTasks(job)+tx.tasksInside(job)
 	record.Version++
 	record.Source = cmp.Or(source, record.Source)
-	if spec.GetReplicas() != job.Spec.GetReplicas() {
-		record.Replicas = spec.GetReplicas()
+	if record.Replicas = replicasAfter(job, spec); record.Replicas != job.Replicas {
 		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
 		tx.rebind(job, record.Replicas)
 	}

@@ -38,7 +38,7 @@ func (c *Cell) Verify() error {
 		for key, s := range c.stakes {
 			swap(&stakes, key, *s, *s != stake{})
 		}
-		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.bySource), len(c.classes), len(c.sets))
+		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.autoscaled), len(c.bySource), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))

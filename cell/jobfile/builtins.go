@@ -27,6 +27,7 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"read":      e.read,
 		"port":      port,
 		"index":     index,
+		"autoscale": clauseMaker("autoscale"),
 		"secret":    clauseMaker("secret"),
 		"volume":    clauseMaker("volume"),
 		"host_path": clauseMaker("host_path"),

@@ -50,6 +50,7 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Replicas = new(r.count(v)) },
 		show: func(s *cell.JobSpec) []Setting { return single(fmt.Sprint(s.GetReplicas())) },
 	},
+	autoscaleField,
 	{
 		name: "command", process: true, aliases: []string{"cmd", "args", "argv", "shell", "script", "run"}, json: []string{"shell", "argv"},
 		read: readCommand,
