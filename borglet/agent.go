@@ -102,6 +102,10 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		return nil, err
 	}
 	cache, err := openCache(f.path(packagesDir), found.boot != boot)
+	a.preparer = newPreparer(h, f, cache, masters)
+	if err == nil {
+		a.preparer.images, err = openImages(f, h.imageCache, found.boot != boot && found.boot != "")
+	}
 	if err == nil {
 		a.keeper, err = keeper.Connect(f.Folders, a.tree)
 	}
@@ -113,7 +117,6 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	} else if a.keeper.Upgraded {
 		log.Info("the keeper now runs this borglet's binary")
 	}
-	a.preparer = newPreparer(h, f, cache, masters)
 	a.lifetime, a.end = context.WithCancel(context.Background())
 	a.restore(found, boot)
 	if a.tree != nil {

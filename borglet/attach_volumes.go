@@ -3,6 +3,7 @@ package borglet
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"borgcell/borglet/keeper"
@@ -29,8 +30,13 @@ func (p *preparer) attachVolumes(at *attachments, placement *cell.Placement, lau
 		default:
 			named = append(named, name)
 		}
-		at.link(mount.Path, dir)
-		if at.views = append(at.views, keeper.View{Path: dir, ReadOnly: mount.ReadOnly}); !mount.ReadOnly {
+		view := keeper.View{Path: dir, ReadOnly: mount.ReadOnly}
+		if filepath.IsAbs(mount.Path) {
+			view.Inside = mount.Path
+		} else {
+			at.link(mount.Path, dir)
+		}
+		if at.views = append(at.views, view); !mount.ReadOnly {
 			written = append(written, dir)
 		}
 	}

@@ -157,6 +157,7 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 			return nil
 		})
 	}
+	h.offerContainers(b.config, b.folder, info)
 	b.agent, err = startAgent(h, info, b.folder, api.NewEnrolmentClient(b.masters), b.log)
 	return err
 }

@@ -44,6 +44,10 @@ type Config struct {
 	KeepFinished time.Duration
 	// ReclaimAfter is how long a prod task keeps all that it has asked for. It defaults to reclaim.DefaultWindow.
 	ReclaimAfter time.Duration
+	// Runtime is the name or path of runc or crun, or NoRuntime. The default is whichever is there.
+	Runtime string
+	// ImageCache bounds the disk that unpacked images take. It defaults to a quarter of what the machine offers.
+	ImageCache int64
 	// Masters replaces the addresses that came with the token.
 	Masters []string
 	Logger  *slog.Logger

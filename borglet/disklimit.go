@@ -48,6 +48,7 @@ func (a *agent) walk(t *task) {
 	if alloc := a.allocOf(t); alloc != nil {
 		owners = append(owners, alloc)
 	}
+	written := a.preparer.images.Written(t.id()) // Only a container has this.
 	var dirs []string
 	for _, owner := range owners {
 		dirs = append(dirs, a.folder.workOf(owner.id()))
@@ -65,6 +66,7 @@ func (a *agent) walk(t *task) {
 		for _, dir := range dirs {
 			sizes = append(sizes, disk.Usage(a.lifetime, dir, processes))
 		}
+		sizes[0] += disk.Usage(a.lifetime, written, nil)
 		due := time.Now().Add(walkShare * time.Since(began))
 		space, err := disk.Measure(a.folder.Work)
 		a.do(func() {

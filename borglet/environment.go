@@ -36,6 +36,9 @@ type host struct {
 	tree         *isolate.Tree
 	reclaimAfter time.Duration
 	paths        volumes.Allowance
+	// runtime is empty on a machine that runs no containers.
+	runtime    string
+	imageCache int64
 }
 
 func describeHost(machine string, devices gpus.Set) host {
@@ -93,6 +96,9 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	if h.user != "" {
 		env["USER"] = h.user
 	}
+	if spec.Image != nil { // Its image decides these.
+		clear(env)
+	}
 	for name, value := range spec.Env {
 		env[name] = expand(value)
 	}
@@ -112,7 +118,7 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 		command.Argv = []string{"/bin/sh", "-c", expand(spec.Shell)}
 		return command
 	}
-	for _, argument := range spec.Argv {
+	for _, argument := range slices.Concat(spec.Argv, spec.Image.GetArgs()) {
 		command.Argv = append(command.Argv, expand(argument))
 	}
 	return command

@@ -133,7 +133,7 @@ func (a *agent) objection(t *task) string {
 	devices, _ := cell.PerGPU(t.need()[cell.GPU])
 	distinct := slices.Compact(slices.Sorted(slices.Values(t.placement.Gpus)))
 	switch {
-	case !t.isAlloc() && spec.GetShell() == "" && len(spec.GetArgv()) == 0:
+	case !t.isAlloc() && spec.GetImage() == nil && spec.GetShell() == "" && len(spec.GetArgv()) == 0:
 		return "the order came without a command"
 	case len(spec.Ports) != len(t.placement.Ports):
 		return "the order came without its ports"

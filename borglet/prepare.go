@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/borglet/disk"
+	"borgcell/borglet/images"
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/logs"
 	"borgcell/borglet/packages"
@@ -40,6 +42,7 @@ type preparer struct {
 	host    host
 	folder  *folder
 	cache   *packages.Cache
+	images  *images.Store
 	masters api.EnrolmentClient
 	turns   *semaphore.Weighted
 }
@@ -79,6 +82,11 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 			}
 			defer tree.Release()
 			trees = append(trees, tree)
+		}
+	}
+	if launch.Version.Spec.Image != nil {
+		if failure := p.contain(ctx, &command, placement, launch, attached.secrets, note); failure != nil {
+			return launchable{}, failure
 		}
 	}
 	if err := p.turns.Acquire(ctx, 1); err != nil {
@@ -199,15 +207,9 @@ func (p *preparer) obtain(ctx context.Context, placement uint64, owner string, p
 		return p.fetch(ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: pkg.Digest}, archive)
 	}
 	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
-		noted := make(chan struct{})
-		slow := time.AfterFunc(slowFetch, func() {
-			note(fmt.Sprintf("fetching the package %q", pkg.Name))
-			close(noted)
-		})
+		done := noteIfSlow(note, fmt.Sprintf("fetching the package %q", pkg.Name))
 		tree, err := p.cache.Get(ctx, owner, pkg, fetch)
-		if !slow.Stop() {
-			<-noted // A late note must not land on a later phase.
-		}
+		done()
 		refusal, fromMaster := status.FromError(err)
 		switch code := refusal.Code(); {
 		case err == nil:
@@ -223,6 +225,20 @@ func (p *preparer) obtain(ctx context.Context, placement uint64, owner string, p
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// noteIfSlow tells the user what a task is waiting for, unless done is called soon.
+func noteIfSlow(note func(string), text string) (done func()) {
+	noted := make(chan struct{})
+	slow := time.AfterFunc(slowFetch, func() {
+		note(text)
+		close(noted)
+	})
+	return sync.OnceFunc(func() {
+		if !slow.Stop() {
+			<-noted // A late note must not land on a later phase.
+		}
+	})
 }
 
 func (p *preparer) fetch(ctx context.Context, request *api.FetchPackageRequest, archive io.Writer) error {

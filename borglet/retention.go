@@ -123,6 +123,7 @@ func (a *agent) tidy() {
 	if err := a.preparer.cache.Collect(unusedSince); err != nil {
 		a.log.Warn("could not remove unused packages", "error", err)
 	}
+	a.tidyImages(a.diskCondition() != "")
 	condition := a.diskCondition()
 	for condition != "" && a.removeFinished(true) {
 		condition = a.diskCondition()

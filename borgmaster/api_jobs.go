@@ -34,6 +34,9 @@ func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.Sub
 	if err := c.prepare(request); err != nil {
 		return nil, err
 	}
+	if err := c.pinImages(ctx, request.File.Jobs); err != nil {
+		return nil, err
+	}
 	if request.DryRun {
 		request.RequestId = ""
 	} else if err := c.secure(ctx, request.File.Jobs); err != nil {
@@ -80,7 +83,7 @@ func (c call) secure(ctx context.Context, jobs []*cell.JobSpec) error {
 	}
 	keys := map[packages.Key]struct{}{}
 	for _, spec := range jobs {
-		for _, pkg := range spec.Packages {
+		for _, pkg := range spec.Uploads() {
 			if err := c.mayActFor(spec.Owner); err != nil { // Or the next answer would tell what packages others have.
 				return err
 			}

@@ -99,7 +99,7 @@ func (machineAPI) FetchPackage(request *api.FetchPackageRequest, stream api.Enro
 			spec = view.VersionOf(m.Placements[request.PlacementId]).Spec
 		}
 	})
-	if !slices.ContainsFunc(spec.GetPackages(), func(pkg *cell.Package) bool { return pkg.Digest == request.Digest }) {
+	if !slices.ContainsFunc(spec.Uploads(), func(pkg *cell.Package) bool { return pkg.Digest == request.Digest }) {
 		return status.Errorf(codes.PermissionDenied, "no task on %s needs that package", c.who.Name)
 	}
 	key := packages.Key{Owner: spec.Owner, Digest: request.Digest}

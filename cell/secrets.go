@@ -2,6 +2,7 @@ package cell
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -13,7 +14,12 @@ const (
 
 // SecretUses returns every mention of a secret in the spec. The master pins
 // each to a revision, and the machines that hold the job's tasks may fetch it.
-func (s *JobSpec) SecretUses() []*SecretUse { return s.GetSecrets() }
+func (s *JobSpec) SecretUses() []*SecretUse {
+	if login := s.GetImage().GetSecret(); login != nil {
+		return append(slices.Clip(s.Secrets), login)
+	}
+	return s.GetSecrets()
+}
 
 // ParseSecretName reads [owner/]name, and returns owner/name.
 func ParseSecretName(text, defaultOwner string) (string, error) {

@@ -146,11 +146,13 @@ type JobSpec struct {
 	Env      map[string]string `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Packages []*Package        `protobuf:"bytes,10,rep,name=packages,proto3" json:"packages,omitempty"`
 	// Contents by path, relative to the task's folder.
-	Files     map[string]string `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Secrets   []*SecretUse      `protobuf:"bytes,80,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	Volumes   []*Mount          `protobuf:"bytes,81,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	Resources *Resources        `protobuf:"bytes,12,opt,name=resources,proto3" json:"resources,omitempty"`
-	Ports     []*Port           `protobuf:"bytes,13,rep,name=ports,proto3" json:"ports,omitempty"`
+	Files   map[string]string `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Secrets []*SecretUse      `protobuf:"bytes,80,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Volumes []*Mount          `protobuf:"bytes,81,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// With an image, a task runs in a container, and may have neither shell nor argv.
+	Image     *Image     `protobuf:"bytes,70,opt,name=image,proto3" json:"image,omitempty"`
+	Resources *Resources `protobuf:"bytes,12,opt,name=resources,proto3" json:"resources,omitempty"`
+	Ports     []*Port    `protobuf:"bytes,13,rep,name=ports,proto3" json:"ports,omitempty"`
 	// CEL. A machine must match all constraints; it gains the weight of each preference it matches.
 	Constraints []string         `protobuf:"bytes,14,rep,name=constraints,proto3" json:"constraints,omitempty"`
 	Prefer      map[string]int32 `protobuf:"bytes,15,rep,name=prefer,proto3" json:"prefer,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -309,6 +311,13 @@ func (x *JobSpec) GetSecrets() []*SecretUse {
 func (x *JobSpec) GetVolumes() []*Mount {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *JobSpec) GetImage() *Image {
+	if x != nil {
+		return x.Image
 	}
 	return nil
 }
@@ -912,6 +921,106 @@ func (x *Port) GetNumber() uint32 {
 	return 0
 }
 
+// Image is an OCI image, in a registry or in an archive, and how to run it.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As written, such as "registry.example.com/shop/web:1.4".
+	Reference string `protobuf:"bytes,1,opt,name=reference,proto3" json:"reference,omitempty"`
+	// Of the reference's manifest or index, as "sha256:HEX". If it is empty, the master fills it in at submission.
+	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Those that the master found it to be built for. Empty means that they are not known.
+	Architectures []string `protobuf:"bytes,3,rep,name=architectures,proto3" json:"architectures,omitempty"`
+	// The owner's secret that holds USER:PASSWORD for the registry.
+	Secret *SecretUse `protobuf:"bytes,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	// In place of a reference: the output of `docker save`, or an OCI layout as a folder or a tar.
+	Archive *Package `protobuf:"bytes,5,opt,name=archive,proto3" json:"archive,omitempty"`
+	// They follow the image's entrypoint in place of its command, and may hold placeholders.
+	Args []string `protobuf:"bytes,6,rep,name=args,proto3" json:"args,omitempty"`
+	// In place of the image's working folder.
+	Workdir       string `protobuf:"bytes,7,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_cell_spec_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Image) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *Image) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Image) GetArchitectures() []string {
+	if x != nil {
+		return x.Architectures
+	}
+	return nil
+}
+
+func (x *Image) GetSecret() *SecretUse {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+func (x *Image) GetArchive() *Package {
+	if x != nil {
+		return x.Archive
+	}
+	return nil
+}
+
+func (x *Image) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Image) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
 // Package is a file or folder that appears in the task's folder.
 type Package struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -925,7 +1034,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_cell_spec_proto_msgTypes[6]
+	mi := &file_cell_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1046,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[6]
+	mi := &file_cell_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1059,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{6}
+	return file_cell_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Package) GetName() string {
@@ -971,7 +1080,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x1egoogle/protobuf/duration.proto\"\xaa\f\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x1egoogle/protobuf/duration.proto\"\xd1\f\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -987,7 +1096,8 @@ const file_cell_spec_proto_rawDesc = "" +
 	" \x03(\v2\x11.borgcell.PackageR\bpackages\x122\n" +
 	"\x05files\x18\v \x03(\v2\x1c.borgcell.JobSpec.FilesEntryR\x05files\x12-\n" +
 	"\asecrets\x18P \x03(\v2\x13.borgcell.SecretUseR\asecrets\x12)\n" +
-	"\avolumes\x18Q \x03(\v2\x0f.borgcell.MountR\avolumes\x121\n" +
+	"\avolumes\x18Q \x03(\v2\x0f.borgcell.MountR\avolumes\x12%\n" +
+	"\x05image\x18F \x01(\v2\x0f.borgcell.ImageR\x05image\x121\n" +
 	"\tresources\x18\f \x01(\v2\x13.borgcell.ResourcesR\tresources\x12$\n" +
 	"\x05ports\x18\r \x03(\v2\x0e.borgcell.PortR\x05ports\x12 \n" +
 	"\vconstraints\x18\x0e \x03(\tR\vconstraints\x125\n" +
@@ -1086,7 +1196,15 @@ const file_cell_spec_proto_rawDesc = "" +
 	"down_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tdownAfter\"2\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\rR\x06number\"5\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\"\xeb\x01\n" +
+	"\x05Image\x12\x1c\n" +
+	"\treference\x18\x01 \x01(\tR\treference\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12$\n" +
+	"\rarchitectures\x18\x03 \x03(\tR\rarchitectures\x12+\n" +
+	"\x06secret\x18\x04 \x01(\v2\x13.borgcell.SecretUseR\x06secret\x12+\n" +
+	"\aarchive\x18\x05 \x01(\v2\x11.borgcell.PackageR\aarchive\x12\x12\n" +
+	"\x04args\x18\x06 \x03(\tR\x04args\x12\x18\n" +
+	"\aworkdir\x18\a \x01(\tR\aworkdir\"5\n" +
 	"\aPackage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digestB\x0fZ\rborgcell/cellb\x06proto3"
@@ -1104,7 +1222,7 @@ func file_cell_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_cell_spec_proto_goTypes = []any{
 	(JobSpec_Kind)(0),           // 0: borgcell.JobSpec.Kind
 	(HealthCheck_Kind)(0),       // 1: borgcell.HealthCheck.Kind
@@ -1114,51 +1232,55 @@ var file_cell_spec_proto_goTypes = []any{
 	(*Resources)(nil),           // 5: borgcell.Resources
 	(*Autoscale)(nil),           // 6: borgcell.Autoscale
 	(*Port)(nil),                // 7: borgcell.Port
-	(*Package)(nil),             // 8: borgcell.Package
-	nil,                         // 9: borgcell.JobSpec.LabelsEntry
-	nil,                         // 10: borgcell.JobSpec.EnvEntry
-	nil,                         // 11: borgcell.JobSpec.FilesEntry
-	nil,                         // 12: borgcell.JobSpec.PreferEntry
-	nil,                         // 13: borgcell.HealthCheck.HeadersEntry
-	nil,                         // 14: borgcell.Sidecar.EnvEntry
-	(*SecretUse)(nil),           // 15: borgcell.SecretUse
-	(*Mount)(nil),               // 16: borgcell.Mount
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	(*Image)(nil),               // 8: borgcell.Image
+	(*Package)(nil),             // 9: borgcell.Package
+	nil,                         // 10: borgcell.JobSpec.LabelsEntry
+	nil,                         // 11: borgcell.JobSpec.EnvEntry
+	nil,                         // 12: borgcell.JobSpec.FilesEntry
+	nil,                         // 13: borgcell.JobSpec.PreferEntry
+	nil,                         // 14: borgcell.HealthCheck.HeadersEntry
+	nil,                         // 15: borgcell.Sidecar.EnvEntry
+	(*SecretUse)(nil),           // 16: borgcell.SecretUse
+	(*Mount)(nil),               // 17: borgcell.Mount
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
-	9,  // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
+	10, // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
 	6,  // 2: borgcell.JobSpec.autoscale:type_name -> borgcell.Autoscale
-	10, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
-	8,  // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
-	11, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
-	15, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
-	16, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
-	5,  // 8: borgcell.JobSpec.resources:type_name -> borgcell.Resources
-	7,  // 9: borgcell.JobSpec.ports:type_name -> borgcell.Port
-	12, // 10: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
-	17, // 11: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
-	17, // 12: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	17, // 13: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	17, // 14: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
-	3,  // 15: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
-	4,  // 16: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
-	1,  // 17: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	13, // 18: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	17, // 19: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	17, // 20: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	17, // 21: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	17, // 22: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	14, // 23: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	17, // 24: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 25: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	17, // 26: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
-	17, // 27: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	11, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
+	9,  // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
+	12, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
+	16, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
+	17, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
+	8,  // 8: borgcell.JobSpec.image:type_name -> borgcell.Image
+	5,  // 9: borgcell.JobSpec.resources:type_name -> borgcell.Resources
+	7,  // 10: borgcell.JobSpec.ports:type_name -> borgcell.Port
+	13, // 11: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
+	18, // 12: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
+	18, // 13: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
+	18, // 14: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	18, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	3,  // 16: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
+	4,  // 17: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
+	1,  // 18: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	14, // 19: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	18, // 20: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	18, // 21: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	18, // 22: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	18, // 23: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	15, // 24: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	18, // 25: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 26: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	18, // 27: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	18, // 28: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	16, // 29: borgcell.Image.secret:type_name -> borgcell.SecretUse
+	9,  // 30: borgcell.Image.archive:type_name -> borgcell.Package
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1175,7 +1297,7 @@ func file_cell_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_spec_proto_rawDesc), len(file_cell_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

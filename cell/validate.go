@@ -105,7 +105,10 @@ func (v *validator) knownFields() {
 	for _, port := range v.spec.Ports {
 		messages = append(messages, port)
 	}
-	for _, pkg := range v.spec.Packages {
+	if v.spec.Image != nil {
+		messages = append(messages, v.spec.Image)
+	}
+	for _, pkg := range v.spec.Uploads() {
 		messages = append(messages, pkg)
 	}
 	if slices.ContainsFunc(messages, func(m proto.Message) bool { return len(m.ProtoReflect().GetUnknown()) > 0 }) {

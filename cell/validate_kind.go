@@ -33,7 +33,7 @@ func (v *validator) forbid(reason string, uses ...use) {
 func (v *validator) allocSet() {
 	s := v.spec
 	v.forbid("an alloc set runs nothing itself: set this on the jobs that run in it",
-		use{"command", s.Shell != "" || len(s.Argv) > 0}, use{"env", len(s.Env) > 0},
+		use{"command", s.Shell != "" || len(s.Argv) > 0}, use{"env", len(s.Env) > 0}, use{"image", s.Image != nil},
 		use{"packages", len(s.Packages) > 0}, use{"files", len(s.Files) > 0}, use{"ports", len(s.Ports) > 0},
 		use{"secrets", len(s.Secrets) > 0}, use{"volumes", len(s.Volumes) > 0},
 		use{"grace", s.Grace != nil}, use{"backoff", s.Backoff != nil}, use{"alloc", s.Alloc != ""},
@@ -61,6 +61,7 @@ func (v *validator) batch() {
 // process checks what services and batch jobs have, and alloc sets do not.
 func (v *validator) process() {
 	v.command()
+	v.image()
 	v.environment()
 	v.folder()
 	v.secrets()

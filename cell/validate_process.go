@@ -54,6 +54,7 @@ func (v *validator) command() {
 	switch s := v.spec; {
 	case s.Shell != "" && len(s.Argv) > 0:
 		v.fail("command", "", "give shell or argv, not both")
+	case s.Image != nil && s.Shell == "" && len(s.Argv) == 0: // The image has one.
 	case len(s.Argv) == 0 && strings.TrimSpace(s.Shell) == "":
 		v.fail("command", "", "a job needs a command: a string to run in sh, or a list of a program and its arguments")
 	case len(s.Argv) == 0:

@@ -67,6 +67,8 @@ func (v *validator) volumes() {
 			v.fail("volumes", at, "%v", pathErr)
 		case slices.ContainsFunc(s.Volumes[:i], func(other *Mount) bool { return other.GetVolume() == name && other.GetHostPath() == hostPath }):
 			v.fail("volumes", at, "%s is listed twice", quote(name+hostPath))
+		case s.Image != nil && strings.HasPrefix(at, "/"):
+			v.containerPath(at)
 		default:
 			v.link("volumes", at, at)
 		}

@@ -60,7 +60,7 @@ func (s *survey) outlook() (outlook, sentence string) {
 }
 
 func lastsForEver(refusal state.Refusal) bool {
-	return slices.Contains([]state.Cause{state.OtherPool, state.Barred, state.OtherOwner, state.Unmatched, state.Ephemeral, state.PathBarred, state.MachineLimit}, refusal.Cause)
+	return slices.Contains([]state.Cause{state.OtherPool, state.Barred, state.OtherOwner, state.NoRuntime, state.OtherArchitecture, state.Unmatched, state.Ephemeral, state.PathBarred, state.MachineLimit}, refusal.Cause)
 }
 
 // behind names the jobs that go first where this one might run, and those that fill the nearest machine.
@@ -158,6 +158,9 @@ func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation,
 		conclude(cmp.Or(Explain(c, set, now).Outlook, notYet), "the alloc "+name+" has yet to be placed", "See `borgcfg why "+setName+"`")
 	case state.Unreachable:
 		conclude(blocked, fmt.Sprintf("the alloc %s is on %s, which is unreachable", name, alloc.Machine), "Bring back "+alloc.Machine+", or `borgcfg forget` it")
+	case state.NoRuntime, state.OtherArchitecture:
+		conclude(blocked, fmt.Sprintf("%s, which has the alloc %s, cannot run the image", alloc.Machine, name),
+			"Give "+setName+" constraints that keep it to machines with runc or crun, and of the image's architecture")
 	case state.NoRoom:
 		m, d, outlook := c.Machine(alloc.Machine), refusal.Dimension, notYet
 		size := c.SpaceOf(alloc).Capacity[d]

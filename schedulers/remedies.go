@@ -57,6 +57,10 @@ func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string
 		return "Mend what is wrong with " + example.Name + " and any like it"
 	case state.OtherOwner:
 		return "Run the borglet as root on " + example.Name + " and any like it"
+	case state.NoRuntime:
+		return "Give " + example.Name + " and any like it runc or crun, and a borglet that runs as root"
+	case state.OtherArchitecture:
+		return "Build the image for " + example.Info.Arch + " too"
 	case state.Unmatched:
 		if missing := refusal.Constraint.MissingAttrs(example.Machine); refusal.Verdict == constraints.Lacks && len(missing) > 0 {
 			return fmt.Sprintf("Give the borglets that lack it a matching --attr %s=VALUE", missing[0])

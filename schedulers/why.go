@@ -253,6 +253,10 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		return "quarantined", verb("is", "are") + " quarantined for failing to start tasks" + example(t.example.LastFault)
 	case state.OtherOwner:
 		return "owner", verb("serves", "serve") + " another owner alone, for want of root"
+	case state.NoRuntime:
+		return "runtime", "cannot run containers" + example(cmp.Or(t.example.Info.NoRuntime, "it has no runtime"))
+	case state.OtherArchitecture:
+		return "architecture", verb("is", "are") + " not " + strings.Join(s.job.Class.Architectures, " or ") + ", which the image is built for"
 	case state.Unmatched:
 		text := "`" + refusal.Constraint.Text + "`"
 		switch missing := refusal.Constraint.MissingAttrs(t.example.Machine); {

@@ -35,6 +35,9 @@ func (c *Cell) CheckAlloc(job *Job, index uint32) (alloc *cell.Placement, first 
 	if m.outOfTouch() {
 		return alloc, Refusal{Cause: Unreachable}
 	}
+	if job.Class.Container && !m.runsImage(job.Class, first.keep) {
+		return alloc, first
+	}
 	if d, short := space.Shortage(m.Inside(alloc.Id), job.Class.Demand); short {
 		return alloc, Refusal{Cause: NoRoom, Dimension: d}
 	}

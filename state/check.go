@@ -20,6 +20,8 @@ const (
 	Condition
 	Quarantined
 	OtherOwner
+	NoRuntime
+	OtherArchitecture
 	Unmatched
 	Ephemeral
 	PathBarred
@@ -107,7 +109,8 @@ func (m *Machine) objections(class *Class, more more) bool {
 		m.outOfTouch() && !more(Refusal{Cause: Unreachable}) ||
 		info.Condition != "" && !more(Refusal{Cause: Condition}) ||
 		m.QuarantinedUntilMs != 0 && !more(Refusal{Cause: Quarantined}) ||
-		info.SoleOwner != "" && info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) {
+		info.SoleOwner != "" && info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) ||
+		class.Container && !m.runsImage(class, more) {
 		return false
 	}
 	for _, set := range class.Constraints {

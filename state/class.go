@@ -26,6 +26,9 @@ type Class struct {
 	AnyPorts int
 	// Mounts are those of any one of its jobs. Only the volumes' names may differ.
 	Mounts []*cell.Mount
+	// Container is set for tasks with an image. Architectures, unless empty, are all that it is built for.
+	Container     bool
+	Architectures []string
 
 	// barred is set while the owner may not use the pool.
 	barred bool
@@ -75,6 +78,10 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 		class.FixedPorts, class.AnyPorts, spec.Constraints, spec.Prefer)
 	class.key += fmt.Sprint(" ", class.Pool, " ", class.Runtime)
 	class.Mounts, class.key = spec.Volumes, class.key+mountsKey(spec.Volumes)
+	if spec.Image != nil {
+		class.Container, class.Architectures = true, spec.Image.Architectures
+		class.key += fmt.Sprintf(" image %q", class.Architectures)
+	}
 	if spec.Gang || spec.Alloc != "" { // Whether these fit is a matter of the job.
 		class.key += " " + spec.Name
 	}

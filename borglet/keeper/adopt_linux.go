@@ -46,6 +46,9 @@ func (k *keeper) adopt(l *launch) {
 	if l.Group != nil && l.Account == nil && l.Group.Exists() {
 		l.witness = l.Group.Witness()
 	}
+	if l.Starting != "" && l.End == nil {
+		l.adoptStarted()
+	}
 	if l.PID == 0 && l.End == nil {
 		l.identify()
 	}

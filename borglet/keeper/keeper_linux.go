@@ -192,7 +192,7 @@ func (k *keeper) handle(r request) (unstarted *launch) {
 
 // tell drops the event if no borglet is connected. The next one asks.
 func (k *keeper) tell(kind EventKind, l *launch) {
-	if k.events != nil {
+	if k.events != nil && (kind != Running || l.Starting == "") {
 		k.events.Put(Event{Kind: kind, Key: l.key, Process: l.Process})
 	}
 }

@@ -2,6 +2,8 @@
 
 package keeper
 
+import "errors"
+
 // RunIfInvoked does nothing: only Linux has a keeper.
 func RunIfInvoked() {}
 
@@ -9,3 +11,6 @@ func RunIfInvoked() {}
 func CanExpose(string) bool { return false }
 
 func watchExit(int) chan struct{} { return nil }
+
+// CanContain fails: containers need Linux.
+func CanContain(string) error { return errors.ErrUnsupported }

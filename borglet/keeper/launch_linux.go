@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"log"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,8 @@ type launch struct {
 	capture *logs.Capture
 	witness *isolate.Witness
 	scope   string
+	// birth stays open while a runtime that is our child starts a container.
+	birth   *birth
 	watched atomic.Bool
 
 	// killAt is when the grace of a stop ends.
@@ -51,6 +54,9 @@ func machineFault(err error) *End {
 // start takes the lock only once the process exists. Until then the launch shows no cgroup and no process, and is left alone.
 func (k *keeper) start(l *launch, command Command) {
 	made := record{Boot: k.boot, Limit: command.Limit, Process: Process{Group: command.Group}}
+	if c := command.Container; c != nil {
+		made.Starting, made.StopSignal = c.Bundle, c.StopSignal
+	}
 	err := made.write(l.dir)
 	if err == nil {
 		err = k.startCapture(l)
@@ -107,7 +113,7 @@ func (k *keeper) stop(l *launch, grace time.Duration) {
 // terminate records why the launch is ending before it can end.
 func (l *launch) terminate() {
 	l.save()
-	l.signalGroup(unix.SIGTERM)
+	l.signalGroup(cmp.Or(l.StopSignal, unix.SIGTERM))
 	l.signalGroup(unix.SIGCONT) // A suspended process could not act on it.
 }
 
@@ -167,6 +173,10 @@ func (k *keeper) after(l *launch, delay time.Duration, f func()) {
 // mainEnded records the end of the main process, and leaves the rest of its session to the reaper.
 // During a stop the rest keeps its grace: a shell dies of SIGTERM at once, long before the server it started is done.
 func (k *keeper) mainEnded(l *launch, end *End) {
+	if l.Starting != "" {
+		k.runtimeEnded(l, end)
+		return
+	}
 	l.End = end
 	l.save()
 	k.ending[l] = struct{}{}

@@ -73,6 +73,8 @@ type Command struct {
 	Scope string
 	// Views take a mount namespace. A launch without one sees the host's files as they are.
 	Views []View
+	// Container needs a Group and a UID.
+	Container *Container
 }
 
 // View is a folder of the host that a launch sees at its own path, even if that is otherwise hidden from tasks.
@@ -80,6 +82,8 @@ type View struct {
 	// Path has no links.
 	Path     string
 	ReadOnly bool
+	// Inside, if set, is where a container sees it instead.
+	Inside string
 }
 
 // Limit bounds a launch. The keeper enforces it, so that it holds while there is no borglet.

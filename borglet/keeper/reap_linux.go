@@ -81,7 +81,11 @@ func (k *keeper) expectChild() *birth {
 
 // claimChild ends a birth, whose child, if it has one, is the launch's main process.
 func (k *keeper) claimChild(b *birth, l *launch) {
-	delete(k.births, b)
+	if l.Starting != "" && l.End == nil { // The runtime's child may be reaped before the runtime is.
+		l.birth = b
+	} else {
+		delete(k.births, b)
+	}
 	if status, reaped := b.unclaimed[l.PID]; reaped {
 		k.mainEnded(l, exited(status))
 		k.wakeReaper()

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // A launch's record is a file of JSON lines, of which the last whole one counts.
@@ -23,6 +24,9 @@ type record struct {
 	Boot       string `json:"boot"`
 	StartTicks uint64 `json:"start_ticks,omitempty"`
 	Limit      Limit  `json:"limit,omitzero"`
+	// Starting is the bundle of a container, while the main process is still its runtime.
+	Starting   string         `json:"starting,omitempty"`
+	StopSignal syscall.Signal `json:"stop_signal,omitempty"`
 }
 
 // readRecord fails with fs.ErrNotExist if the launch was never claimed.

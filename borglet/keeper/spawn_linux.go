@@ -130,7 +130,12 @@ func (s *spawner) executeConfined(thread *spawningThread, command Command, attri
 			return 0, machineFault(err)
 		}
 	}
-	return execute(command, attributes)
+	if command.Container == nil {
+		return execute(command, attributes)
+	} else if thread.home == nil || command.Group == nil {
+		return 0, machineFault(errors.New("a container needs cgroups and mount namespaces"))
+	}
+	return executeRuntime(command, attributes)
 }
 
 // shedInheritance drops what the keeper got from whoever started the borglet,

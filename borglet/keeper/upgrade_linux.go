@@ -251,6 +251,9 @@ func (k *keeper) follow(l *launch) {
 		k.ending[l] = struct{}{}
 		return
 	}
-	k.children[l.PID] = l
+	if k.children[l.PID] = l; l.Starting != "" {
+		l.birth = &birth{unclaimed: map[int]unix.WaitStatus{}}
+		k.births[l.birth] = struct{}{}
+	}
 	k.enforceLimit(l)
 }

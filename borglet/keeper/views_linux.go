@@ -28,21 +28,27 @@ func showViews(views []View) error {
 	}
 	defer unix.Umask(unix.Umask(0o022))
 	for _, view := range views {
-		var fd int
-		var err error
-		onHost(func() { fd, err = view.detach() })
+		if err := view.showAt(view.Path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v View) showAt(path string) (err error) {
+	var fd int
+	onHost(func() { fd, err = v.detach() })
+	if err == nil {
+		err = os.MkdirAll(path, 0o711) // It is missing only from a folder of ours.
 		if err == nil {
-			err = os.MkdirAll(view.Path, 0o711) // It is missing only from a folder of ours that covers the host's.
-			if err == nil {
-				err = attachAt(fd, view.Path)
-			}
-			_ = unix.Close(fd)
+			err = attachAt(fd, path)
 		}
-		if errors.Is(err, unix.ENOSYS) {
-			return errors.New("volumes and secret files need Linux 5.12")
-		} else if err != nil {
-			return fmt.Errorf("mounting %s: %w", view.Path, err)
-		}
+		_ = unix.Close(fd)
+	}
+	if errors.Is(err, unix.ENOSYS) {
+		return errors.New("volumes and secret files need Linux 5.12")
+	} else if err != nil {
+		return fmt.Errorf("mounting %s: %w", v.Path, err)
 	}
 	return nil
 }

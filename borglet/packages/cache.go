@@ -10,16 +10,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
 	"time"
 
 	"borgcell/borglet/disk"
+	"borgcell/borglet/internal/shelf"
 	"borgcell/cell"
 )
-
-// scratchPrefix marks folders that are being filled or emptied.
-const scratchPrefix = "."
 
 // ErrUnusable marks failures that are the package's own, and would be the same on any machine.
 var ErrUnusable = errors.New("is unusable")
@@ -28,98 +24,38 @@ var ErrUnusable = errors.New("is unusable")
 type Fetch func(ctx context.Context, archive io.Writer) error
 
 // Cache holds unpacked packages. Nothing in it is synced to disk, so it must not be kept over a reboot.
-type Cache struct {
-	dir string
-
-	mu      sync.Mutex
-	entries map[string]*entry
-}
-
-type entry struct {
-	// filling is a lock that can be waited for with a context. It guards present.
-	filling chan struct{}
-	present bool
-	// These are guarded by the cache's lock.
-	users    int
-	lastUsed time.Time
-}
-
-func newEntry() *entry { return &entry{filling: make(chan struct{}, 1), lastUsed: time.Now()} }
+type Cache struct{ shelf *shelf.Shelf }
 
 // Open opens or creates the cache in dir.
 func Open(dir string) (*Cache, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	found, err := os.ReadDir(dir)
-	c := &Cache{dir: dir, entries: map[string]*entry{}}
-	for _, item := range found {
-		if strings.HasPrefix(item.Name(), scratchPrefix) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, item.Name())))
-			continue
-		}
-		c.entries[item.Name()] = newEntry()
-		c.entries[item.Name()].present = true
-	}
-	return c, err
+	opened, err := shelf.Open(dir, func(string) int64 { return 0 })
+	return &Cache{opened}, err
 }
 
-// Tree is an unpacked package, which stays in the cache until it is released.
+// Tree is an unpacked package, which stays in the cache until it is released. That does not affect what was installed from it.
 type Tree struct {
-	cache     *Cache
-	entry     *entry
-	dir, name string
+	*shelf.Item
+	name string
 }
 
 // Get returns a package, calling fetch if the machine does not have it. An error of
 // fetch is returned as it is. Each owner has their own copy: knowing a digest grants nothing.
 func (c *Cache) Get(ctx context.Context, owner string, pkg *cell.Package, fetch Fetch) (*Tree, error) {
-	if !filepath.IsLocal(pkg.Name) || filepath.Clean(pkg.Name) == "." {
-		return nil, unusable(errors.New("its name leads outside the task's folder"))
+	name := filepath.Clean(pkg.Name)
+	if !filepath.IsLocal(pkg.Name) || name == "." {
+		return nil, Unusable(errors.New("its name leads outside the task's folder"))
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", owner, pkg.Name, pkg.Digest))
-	key := hex.EncodeToString(sum[:])
-	c.mu.Lock()
-	if c.entries[key] == nil {
-		c.entries[key] = newEntry()
-	}
-	tree := &Tree{cache: c, entry: c.entries[key], dir: filepath.Join(c.dir, key), name: filepath.Clean(pkg.Name)}
-	tree.entry.users++
-	c.mu.Unlock()
-
-	var err error
-	select {
-	case <-ctx.Done():
-		err = ctx.Err()
-	case tree.entry.filling <- struct{}{}:
-		if !tree.entry.present {
-			err = tree.fill(ctx, pkg.Digest, fetch)
-			tree.entry.present = err == nil
-		}
-		<-tree.entry.filling
-	}
+	item, err := c.shelf.Take(ctx, shelf.Key(owner, pkg.Name, pkg.Digest), func(dir, scratch string) error {
+		return fill(ctx, dir, scratch, name, pkg.Digest, fetch)
+	})
 	if err != nil {
-		tree.Release()
 		return nil, err
 	}
-	return tree, nil
-}
-
-// Release allows the package to be collected. What was installed from it is not affected.
-func (t *Tree) Release() {
-	t.cache.mu.Lock()
-	defer t.cache.mu.Unlock()
-	t.entry.users--
-	t.entry.lastUsed = time.Now()
+	return &Tree{item, name}, nil
 }
 
 // fill verifies the whole archive before it reads any of it.
-func (t *Tree) fill(ctx context.Context, digest string, fetch Fetch) error {
-	scratch, err := os.MkdirTemp(t.cache.dir, scratchPrefix)
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
+func fill(ctx context.Context, dir, scratch, name, digest string, fetch Fetch) error {
 	archive, err := os.Create(filepath.Join(scratch, "archive"))
 	if err != nil {
 		return err
@@ -130,16 +66,12 @@ func (t *Tree) fill(ctx context.Context, digest string, fetch Fetch) error {
 		return err
 	}
 	if hex.EncodeToString(hash.Sum(nil)) != digest {
-		return unusable(errors.New("what the master sent does not match its digest"))
+		return Unusable(errors.New("what the master sent does not match its digest"))
 	}
-	unpacked := filepath.Join(scratch, "tree")
 	if _, err := archive.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	if err := unpack(ctx, archive, unpacked, t.name); err != nil {
-		return err
-	}
-	return os.Rename(unpacked, t.dir)
+	return unpack(ctx, archive, dir, name)
 }
 
 // download is a file that refuses to outgrow a package or to fill the disk.
@@ -150,7 +82,7 @@ type download struct {
 
 func (d *download) Write(data []byte) (int, error) {
 	if d.size += int64(len(data)); d.size > MaxSize {
-		return 0, unusable(errTooLarge)
+		return 0, Unusable(errTooLarge)
 	}
 	if err := disk.Admit(d.file.Name(), int64(len(data))); err != nil {
 		return 0, err
@@ -159,31 +91,10 @@ func (d *download) Write(data []byte) (int, error) {
 }
 
 // Collect removes the packages that nobody has used since before.
-func (c *Cache) Collect(before time.Time) error {
-	var doomed []string
-	var err error
-	c.mu.Lock()
-	for key, e := range c.entries {
-		if e.users > 0 || e.lastUsed.After(before) {
-			continue
-		}
-		delete(c.entries, key)
-		if e.present {
-			// Renamed first, so that a crash cannot leave half a package that looks whole.
-			scratch := filepath.Join(c.dir, scratchPrefix+key)
-			err = errors.Join(err, os.Rename(filepath.Join(c.dir, key), scratch))
-			doomed = append(doomed, scratch)
-		}
-	}
-	c.mu.Unlock()
-	for _, scratch := range doomed {
-		err = errors.Join(err, os.RemoveAll(scratch))
-	}
-	return err
-}
+func (c *Cache) Collect(before time.Time) error { return c.shelf.Collect(before, 0) }
 
-// unusable blames the package for err, unless the machine is at fault.
-func unusable(err error) error {
+// Unusable blames a package or image for err, unless the machine is at fault.
+func Unusable(err error) error {
 	if err == nil || disk.AtFault(err) || errors.Is(err, context.Canceled) {
 		return err
 	}

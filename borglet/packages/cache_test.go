@@ -82,7 +82,7 @@ func TestSpecialModeBitsAreDropped(t *testing.T) {
 	archive := borglettest.Archive(t, item{Name: "p", Mode: 0o6777})
 	tree, err := cache.Get(t.Context(), "ada", &cell.Package{Name: "p", Digest: borglettest.Digest(archive)}, serve(archive, new(int)))
 	check(t, err)
-	if info, err := os.Stat(filepath.Join(tree.dir, "p")); err != nil || info.Mode() != 0o755 {
+	if info, err := os.Stat(filepath.Join(tree.Dir, "p")); err != nil || info.Mode() != 0o755 {
 		t.Errorf("got %v, %v", info, err)
 	}
 }

@@ -34,13 +34,13 @@ var Caller = User{-1, -1}
 // Install puts a package in the folder.
 func (f Folder) Install(tree *Tree) error {
 	if err := f.MakeDir(filepath.Dir(tree.name)); err != nil {
-		return unusable(err)
+		return Unusable(err)
 	}
-	return filepath.WalkDir(filepath.Join(tree.dir, tree.name), func(source string, item fs.DirEntry, err error) error {
+	return filepath.WalkDir(filepath.Join(tree.Dir, tree.name), func(source string, item fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		name := strings.TrimPrefix(source, tree.dir+"/")
+		name := strings.TrimPrefix(source, tree.Dir+"/")
 		switch {
 		case item.IsDir():
 			err = f.MakeDir(name)
@@ -49,7 +49,7 @@ func (f Folder) Install(tree *Tree) error {
 		default:
 			err = f.installFile(source, name)
 		}
-		return unusable(err)
+		return Unusable(err)
 	})
 }
 
@@ -57,12 +57,12 @@ func (f Folder) Install(tree *Tree) error {
 func (f Folder) WriteFile(name, contents string) error {
 	name = filepath.Clean(name)
 	if err := f.MakeDir(filepath.Dir(name)); err != nil {
-		return unusable(err)
+		return Unusable(err)
 	}
 	if err := f.Root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return unusable(err)
+		return Unusable(err)
 	}
-	return unusable(createFile(f.Root, name, strings.NewReader(contents), strings.HasPrefix(contents, "#!"), f.User))
+	return Unusable(createFile(f.Root, name, strings.NewReader(contents), strings.HasPrefix(contents, "#!"), f.User))
 }
 
 // MakeDir makes a folder and any parents that it lacks.

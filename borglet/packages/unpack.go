@@ -34,7 +34,7 @@ func unpack(ctx context.Context, archive io.Reader, dir, name string) error {
 		return err
 	}
 	defer root.Close()
-	return unusable(unpackAll(ctx, archive, root, name))
+	return Unusable(unpackAll(ctx, archive, root, name))
 }
 
 func unpackAll(ctx context.Context, archive io.Reader, root *os.Root, name string) error {

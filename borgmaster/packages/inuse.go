@@ -12,10 +12,10 @@ import (
 func InUse(c *state.Cell) []Key {
 	keys := map[Key]struct{}{}
 	for version := range c.Versions() {
-		if job := c.Job(version.JobId); len(version.Spec.Packages) == 0 || job.Stopped && job.EndedMs != 0 {
+		if job := c.Job(version.JobId); len(version.Spec.Uploads()) == 0 || job.Stopped && job.EndedMs != 0 {
 			continue
 		}
-		for _, pkg := range version.Spec.Packages {
+		for _, pkg := range version.Spec.Uploads() {
 			keys[Key{Owner: version.Spec.Owner, Digest: pkg.Digest}] = struct{}{}
 		}
 	}

@@ -139,7 +139,7 @@ func showList(items []string) string {
 }
 
 func showCommand(s *cell.JobSpec) []Setting {
-	if len(s.Argv) > 0 {
+	if len(s.Argv) > 0 || s.Shell == "" {
 		return single(showList(s.Argv))
 	}
 	return []Setting{showText(s.Shell)}

@@ -52,7 +52,7 @@ var fields = []field{
 	},
 	autoscaleField,
 	{
-		name: "command", process: true, aliases: []string{"cmd", "args", "argv", "shell", "script", "run"}, json: []string{"shell", "argv"},
+		name: "command", process: true, aliases: []string{"cmd", "entrypoint", "argv", "shell", "script", "run"}, json: []string{"shell", "argv"},
 		read: readCommand,
 		show: showCommand,
 	},
@@ -60,6 +60,24 @@ var fields = []field{
 		name: "env", process: true, aliases: []string{"environment"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Env = dictOf(r, v, r.word) },
 		show: func(s *cell.JobSpec) []Setting { return byKey(s.Env, showText) },
+	},
+	{name: "image", process: true, aliases: []string{"container", "docker"}, read: readImage, show: showImage},
+	{
+		name: "image_secret", process: true, aliases: []string{"auth", "image_pull_secret", "pull_secret"}, json: []string{"image"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
+			imageOf(s).Secret = &cell.SecretUse{Name: r.text(v)}
+		},
+		show: showImageSecret,
+	},
+	{
+		name: "args", process: true, aliases: []string{"arguments"}, json: []string{"image"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { imageOf(s).Args = listOf(r, v, r.word) },
+		show: func(s *cell.JobSpec) []Setting { return single(showList(s.Image.GetArgs())) },
+	},
+	{
+		name: "workdir", process: true, aliases: []string{"cwd", "work_dir", "working_dir"}, json: []string{"image"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { imageOf(s).Workdir = r.text(v) },
+		show: func(s *cell.JobSpec) []Setting { return single(s.Image.GetWorkdir()) },
 	},
 	resourceField(cell.CPU, "cpus", "cores"),
 	resourceField(cell.RAM, "memory", "mem"),

@@ -32,6 +32,8 @@ type options struct {
 	Owner        string `json:"owner,omitempty"`
 	KeepFinished string `json:"keep-finished,omitempty"`
 	ReclaimAfter string `json:"reclaim-after,omitempty"`
+	Runtime      string `json:"runtime,omitempty"`
+	ImageCache   string `json:"image-cache,omitempty"`
 	Ephemeral    bool   `json:"ephemeral,omitempty"`
 	machineflags.Flags
 }
@@ -50,6 +52,8 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")
 	flags.StringVar(&o.KeepFinished, "keep-finished", "", "the `DURATION` for which finished tasks' folders and logs are kept (default 24h)")
 	machineflags.DeclareReclaimAfter(flags, &o.ReclaimAfter)
+	flags.StringVar(&o.Runtime, "runtime", "", "the `PROGRAM` that runs containers: runc, crun, the path of either, or none (default whichever is there)")
+	flags.StringVar(&o.ImageCache, "image-cache", "", "the `SIZE` of disk for unpacked images (default a quarter of --disk)")
 }
 
 // recall fills in the flags that were given at an earlier start and not at this one.
@@ -97,6 +101,8 @@ func (o *options) config() (borglet.Config, error) {
 		TaskPorts:    machineflags.Parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
 		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, machineflags.ParseDuration),
 		ReclaimAfter: machineflags.Parse(&problems, "reclaim-after", o.ReclaimAfter, machineflags.ParseDuration),
+		Runtime:      machineflags.Parse(&problems, "runtime", o.Runtime, machineflags.Checked(checkRuntime)),
+		ImageCache:   machineflags.Parse(&problems, "image-cache", o.ImageCache, cell.ParseSize),
 	}
 	return config, problems.Err()
 }
@@ -119,4 +125,11 @@ func checkOwner(owner string) error {
 		return errors.New("a borglet that runs as root serves every owner")
 	}
 	return cell.CheckLabel(owner)
+}
+
+func checkRuntime(runtime string) error {
+	if !filepath.IsAbs(runtime) && runtime != "runc" && runtime != "crun" && runtime != borglet.NoRuntime {
+		return fmt.Errorf("%q is not a runtime: write runc, crun, an absolute path, or none", runtime)
+	}
+	return nil
 }

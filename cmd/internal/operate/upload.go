@@ -21,7 +21,7 @@ func (s *Session) Upload(ctx context.Context, file *jobfile.File) error {
 	// Packages belong to an owner: these are their names, by owner and digest.
 	names := map[string]map[string]string{}
 	for _, job := range file.Spec.Jobs {
-		for _, pkg := range job.Packages {
+		for _, pkg := range job.Uploads() {
 			if names[job.Owner] == nil {
 				names[job.Owner] = map[string]string{}
 			}

@@ -1,0 +1,62 @@
+package registry
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+// Outage is a failure that may pass by itself.
+type Outage struct{ error }
+
+func outage(format string, args ...any) error { return Outage{fmt.Errorf(format, args...)} }
+
+// explain quotes no body that the server sent: users choose the address, and must not read through the cell what they could not reach.
+func (r *Repository) explain(err error) error {
+	host := r.reference.Context().RegistryStr()
+	answer, answered := errors.AsType[*transport.Error](err)
+	untrusted, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	broken, isBroken := errors.AsType[*net.OpError](err)
+	_, isCall := errors.AsType[*url.Error](err)
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case answered:
+		return r.explainStatus(host, answer.StatusCode)
+	case isUntrusted:
+		return fmt.Errorf("the certificate of %s is not trusted: %w", host, untrusted.Err)
+	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
+		return outage("%s does not answer", host)
+	case isBroken:
+		return outage("%s cannot be reached: %w", host, broken.Err)
+	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
+		return outage("%s hung up", host)
+	case errors.Is(err, errPlainHTTP) || errors.Is(err, http.ErrSchemeMismatch):
+		return fmt.Errorf("%s speaks plain HTTP: %w", host, errPlainHTTP)
+	case isCall:
+		return outage("%s does not answer as a registry does", host)
+	}
+	return fmt.Errorf("%.300s", err)
+}
+
+func (r *Repository) explainStatus(host string, status int) error {
+	switch denied := status == http.StatusUnauthorized || status == http.StatusForbidden; {
+	case denied && r.hasLogin:
+		return fmt.Errorf("%s refuses the login in image_secret, or has no such image", host)
+	case denied:
+		return fmt.Errorf("%s has no such image, or wants a login: name a secret with USER:PASSWORD in image_secret", host)
+	case status == http.StatusNotFound:
+		return fmt.Errorf("%s does not have it", host)
+	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
+		return outage("%s answers %d %s", host, status, http.StatusText(status))
+	}
+	return fmt.Errorf("%s answers %d %s", host, status, http.StatusText(status))
+}
