@@ -117,6 +117,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	} else if a.keeper.Upgraded {
 		log.Info("the keeper now runs this borglet's binary")
 	}
+	a.admitNoResolver()
 	a.lifetime, a.end = context.WithCancel(context.Background())
 	a.restore(found, boot)
 	if a.tree != nil {

@@ -104,6 +104,9 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	}
 	b.onClose(b.masters.Close)
 
+	if err := b.tellResolver(b.enrolment.Masters); err != nil {
+		return err
+	}
 	if err := b.startAgent(ctx); err != nil {
 		return err
 	}

@@ -48,6 +48,8 @@ type Config struct {
 	Runtime string
 	// ImageCache bounds the disk that unpacked images take. It defaults to a quarter of what the machine offers.
 	ImageCache int64
+	// ResolvConf is the file by which tasks resolve names outside the cell, by default the host's, or ResolverOff.
+	ResolvConf string
 	// Masters replaces the addresses that came with the token.
 	Masters []string
 	Logger  *slog.Logger

@@ -141,11 +141,15 @@ func (b *Borglet) learnMasters(masters []string) {
 		return
 	}
 	b.masters.SetMasters(b.masterAddresses(masters))
+	var untold error
 	if err := b.amend(func(e *enrolment) bool {
 		known := e.Masters
-		e.Masters = masters
-		return !slices.Equal(known, masters)
-	}); err != nil {
-		b.log.Warn("could not store the masters' addresses", "error", err)
+		if e.Masters = masters; slices.Equal(known, masters) {
+			return false
+		}
+		untold = b.tellResolver(masters)
+		return true
+	}); err != nil || untold != nil {
+		b.log.Warn("could not store the masters' addresses", "error", errors.Join(err, untold))
 	}
 }

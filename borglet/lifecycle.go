@@ -27,6 +27,9 @@ func (a *agent) prepare(t *task) {
 	// This overlaps the turn's fsync. A folder that a crash leaves without a record is removed as a stray.
 	a.helpers.Go(func() {
 		ready, failure := a.preparer.prepare(ctx, placement, launch, note)
+		if failure == nil {
+			failure = a.preparer.writeTemplates(ctx, placement, launch, note)
+		}
 		if launch.Version.Spec.NamesVolumes() {
 			a.takeStock()
 		}
@@ -81,6 +84,7 @@ func (a *agent) hear(event keeper.Event) {
 			}
 		})
 		a.follow(t, process, inherited)
+		a.followTemplates(t)
 		a.watchHealth(t)
 		if a.halted(t) {
 			a.stopTask(t)
@@ -181,6 +185,9 @@ func (a *agent) stopTask(t *task) {
 	case preparing:
 		t.cancel()
 	case launched:
+		if a.delayStop(t) {
+			return
+		}
 		key, grace := t.key(), graceOf(t.spec())
 		if a.shutdown != nil && a.shutdown.hurried {
 			grace = 0

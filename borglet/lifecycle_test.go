@@ -247,7 +247,7 @@ func TestTaskPortsAvoidTheEphemeralRange(t *testing.T) {
 
 func TestAFolderThatCannotBeMadeIsTheMachinesFault(t *testing.T) {
 	r := started(t)
-	check(t, os.Remove(r.borglet.folder.Work))
+	check(t, os.RemoveAll(r.borglet.folder.Work))
 	o := r.service(idle)
 	r.place(o)
 	wantExit(t, r.end(o), cell.Exit_MACHINE_FAULT, noCode, "folder")

@@ -25,7 +25,7 @@ func (a *agent) obey(request *api.PollRequest) error {
 	}
 	for _, order := range request.Placements {
 		if t := a.tasks[order.Id]; t != nil {
-			a.orderStop(t, order.StopReason)
+			a.orderStopAfter(t, order.StopReason, order.StopDelayMs)
 		} else if end := a.retained.ends[order.Id]; end != nil {
 			a.report(order.Id, end)
 		} else {
@@ -70,12 +70,14 @@ func (a *agent) advance(position *api.Position) {
 }
 
 // orderStop does nothing without a reason, and the first reason stays.
-func (a *agent) orderStop(t *task, reason string) {
+func (a *agent) orderStop(t *task, reason string) { a.orderStopAfter(t, reason, 0) }
+
+func (a *agent) orderStopAfter(t *task, reason string, delayMs uint32) {
 	if reason == "" || t.placement.Stopping() || t.stage == ended {
 		return
 	}
 	t.placement = proto.CloneOf(t.placement)
-	t.placement.StopReason = reason
+	t.placement.StopReason, t.placement.StopDelayMs = reason, delayMs
 	a.store.put(idKey(kindPlacement, t.id()), t.placement)
 	a.store.needsSync = true
 	a.withdrawLoan(t)

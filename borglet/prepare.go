@@ -22,6 +22,7 @@ import (
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/logs"
 	"borgcell/borglet/packages"
+	"borgcell/borglet/templates"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -45,6 +46,8 @@ type preparer struct {
 	images  *images.Store
 	masters api.EnrolmentClient
 	turns   *semaphore.Weighted
+	// addresses are what templates list.
+	addresses templates.Board
 }
 
 // launchable is a prepared launch. That of an alloc is empty.

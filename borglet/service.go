@@ -10,6 +10,7 @@ import (
 
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/logs"
+	"borgcell/borglet/templates"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -26,11 +27,14 @@ func (s *service) Describe(context.Context, *api.DescribeMachineRequest) (*cell.
 }
 
 func (s *service) Poll(stream api.Borglet_PollServer) error {
+	var lists templates.Lists
 	return s.agent.board.Serve(stream, func(request *api.PollRequest) (refusal error) {
 		if err := s.agent.ask(func() { refusal = s.agent.obey(request) }); err != nil {
 			return status.Error(codes.Unavailable, err.Error())
 		}
 		if refusal == nil {
+			lists = lists.After(request)
+			s.agent.preparer.addresses.Post(lists)
 			s.borglet.learnMasters(request.Masters)
 		}
 		return refusal

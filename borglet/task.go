@@ -45,6 +45,9 @@ type task struct {
 	endChecks context.CancelFunc
 	// pendingExit is how a vacating alloc will end.
 	pendingExit *cell.Exit
+	// endTemplates is set while the templates of the current launch are kept up to date.
+	endTemplates context.CancelFunc
+	stopDelay    delayStage
 }
 
 func (t *task) id() uint64 { return t.placement.Id }
@@ -73,6 +76,10 @@ func (t *task) dropLaunch() {
 		t.releaseLogs()
 	}
 	t.stopChecking()
+	if t.endTemplates != nil {
+		t.endTemplates()
+	}
+	t.endTemplates = nil
 	t.cancel, t.releaseLogs, t.meter = nil, nil, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"borgcell/cell/api"
 	"borgcell/cell/client"
 	"borgcell/cell/identity"
 	"borgcell/cell/identity/identitytest"
@@ -32,7 +33,7 @@ func TestARunningMasterRenewsWhatAllItsPortsShowAndTheAdminsFile(t *testing.T) {
 		admin, err := identity.LoadCredentials(m.AdminFile())
 		check(t, err)
 		ends := map[string]time.Time{certificateFile: forEtcd.Leaf.NotAfter, adminFile: identitytest.Parse(t, admin.Certificate).NotAfter}
-		for _, address := range []string{m.Address(), m.HTTPAddress(), shiftPort(m.Address(), peerPort)} {
+		for _, address := range []string{m.Address(), m.HTTPAddress(), api.ShiftPort(m.Address(), peerPort)} {
 			connection, err := tls.Dial("tcp", address, m.keyring.ToMaster())
 			check(t, err)
 			ends[address] = connection.ConnectionState().PeerCertificates[0].NotAfter

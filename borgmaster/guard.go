@@ -70,6 +70,8 @@ var methodAccess = map[string]access{
 	api.Master_ListSecrets_FullMethodName:  allUsers,
 	api.Master_ListVolumes_FullMethodName:  allUsers,
 
+	api.Master_WatchAddresses_FullMethodName: allUsers,
+
 	api.Master_Submit_FullMethodName:          ownersOnly,
 	api.Master_Stop_FullMethodName:            ownersOnly,
 	api.Master_Scale_FullMethodName:           ownersOnly,

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"borgcell/cell/api"
+	"borgcell/cell/dnsserver"
 )
 
 // A master's other ports follow its gRPC port by this much.
@@ -16,17 +17,11 @@ const httpPort, peerPort = 1, 2
 // listeners is the gRPC port and those that follow it.
 type listeners struct {
 	grpc, http, peer net.Listener
+	dns              *dnsserver.Sockets
 	// listen is the address that was asked for, with the port that was chosen.
 	listen string
 	// advertised is where others reach the gRPC port, and host its first half.
 	advertised, host string
-}
-
-// shiftPort returns the address of a neighbouring port.
-func shiftPort(address string, by int) string {
-	host, port, _ := net.SplitHostPort(address) // All addresses have been checked.
-	number, _ := strconv.Atoi(port)
-	return net.JoinHostPort(host, strconv.Itoa(number+by))
 }
 
 // splitAddress reads HOST:PORT, of which either may be left out.
@@ -41,7 +36,7 @@ func splitAddress(address string, defaultPort int) (host string, port int, err e
 	if err == nil {
 		port, err = strconv.Atoi(portText)
 	}
-	if err != nil || port < 0 || port > 65535-peerPort {
+	if err != nil || port < 0 || port > 65535-api.DNSPortOffset {
 		return "", 0, fmt.Errorf("%q is not an address: write HOST:PORT", address)
 	}
 	return host, port, nil
@@ -60,7 +55,7 @@ func listen(address, advertise string) (*listeners, error) {
 	}
 	l := &listeners{}
 	// When the kernel chooses the first port, the next may happen to be taken.
-	for tries := 0; l.peer == nil; tries++ {
+	for tries := 0; l.dns == nil; tries++ {
 		if err := l.open(host, port); err != nil && (port != 0 || tries == 100) {
 			return nil, err
 		}
@@ -93,6 +88,11 @@ func (l *listeners) open(host string, port int) error {
 		}
 		*listener, port = opened, opened.Addr().(*net.TCPAddr).Port+1
 	}
+	var err error
+	if l.dns, err = dnsserver.Listen(net.JoinHostPort(host, strconv.Itoa(port))); err != nil {
+		l.close()
+		return fmt.Errorf("the port for DNS, %d above that of --listen: %w", api.DNSPortOffset, err)
+	}
 	return nil
 }
 
@@ -101,6 +101,9 @@ func (l *listeners) close() {
 		if listener != nil {
 			_ = listener.Close() // A server may have closed it.
 		}
+	}
+	if l.dns != nil {
+		l.dns.Close()
 	}
 }
 

@@ -145,10 +145,10 @@ func (m *Master) open(config Config) (err error) {
 func (m *Master) openStore() (err error) {
 	config := store.Config{
 		Dir: m.folder.path(storeDir), CertificateFile: m.folder.path(certificateFile), CAFile: m.folder.path(caFile),
-		Address: shiftPort(m.Address(), peerPort), Listener: tls.NewListener(store.Impatient{Listener: m.listeners.peer}, m.keyring.AsMachine()),
+		Address: api.ShiftPort(m.Address(), peerPort), Listener: tls.NewListener(store.Impatient{Listener: m.listeners.peer}, m.keyring.AsMachine()),
 	}
 	for _, address := range m.folder.settings.Joining {
-		config.Others = append(config.Others, shiftPort(address, peerPort))
+		config.Others = append(config.Others, api.ShiftPort(address, peerPort))
 	}
 	if m.member, err = store.Open(m.alive, config); err != nil {
 		if config.Others != nil {
@@ -184,6 +184,7 @@ func (m *Master) serve() error {
 	running.Go(func() { m.fail(m.followRoster()) })
 	running.Go(m.keepCertificates)
 	running.Go(m.checkPorts)
+	running.Go(func() { m.fail(m.serveNames()) })
 	running.Go(func() { m.headroom.watch(m.alive) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
 	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })
@@ -231,7 +232,7 @@ func (m *Master) AdminFile() string { return m.folder.path(adminFile) }
 func (m *Master) Address() string { return m.listeners.advertised }
 
 // HTTPAddress returns where others reach /metrics and /healthz.
-func (m *Master) HTTPAddress() string { return shiftPort(m.Address(), httpPort) }
+func (m *Master) HTTPAddress() string { return api.ShiftPort(m.Address(), httpPort) }
 
 // Wait returns nil when ctx ends, or the reason why the master cannot go on.
 func (m *Master) Wait(ctx context.Context) error {

@@ -38,7 +38,7 @@ func (m *Master) addressOf(peer store.Peer) string {
 	if peer.ID == m.member.ID() {
 		return m.Address()
 	}
-	return shiftPort(peer.Address, -peerPort)
+	return api.ShiftPort(peer.Address, -peerPort)
 }
 
 // addressBook is the voters' addresses under one roster, which every call and every poll asks for.
@@ -74,7 +74,7 @@ func (r *replica) describeMasters(view *state.Cell) (masters []*api.MasterStatus
 	for _, peer := range r.member.Roster().Peers {
 		address := r.addressOf(peer)
 		master := &api.MasterStatus{
-			Address: address, HttpAddress: shiftPort(address, httpPort), Leader: peer.ID == r.member.Reign().Leader, State: masterUp, Machines: shares[peer.ID],
+			Address: address, HttpAddress: api.ShiftPort(address, httpPort), Leader: peer.ID == r.member.Reign().Leader, State: masterUp, Machines: shares[peer.ID],
 		}
 		if peer.Learner {
 			master.State = masterJoining
@@ -140,12 +140,12 @@ func (replicaAPI) Join(ctx context.Context, request *api.JoinRequest) (*api.Join
 	}
 	reply := &api.JoinReply{Cell: c.Cell()}
 	for _, peer := range c.member.Roster().Peers {
-		reply.Masters = append(reply.Masters, shiftPort(peer.Address, -peerPort))
+		reply.Masters = append(reply.Masters, api.ShiftPort(peer.Address, -peerPort))
 	}
 	if reply.Authority, err = os.ReadFile(c.folder.path(authorityFile)); err != nil {
 		return nil, err
 	}
-	if c.member.AddLearner(ctx, shiftPort(request.Address, peerPort)) != nil {
+	if c.member.AddLearner(ctx, api.ShiftPort(request.Address, peerPort)) != nil {
 		return nil, errNotLeading
 	}
 	return reply, nil

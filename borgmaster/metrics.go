@@ -10,6 +10,7 @@ import (
 type metrics struct {
 	registry                              *prometheus.Registry
 	commitSeconds, commitRecords          prometheus.Histogram
+	queries                               prometheus.Counter
 	trimmed                               prometheus.Gauge
 	claims                                *prometheus.CounterVec
 	polls, pollFailures, evictions, terms prometheus.Counter
@@ -33,6 +34,7 @@ func newMetrics(m *Master) *metrics {
 		evictions:    with.NewCounter(prometheus.CounterOpts{Name: "borg_evictions_total", Help: "Victims named by granted claims."}),
 		trimmed:      with.NewGauge(prometheus.GaugeOpts{Name: "borg_log_trimmed_sequence", Help: "The last commit that this master, leading, has dropped from the log."}),
 		terms:        with.NewCounter(prometheus.CounterOpts{Name: "borg_terms_total", Help: "Times that this master has taken over the cell."}),
+		queries:      with.NewCounter(prometheus.CounterOpts{Name: "borg_dns_queries_total", Help: "DNS queries for names of the cell."}),
 		polls:        with.NewCounter(prometheus.CounterOpts{Name: "borg_polls_total", Help: "Polls that borglets answered."}),
 		pollFailures: with.NewCounter(prometheus.CounterOpts{Name: "borg_poll_failures_total", Help: "Poll streams that broke or could not be opened."}),
 	}

@@ -35,7 +35,7 @@ func (p *peers) connection(to store.Peer) (*client.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.connections[to.Address] == nil {
-		connection, err := client.DialOne(shiftPort(to.Address, -peerPort), p.keyring.ToMaster())
+		connection, err := client.DialOne(api.ShiftPort(to.Address, -peerPort), p.keyring.ToMaster())
 		if err != nil {
 			return nil, err
 		}

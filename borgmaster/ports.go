@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"borgcell/cell/api"
 	"borgcell/state/store"
 )
 
@@ -53,7 +54,7 @@ func (r *replica) outOfReach() string {
 	case !r.member.Reign().Mine && r.briefed.Load() == nil || r.unheard():
 		return "the leader cannot reach this master at " + r.Address()
 	case slices.Contains(r.shard.Assignment().WalledOff, r.member.ID()):
-		return "other masters cannot reach this one at " + shiftPort(r.Address(), peerPort)
+		return "other masters cannot reach this one at " + api.ShiftPort(r.Address(), peerPort)
 	}
 	return ""
 }

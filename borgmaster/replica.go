@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/borgmaster/link"
+	"borgcell/borgmaster/names"
 	"borgcell/cell/api"
 	"borgcell/state"
 	"borgcell/state/store"
@@ -33,6 +34,7 @@ var (
 type replica struct {
 	*Master
 	view     *state.View
+	names    *names.Index
 	shard    *link.Shard
 	reporter *reporter
 	// term is nil unless the replica leads.
@@ -40,8 +42,8 @@ type replica struct {
 	// termBegan gets a new channel, and its old one closed, when a term begins.
 	termBegan atomic.Pointer[chan struct{}]
 	// These say whether it has all that was stored before it was loaded.
-	hasHistory, hasPackages atomic.Bool
-	fetching                singleflight.Group
+	caughtUp, hasHistory, hasPackages atomic.Bool
+	fetching                          singleflight.Group
 
 	// over ends with the replica.
 	over  context.Context
@@ -55,13 +57,13 @@ func (m *Master) loadReplica() (*replica, error) {
 	}
 	r := &replica{Master: m, view: state.NewView(loaded, position(loaded.Meta(), head))}
 	r.termBegan.Store(new(make(chan struct{})))
-	r.reporter = newReporter(r)
+	r.reporter, r.names = newReporter(r), names.NewIndex(r.view)
 	r.shard = link.NewShard(link.Config{
-		View: r.view, Keyring: m.keyring, Authority: m.folder.authority, Self: m.member.ID(), Masters: m.addresses,
+		View: r.view, Names: r.names, Keyring: m.keyring, Authority: m.folder.authority, Self: m.member.ID(), Masters: m.addresses,
 		Commit: r.reporter.commit, Detour: r.detour, Log: m.log, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)
-	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
+	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.names.Run, r.noteCaughtUp, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
 		r.parts.Go(func() error { return part(r.over) })
 	}
 	m.replica.Store(r)

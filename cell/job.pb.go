@@ -735,7 +735,9 @@ type Placement struct {
 	// The volumes, by their names in the spec, that it may make. All others must be there.
 	NewVolumes []string `protobuf:"bytes,80,rep,name=new_volumes,json=newVolumes,proto3" json:"new_volumes,omitempty"`
 	// Its version was changed under it, and its borglet has yet to confirm the new size. Until then it takes at least this much.
-	ResizedFrom   *Resources `protobuf:"bytes,81,opt,name=resized_from,json=resizedFrom,proto3" json:"resized_from,omitempty"`
+	ResizedFrom *Resources `protobuf:"bytes,81,opt,name=resized_from,json=resizedFrom,proto3" json:"resized_from,omitempty"`
+	// Only in an order to stop: how long the borglet holds back SIGTERM, while clients drop the task.
+	StopDelayMs   uint32 `protobuf:"varint,50,opt,name=stop_delay_ms,json=stopDelayMs,proto3" json:"stop_delay_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -908,6 +910,13 @@ func (x *Placement) GetResizedFrom() *Resources {
 		return x.ResizedFrom
 	}
 	return nil
+}
+
+func (x *Placement) GetStopDelayMs() uint32 {
+	if x != nil {
+		return x.StopDelayMs
+	}
+	return 0
 }
 
 // Unknown is a placement that a borglet runs, and that the backup from which the cell was restored knows nothing of.
@@ -1596,7 +1605,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
-	"\x04home\x18P \x01(\tR\x04home\"\xe0\x04\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\x84\x05\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1621,7 +1630,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\x12\x1f\n" +
 	"\vnew_volumes\x18P \x03(\tR\n" +
 	"newVolumes\x126\n" +
-	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\"\xc5\x01\n" +
+	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\x12\"\n" +
+	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\"\xc5\x01\n" +
 	"\aUnknown\x121\n" +
 	"\tplacement\x18\x01 \x01(\v2\x13.borgcell.PlacementR\tplacement\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +

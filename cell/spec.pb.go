@@ -181,8 +181,11 @@ type JobSpec struct {
 	// A task is not placed elsewhere until its machine has confirmed its end, or is forgotten.
 	AtMostOnce bool `protobuf:"varint,27,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
 	// Services only.
-	Health        *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
-	Sidecars      []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	Health    *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
+	Sidecars  []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	Templates []*Template  `protobuf:"bytes,50,rep,name=templates,proto3" json:"templates,omitempty"`
+	// Service only: how long a healthy task goes on after it has left the name service, before SIGTERM. Absent, the cell decides.
+	StopDelay     *durationpb.Duration `protobuf:"bytes,51,opt,name=stop_delay,json=stopDelay,proto3" json:"stop_delay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,6 +447,20 @@ func (x *JobSpec) GetHealth() *HealthCheck {
 func (x *JobSpec) GetSidecars() []*Sidecar {
 	if x != nil {
 		return x.Sidecars
+	}
+	return nil
+}
+
+func (x *JobSpec) GetTemplates() []*Template {
+	if x != nil {
+		return x.Templates
+	}
+	return nil
+}
+
+func (x *JobSpec) GetStopDelay() *durationpb.Duration {
+	if x != nil {
+		return x.StopDelay
 	}
 	return nil
 }
@@ -1080,7 +1097,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x1egoogle/protobuf/duration.proto\"\xd1\f\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbd\r\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1119,7 +1136,10 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\fat_most_once\x18\x1b \x01(\bR\n" +
 	"atMostOnce\x12-\n" +
 	"\x06health\x18( \x01(\v2\x15.borgcell.HealthCheckR\x06health\x12-\n" +
-	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x1a9\n" +
+	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x120\n" +
+	"\ttemplates\x182 \x03(\v2\x12.borgcell.TemplateR\ttemplates\x128\n" +
+	"\n" +
+	"stop_delay\x183 \x01(\v2\x19.google.protobuf.DurationR\tstopDelay\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1243,6 +1263,7 @@ var file_cell_spec_proto_goTypes = []any{
 	(*SecretUse)(nil),           // 16: borgcell.SecretUse
 	(*Mount)(nil),               // 17: borgcell.Mount
 	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	(*Template)(nil),            // 19: borgcell.Template
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
@@ -1263,24 +1284,26 @@ var file_cell_spec_proto_depIdxs = []int32{
 	18, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
 	3,  // 16: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
 	4,  // 17: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
-	1,  // 18: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	14, // 19: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	18, // 20: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	18, // 21: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	18, // 22: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	18, // 23: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	15, // 24: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	18, // 25: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 26: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	18, // 27: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
-	18, // 28: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
-	16, // 29: borgcell.Image.secret:type_name -> borgcell.SecretUse
-	9,  // 30: borgcell.Image.archive:type_name -> borgcell.Package
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	19, // 18: borgcell.JobSpec.templates:type_name -> borgcell.Template
+	18, // 19: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
+	1,  // 20: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	14, // 21: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	18, // 22: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	18, // 23: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	18, // 24: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	18, // 25: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	15, // 26: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	18, // 27: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 28: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	18, // 29: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	18, // 30: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	16, // 31: borgcell.Image.secret:type_name -> borgcell.SecretUse
+	9,  // 32: borgcell.Image.archive:type_name -> borgcell.Package
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1289,6 +1312,7 @@ func file_cell_spec_proto_init() {
 		return
 	}
 	file_cell_storage_proto_init()
+	file_cell_template_proto_init()
 	file_cell_spec_proto_msgTypes[0].OneofWrappers = []any{}
 	file_cell_spec_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}

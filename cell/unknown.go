@@ -12,6 +12,7 @@ func (s *JobSpec) AsTasksSeeIt() *JobSpec {
 	seen := proto.CloneOf(s)
 	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread, seen.LostAfter, seen.AtMostOnce = nil, nil, nil, nil, nil, false
 	seen.Autoscale = nil
+	seen.StopDelay = nil
 	return seen
 }
 

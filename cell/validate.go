@@ -108,6 +108,9 @@ func (v *validator) knownFields() {
 	if v.spec.Image != nil {
 		messages = append(messages, v.spec.Image)
 	}
+	for _, template := range v.spec.Templates {
+		messages = append(messages, template)
+	}
 	for _, pkg := range v.spec.Uploads() {
 		messages = append(messages, pkg)
 	}
@@ -182,7 +185,10 @@ func (v *validator) duration(field string, value *durationpb.Duration, least, mo
 
 // plainText reports whether text is fit for a field in which nothing is expanded.
 func (v *validator) plainText(field, element, text string) bool {
-	if strings.Contains(text, placeholderMark) {
+	if strings.Contains(text, placeholderMark+ListPlaceholder) {
+		v.fail(field, element, "addresses() works only in templates")
+		return false
+	} else if strings.Contains(text, placeholderMark) {
 		v.fail(field, element, "port() and index() work only in command and env, and a NUL character works nowhere")
 		return false
 	}

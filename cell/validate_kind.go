@@ -37,7 +37,8 @@ func (v *validator) allocSet() {
 		use{"packages", len(s.Packages) > 0}, use{"files", len(s.Files) > 0}, use{"ports", len(s.Ports) > 0},
 		use{"secrets", len(s.Secrets) > 0}, use{"volumes", len(s.Volumes) > 0},
 		use{"grace", s.Grace != nil}, use{"backoff", s.Backoff != nil}, use{"alloc", s.Alloc != ""},
-		use{"retries", s.Retries > 0}, use{"time_limit", s.TimeLimit != nil}, use{"gang", s.Gang})
+		use{"retries", s.Retries > 0}, use{"time_limit", s.TimeLimit != nil}, use{"gang", s.Gang},
+		use{"templates", len(s.Templates) > 0}, use{"stop_delay", s.StopDelay != nil})
 }
 
 func (v *validator) service() {
@@ -66,6 +67,8 @@ func (v *validator) process() {
 	v.folder()
 	v.secrets()
 	v.volumes()
+	v.templates()
+	v.stopDelay()
 	v.ports()
 	v.grace()
 	v.duration("backoff", v.spec.Backoff, time.Millisecond, Day)

@@ -90,7 +90,16 @@ func (v *validator) argument(field, element, text string) {
 		v.fail(field, element, "%s is over the 128KiB that Linux allows an argument or variable: put it in files", quote(text))
 		return
 	}
+	v.expandable(field, element, text)
+}
+
+// expandable checks text that may hold placeholders.
+func (v *validator) expandable(field, element, text string) {
 	if !v.validText(field, element, text) {
+		return
+	}
+	if field != "templates" && strings.Contains(text, placeholderMark+ListPlaceholder) {
+		v.fail(field, element, "addresses() works only in templates")
 		return
 	}
 	stray := strings.Count(text, placeholderMark)%2 != 0

@@ -34,6 +34,8 @@ type Conn struct {
 	// Upgraded is set if the keeper ran another binary than this process. Outdated says why it still does.
 	Upgraded bool
 	Outdated string
+	// NoResolver says why the cell's names do not resolve inside tasks, or is empty.
+	NoResolver string
 
 	socket   *net.UnixConn
 	events   *gob.Decoder
@@ -145,7 +147,7 @@ func (c *Conn) shakeHands() error {
 	if hello.Version != protocolVersion {
 		return fmt.Errorf("it speaks protocol %d, not %d, and cannot be upgraded (%s): kill process %d, which stops no task", hello.Version, protocolVersion, hello.Problem, hello.PID)
 	}
-	c.PID = hello.PID
+	c.PID, c.NoResolver = hello.PID, hello.NoResolver
 	_, err = c.socket.Write([]byte{answerProceed})
 	return errors.Join(err, c.socket.SetReadDeadline(time.Time{}))
 }
@@ -178,6 +180,11 @@ func (c *Conn) Query(key Key) { c.requests.Put(request{Op: opQuery, Key: key}) }
 // Stop sends SIGTERM, and SIGKILL after grace. Repeating it can only bring the SIGKILL forward.
 func (c *Conn) Stop(key Key, grace time.Duration) {
 	c.requests.Put(request{Op: opStop, Key: key, Grace: grace})
+}
+
+// Signal sends a signal, named as "HUP" is, to the main process of a launch that has not been told to stop.
+func (c *Conn) Signal(key Key, name string) {
+	c.requests.Put(request{Op: opSignal, Key: key, Signal: name})
 }
 
 // Condemn sends SIGKILL at once, and has the launch end with the verdict.

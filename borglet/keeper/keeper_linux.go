@@ -38,6 +38,7 @@ type keeper struct {
 	binary   binary
 	listener *net.UnixListener
 	spawner  *spawner
+	names    names
 	// reap wakes the reaper. It also receives SIGCHLD.
 	reap chan os.Signal
 
@@ -75,6 +76,7 @@ func run(folders Folders) error {
 		folders:  folders,
 		listener: listener.(*net.UnixListener),
 		reap:     make(chan os.Signal, 1),
+		names:    names{covers: map[string]*cover{}},
 		launches: map[Key]*launch{},
 		children: map[int]*launch{},
 		births:   map[*birth]struct{}{},
@@ -94,6 +96,7 @@ func run(folders Folders) error {
 	if err != nil {
 		return err
 	}
+	go k.keepNames()
 	go k.runReaper() // Only now, or it would take the exits of children that it does not know.
 	// One connection at a time: all that a dead borglet asked for is done before its successor asks what was.
 	for {
@@ -166,6 +169,8 @@ func (k *keeper) handle(r request) (unstarted *launch) {
 		k.condemn(l, r.Verdict)
 	case r.Op == opStop && l != nil:
 		k.stop(l, r.Grace)
+	case r.Op == opSignal && l != nil:
+		k.signalMain(l, r.Signal)
 	case r.Op == opWatch && l != nil:
 		l.watched.Store(true)
 		if l.capture != nil && l.capture.Beyond(r.Seen) && l.watched.Swap(false) {

@@ -160,6 +160,7 @@ const (
 	opWatch
 	opCondemn
 	opHoldTree
+	opSignal
 )
 
 type request struct {
@@ -171,6 +172,7 @@ type request struct {
 	Verdict Verdict
 	Tree    isolate.Cgroup
 	RAM     int64
+	Signal  string
 }
 
 // greeting is the first thing that a keeper sends. The borglet answers with one byte, and only then does the
@@ -181,6 +183,8 @@ type greeting struct {
 	Binary  binary
 	// Problem says why the keeper could not become the binary that it was just sent.
 	Problem string
+	// NoResolver says why the cell's names do not resolve inside tasks.
+	NoResolver string
 }
 
 // The answers to a greeting.

@@ -31,6 +31,8 @@ type spawner struct {
 	stdin    *os.File
 	shm      sharedMemory
 	oomScore *isolate.OOMScoreLoan
+	// homes are those of the threads that have one.
+	homes []*namespaces
 }
 
 type spawningThread struct {
@@ -50,7 +52,11 @@ func newSpawner(work string) (*spawner, error) {
 	for i := 0; i < spawningThreads && err == nil; i++ {
 		onOwnThread(func() {
 			thread := &spawningThread{}
-			ready <- thread.settle(work)
+			err := thread.settle(work)
+			if thread.home != nil {
+				s.homes = append(s.homes, thread.home)
+			}
+			ready <- err
 			for call := range s.calls {
 				call(thread)
 			}

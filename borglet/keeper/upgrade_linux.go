@@ -36,6 +36,8 @@ type handover struct {
 	RAM      int64                  `json:"ram"`
 	Launches []handedLaunch         `json:"launches"`
 	Scopes   map[string]handedScope `json:"scopes"`
+	// Resolver is its sockets for UDP and TCP.
+	Resolver *[2]int `json:"resolver"`
 }
 
 type handedLaunch struct {
@@ -57,7 +59,7 @@ type handedScope struct {
 
 // greet returns once the borglet has accepted this keeper. It never does if the keeper is upgraded.
 func (k *keeper) greet(connection *net.UnixConn) (*gob.Encoder, error) {
-	hello := greeting{Version: protocolVersion, PID: os.Getpid(), Binary: k.binary}
+	hello := greeting{Version: protocolVersion, PID: os.Getpid(), Binary: k.binary, NoResolver: k.reviseNames()}
 	for {
 		encoder := gob.NewEncoder(connection)
 		if err := encoder.Encode(hello); err != nil {
@@ -90,10 +92,13 @@ func receivedFile(rights []byte) (int, error) {
 // upgrade returns only if it fails, and has then changed nothing. It holds the
 // lock across the exec, so a child that exits meanwhile waits as a zombie for the new binary.
 func (k *keeper) upgrade(program int, connection *net.UnixConn) error {
+	k.names.mu.Lock()
+	defer k.names.mu.Unlock()
 	k.lockWhenSettled()
 	defer k.mu.Unlock()
 	h := &handover{}
 	h.Listener, h.Connection = h.keep(k.listener), h.keep(connection)
+	k.names.handOver(h)
 	if k.tree != nil {
 		h.Tree, h.RAM = &k.tree.Top, k.tree.RAM
 	}
@@ -201,6 +206,9 @@ func (k *keeper) takeOver(h *handover) (*net.UnixConn, error) {
 	}
 	for name, s := range h.Scopes {
 		k.spawner.shm.scopes[name] = &scope{namespaces: namespaces{open(s.Namespaces[0]), open(s.Namespaces[1])}, launches: s.Launches}
+	}
+	if h.Resolver != nil {
+		k.names.inherit(open(h.Resolver[0]), open(h.Resolver[1]))
 	}
 	if h.Tree != nil {
 		k.holdTree(*h.Tree, h.RAM)

@@ -33,6 +33,7 @@ type conversation struct {
 	renewal *renewal
 	// surveyed is set once the borglet has been asked for a survey.
 	surveyed bool
+	listings listings
 
 	// The leader has been told of info and of lends under this assignment. It may have missed them under an earlier one.
 	under *api.Assignment
@@ -46,7 +47,8 @@ func (t *conversation) nextRequest(due bool) (request *api.PollRequest, more boo
 	request = &api.PollRequest{Placements: t.strays}
 	t.strays = nil
 	request.Position = t.shard.View.Read(func(c *state.Cell) { more = t.addOrders(c, request) }).Position
-	if !due && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 && len(request.DeleteVolumes) == 0 {
+	more = t.addAddresses(request) || more
+	if !due && len(request.Addresses)+len(request.Unlisted) == 0 && len(request.Placements) == 0 && len(t.confirmed) == 0 && len(request.Survey) == 0 && len(request.DeleteVolumes) == 0 {
 		return nil, false
 	}
 	if masters := t.shard.Masters(); !slices.Equal(masters, t.masters) {
@@ -78,7 +80,8 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 		if size > requestBytes {
 			return true
 		}
-		request.Placements, t.told[p.Id] = append(request.Placements, p), p.Stopping()
+		request.Placements, t.told[p.Id] = append(request.Placements, withStopDelay(c, p)), p.Stopping()
+		t.listings.want(p.Id, c.VersionOf(p).Spec)
 		size += proto.Size(p)
 		if version := c.VersionOf(p); !included[version] {
 			owner := c.Owner(version.Spec.Owner)
@@ -150,6 +153,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 		if report.Progress.GetPhase() == cell.Progress_ENDED {
 			t.confirmed = append(t.confirmed, report.PlacementId)
 			delete(t.told, report.PlacementId)
+			t.listings.release(report.PlacementId)
 		}
 	}
 	return nil

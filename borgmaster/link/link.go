@@ -135,6 +135,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 	go receive(ctx, stream, replies, fail)
 
 	talk := conversation{link: l, told: map[uint64]bool{}, renewal: newRenewal(l, api.NewBorgletClient(connection), stream)}
+	defer talk.listings.close()
 	for waiting := false; ; {
 		request, more := talk.nextRequest(!waiting)
 		if request != nil {

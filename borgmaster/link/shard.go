@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"borgcell/borgmaster/names"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
@@ -24,6 +25,7 @@ const handshakes, handshakeTurn = 16, 100 * time.Millisecond
 // Config is what a shard needs from its master.
 type Config struct {
 	View    *state.View
+	Names   *names.Index
 	Keyring *identity.Keyring
 	// Authority renews the machines' certificates.
 	Authority *identity.Authority

@@ -155,6 +155,10 @@ type PollRequest struct {
 	Survey []*cell.IdRange `protobuf:"bytes,12,rep,name=survey,proto3" json:"survey,omitempty"`
 	// Volumes to remove, as owner/name/index. MachineInfo tells when they have gone.
 	DeleteVolumes []string `protobuf:"bytes,80,rep,name=delete_volumes,json=deleteVolumes,proto3" json:"delete_volumes,omitempty"`
+	// For the jobs that the templates of the machine's placements list. A task is not launched before its lists have come.
+	Addresses []*cell.AddressChange `protobuf:"bytes,50,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// Jobs whose addresses are needed no longer.
+	Unlisted      []string `protobuf:"bytes,51,rep,name=unlisted,proto3" json:"unlisted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,6 +252,20 @@ func (x *PollRequest) GetSurvey() []*cell.IdRange {
 func (x *PollRequest) GetDeleteVolumes() []string {
 	if x != nil {
 		return x.DeleteVolumes
+	}
+	return nil
+}
+
+func (x *PollRequest) GetAddresses() []*cell.AddressChange {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *PollRequest) GetUnlisted() []string {
+	if x != nil {
+		return x.Unlisted
 	}
 	return nil
 }
@@ -780,11 +798,11 @@ var File_cell_api_borglet_proto protoreflect.FileDescriptor
 
 const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\"^\n" +
+	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x13cell/template.proto\"^\n" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xe3\x02\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\xb6\x03\n" +
 	"\vPollRequest\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x122\n" +
 	"\bposition\x18\x02 \x01(\v2\x16.borgcell.api.PositionR\bposition\x12\x17\n" +
@@ -796,7 +814,9 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\tconfirmed\x18\x06 \x03(\x04R\tconfirmed\x12\x18\n" +
 	"\amasters\x18\a \x03(\tR\amasters\x12)\n" +
 	"\x06survey\x18\f \x03(\v2\x11.borgcell.IdRangeR\x06survey\x12%\n" +
-	"\x0edelete_volumes\x18P \x03(\tR\rdeleteVolumes\"w\n" +
+	"\x0edelete_volumes\x18P \x03(\tR\rdeleteVolumes\x125\n" +
+	"\taddresses\x182 \x03(\v2\x17.borgcell.AddressChangeR\taddresses\x12\x1a\n" +
+	"\bunlisted\x183 \x03(\tR\bunlisted\"w\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +
@@ -875,42 +895,44 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*LogData)(nil),                // 11: borgcell.api.LogData
 	(*cell.Placement)(nil),         // 12: borgcell.Placement
 	(*cell.IdRange)(nil),           // 13: borgcell.IdRange
-	(*cell.Version)(nil),           // 14: borgcell.Version
-	(*cell.MachineInfo)(nil),       // 15: borgcell.MachineInfo
-	(*cell.Usage)(nil),             // 16: borgcell.Usage
-	(*cell.Unknown)(nil),           // 17: borgcell.Unknown
-	(*cell.Progress)(nil),          // 18: borgcell.Progress
-	(*ExecRequest)(nil),            // 19: borgcell.api.ExecRequest
-	(*ExecReply)(nil),              // 20: borgcell.api.ExecReply
+	(*cell.AddressChange)(nil),     // 14: borgcell.AddressChange
+	(*cell.Version)(nil),           // 15: borgcell.Version
+	(*cell.MachineInfo)(nil),       // 16: borgcell.MachineInfo
+	(*cell.Usage)(nil),             // 17: borgcell.Usage
+	(*cell.Unknown)(nil),           // 18: borgcell.Unknown
+	(*cell.Progress)(nil),          // 19: borgcell.Progress
+	(*ExecRequest)(nil),            // 20: borgcell.api.ExecRequest
+	(*ExecReply)(nil),              // 21: borgcell.api.ExecReply
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
 	12, // 1: borgcell.api.PollRequest.placements:type_name -> borgcell.Placement
 	3,  // 2: borgcell.api.PollRequest.launches:type_name -> borgcell.api.Launch
 	13, // 3: borgcell.api.PollRequest.survey:type_name -> borgcell.IdRange
-	14, // 4: borgcell.api.Launch.version:type_name -> borgcell.Version
-	15, // 5: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
-	6,  // 6: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
-	16, // 7: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
-	5,  // 8: borgcell.api.PollReply.survey:type_name -> borgcell.api.Survey
-	17, // 9: borgcell.api.Survey.placements:type_name -> borgcell.Unknown
-	18, // 10: borgcell.api.Report.progress:type_name -> borgcell.Progress
-	0,  // 11: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
-	2,  // 12: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
-	7,  // 13: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
-	10, // 14: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	19, // 15: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
-	8,  // 16: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
-	4,  // 17: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	15, // 18: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	11, // 19: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	20, // 20: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
-	9,  // 21: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
-	17, // [17:22] is the sub-list for method output_type
-	12, // [12:17] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 4: borgcell.api.PollRequest.addresses:type_name -> borgcell.AddressChange
+	15, // 5: borgcell.api.Launch.version:type_name -> borgcell.Version
+	16, // 6: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
+	6,  // 7: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
+	17, // 8: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
+	5,  // 9: borgcell.api.PollReply.survey:type_name -> borgcell.api.Survey
+	18, // 10: borgcell.api.Survey.placements:type_name -> borgcell.Unknown
+	19, // 11: borgcell.api.Report.progress:type_name -> borgcell.Progress
+	0,  // 12: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
+	2,  // 13: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
+	7,  // 14: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
+	10, // 15: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
+	20, // 16: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
+	8,  // 17: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 18: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	16, // 19: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	11, // 20: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	21, // 21: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
+	9,  // 22: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	18, // [18:23] is the sub-list for method output_type
+	13, // [13:18] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_borglet_proto_init() }

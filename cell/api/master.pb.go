@@ -3646,7 +3646,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -3892,7 +3892,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xe3\x17\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xab\x18\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -3914,7 +3914,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"ListEvents\x12\x1f.borgcell.api.ListEventsRequest\x1a\x17.borgcell.api.EventPage0\x01\x12B\n" +
 	"\n" +
 	"ListTokens\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.TokenPage0\x01\x12D\n" +
-	"\tWatchJobs\x12\x1e.borgcell.api.WatchJobsRequest\x1a\x15.borgcell.api.JobPage0\x01\x12:\n" +
+	"\tWatchJobs\x12\x1e.borgcell.api.WatchJobsRequest\x1a\x15.borgcell.api.JobPage0\x01\x12F\n" +
+	"\x0eWatchAddresses\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.AddressChange0\x01\x12:\n" +
 	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
 	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
 	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12<\n" +
@@ -4060,10 +4061,11 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*SecretPage)(nil),             // 92: borgcell.api.SecretPage
 	(*DeleteVolumeReply)(nil),      // 93: borgcell.api.DeleteVolumeReply
 	(*VolumePage)(nil),             // 94: borgcell.api.VolumePage
-	(*Explanation)(nil),            // 95: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 96: borgcell.api.Sizing
-	(*ExecReply)(nil),              // 97: borgcell.api.ExecReply
-	(*FetchSecretsReply)(nil),      // 98: borgcell.api.FetchSecretsReply
+	(*cell.AddressChange)(nil),     // 95: borgcell.AddressChange
+	(*Explanation)(nil),            // 96: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 97: borgcell.api.Sizing
+	(*ExecReply)(nil),              // 98: borgcell.api.ExecReply
+	(*FetchSecretsReply)(nil),      // 99: borgcell.api.FetchSecretsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	67, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -4115,85 +4117,87 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	24, // 46: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
 	22, // 47: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
 	30, // 48: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	31, // 49: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	22, // 50: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	49, // 51: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	32, // 52: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	88, // 53: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	35, // 54: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	37, // 55: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	39, // 56: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	40, // 57: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	2,  // 58: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	42, // 59: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	43, // 60: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	44, // 61: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	47, // 62: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	45, // 63: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	46, // 64: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	22, // 65: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	22, // 66: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	22, // 67: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	22, // 68: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	22, // 69: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	56, // 70: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	22, // 71: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	59, // 72: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	61, // 73: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	63, // 74: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	89, // 75: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	65, // 76: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	1,  // 77: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	5,  // 78: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	8,  // 79: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	11, // 80: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	13, // 81: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	15, // 82: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	17, // 83: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	19, // 84: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	21, // 85: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	90, // 86: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	91, // 87: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	92, // 88: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	93, // 89: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	94, // 90: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	25, // 91: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	26, // 92: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	27, // 93: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	28, // 94: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	29, // 95: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	25, // 96: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	95, // 97: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	50, // 98: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	96, // 99: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	34, // 100: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	97, // 101: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	36, // 102: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	38, // 103: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	36, // 104: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	41, // 105: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	3,  // 106: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	76, // 107: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	76, // 108: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	80, // 109: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	48, // 110: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	81, // 111: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	82, // 112: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	51, // 113: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	52, // 114: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	53, // 115: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	54, // 116: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	55, // 117: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	57, // 118: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	58, // 119: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	60, // 120: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	62, // 121: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	64, // 122: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	98, // 123: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	66, // 124: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	36, // 125: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	78, // [78:126] is the sub-list for method output_type
-	30, // [30:78] is the sub-list for method input_type
+	22, // 49: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	31, // 50: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	22, // 51: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	49, // 52: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	32, // 53: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	88, // 54: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	35, // 55: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	37, // 56: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	39, // 57: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	40, // 58: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	2,  // 59: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	42, // 60: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	43, // 61: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	44, // 62: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	47, // 63: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	45, // 64: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	46, // 65: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	22, // 66: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	22, // 67: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	22, // 68: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	22, // 69: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	22, // 70: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	56, // 71: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	22, // 72: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	59, // 73: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	61, // 74: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	63, // 75: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	89, // 76: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	65, // 77: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	1,  // 78: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	5,  // 79: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	8,  // 80: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	11, // 81: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	13, // 82: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	15, // 83: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	17, // 84: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	19, // 85: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	21, // 86: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	90, // 87: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	91, // 88: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	92, // 89: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	93, // 90: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	94, // 91: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	25, // 92: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	26, // 93: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	27, // 94: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	28, // 95: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	29, // 96: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	25, // 97: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	95, // 98: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	96, // 99: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	50, // 100: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	97, // 101: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	34, // 102: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	98, // 103: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	36, // 104: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	38, // 105: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	36, // 106: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	41, // 107: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	3,  // 108: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	76, // 109: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	76, // 110: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	80, // 111: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	48, // 112: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	81, // 113: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	82, // 114: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	51, // 115: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	52, // 116: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	53, // 117: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	54, // 118: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	55, // 119: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	57, // 120: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	58, // 121: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	60, // 122: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	62, // 123: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	64, // 124: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	99, // 125: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	66, // 126: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	36, // 127: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	79, // [79:128] is the sub-list for method output_type
+	30, // [30:79] is the sub-list for method input_type
 	30, // [30:30] is the sub-list for extension type_name
 	30, // [30:30] is the sub-list for extension extendee
 	0,  // [0:30] is the sub-list for field type_name

@@ -7,6 +7,7 @@
 package api
 
 import (
+	cell "borgcell/cell"
 	context "context"
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
@@ -38,6 +39,7 @@ const (
 	Master_ListEvents_FullMethodName      = "/borgcell.api.Master/ListEvents"
 	Master_ListTokens_FullMethodName      = "/borgcell.api.Master/ListTokens"
 	Master_WatchJobs_FullMethodName       = "/borgcell.api.Master/WatchJobs"
+	Master_WatchAddresses_FullMethodName  = "/borgcell.api.Master/WatchAddresses"
 	Master_Why_FullMethodName             = "/borgcell.api.Master/Why"
 	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
 	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
@@ -110,6 +112,8 @@ type MasterClient interface {
 	ListTokens(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TokenPage], error)
 	// WatchJobs sends the jobs' status at once, and then that of those that change.
 	WatchJobs(ctx context.Context, in *WatchJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error)
+	// WatchAddresses sends the healthy tasks of the named job at once, and then each change. It outlasts the job, and goes on with the next of that name.
+	WatchAddresses(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[cell.AddressChange], error)
 	Why(ctx context.Context, in *WhyRequest, opts ...grpc.CallOption) (*Explanation, error)
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
@@ -422,6 +426,25 @@ func (c *masterClient) WatchJobs(ctx context.Context, in *WatchJobsRequest, opts
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_WatchJobsClient = grpc.ServerStreamingClient[JobPage]
 
+func (c *masterClient) WatchAddresses(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[cell.AddressChange], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_WatchAddresses_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, cell.AddressChange]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_WatchAddressesClient = grpc.ServerStreamingClient[cell.AddressChange]
+
 func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.CallOption) (*Explanation, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Explanation)
@@ -434,7 +457,7 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 
 func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListUsage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListUsage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -463,7 +486,7 @@ func (c *masterClient) Size(ctx context.Context, in *SizeRequest, opts ...grpc.C
 
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -482,7 +505,7 @@ type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
 func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -605,7 +628,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -624,7 +647,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -643,7 +666,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -662,7 +685,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -681,7 +704,7 @@ type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -700,7 +723,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -719,7 +742,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -792,6 +815,8 @@ type MasterServer interface {
 	ListTokens(*ListRequest, grpc.ServerStreamingServer[TokenPage]) error
 	// WatchJobs sends the jobs' status at once, and then that of those that change.
 	WatchJobs(*WatchJobsRequest, grpc.ServerStreamingServer[JobPage]) error
+	// WatchAddresses sends the healthy tasks of the named job at once, and then each change. It outlasts the job, and goes on with the next of that name.
+	WatchAddresses(*ListRequest, grpc.ServerStreamingServer[cell.AddressChange]) error
 	Why(context.Context, *WhyRequest) (*Explanation, error)
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
@@ -895,6 +920,9 @@ func (UnimplementedMasterServer) ListTokens(*ListRequest, grpc.ServerStreamingSe
 }
 func (UnimplementedMasterServer) WatchJobs(*WatchJobsRequest, grpc.ServerStreamingServer[JobPage]) error {
 	return status.Error(codes.Unimplemented, "method WatchJobs not implemented")
+}
+func (UnimplementedMasterServer) WatchAddresses(*ListRequest, grpc.ServerStreamingServer[cell.AddressChange]) error {
+	return status.Error(codes.Unimplemented, "method WatchAddresses not implemented")
 }
 func (UnimplementedMasterServer) Why(context.Context, *WhyRequest) (*Explanation, error) {
 	return nil, status.Error(codes.Unimplemented, "method Why not implemented")
@@ -1263,6 +1291,17 @@ func _Master_WatchJobs_Handler(srv interface{}, stream grpc.ServerStream) error 
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_WatchJobsServer = grpc.ServerStreamingServer[JobPage]
+
+func _Master_WatchAddresses_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).WatchAddresses(m, &grpc.GenericServerStream[ListRequest, cell.AddressChange]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_WatchAddressesServer = grpc.ServerStreamingServer[cell.AddressChange]
 
 func _Master_Why_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(WhyRequest)
@@ -1770,6 +1809,11 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchJobs",
 			Handler:       _Master_WatchJobs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchAddresses",
+			Handler:       _Master_WatchAddresses_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -4,6 +4,8 @@ package api
 import (
 	"cmp"
 	"crypto/tls"
+	"net"
+	"strconv"
 	"time"
 
 	"google.golang.org/grpc"
@@ -11,11 +13,21 @@ import (
 	"google.golang.org/grpc/keepalive"
 )
 
-// Default ports. A master's ports for HTTP and for etcd's peers follow its gRPC port.
+// Default ports. A master's ports for HTTP, for etcd's peers and for DNS follow its gRPC port.
 const (
 	MasterPort  = 7700
 	BorgletPort = 7710
 )
+
+// DNSPortOffset is how far a master's port for DNS is above its gRPC port.
+const DNSPortOffset = 3
+
+// ShiftPort returns the address of a neighbouring port, for an address that has been checked.
+func ShiftPort(address string, by int) string {
+	host, port, _ := net.SplitHostPort(address)
+	number, _ := strconv.Atoi(port)
+	return net.JoinHostPort(host, strconv.Itoa(number+by))
+}
 
 // MastersHeader is the metadata in which a master that is in touch with the cell names the addresses of all.
 const MastersHeader = "borg-masters"

@@ -36,6 +36,8 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"tcp_check":     clauseMaker("tcp_check"),
 		"command_check": clauseMaker("command_check"),
 		"sidecar":       clauseMaker("sidecar"),
+		"template":      clauseMaker("template"),
+		"addresses":     addresses,
 	} {
 		builtins[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
 			return call(args, kwargs)

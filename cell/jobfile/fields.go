@@ -153,6 +153,8 @@ var fields = []field{
 	},
 	secretsField,
 	volumesField,
+	templatesField,
+	stopDelayField,
 	{
 		name: "grace", process: true, aliases: []string{"kill_timeout", "grace_period"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {

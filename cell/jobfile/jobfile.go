@@ -156,7 +156,10 @@ func (b *builder) checkJobs() {
 		}
 		return err
 	}
-	defined := map[string]*draft{}
+	defined, specs := map[string]*draft{}, map[string]*cell.JobSpec{}
+	for _, job := range b.drafts {
+		specs[job.spec.JobName()] = job.spec
+	}
 	for _, job := range b.drafts {
 		problems, unread := job.problems, map[[2]string]bool{}
 		for _, problem := range problems {
@@ -165,7 +168,7 @@ func (b *builder) checkJobs() {
 		for _, name := range job.excused {
 			unread[[2]string{name, ""}] = true
 		}
-		for _, problem := range job.spec.Problems(checkCEL) {
+		for _, problem := range append(job.spec.Problems(checkCEL), missingPorts(job.spec, specs)...) {
 			if problem.Field == "" || !unread[[2]string{problem.Field, ""}] && !unread[[2]string{problem.Field, problem.Element}] {
 				problems = append(problems, problem)
 			}

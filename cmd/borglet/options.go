@@ -34,6 +34,7 @@ type options struct {
 	ReclaimAfter string `json:"reclaim-after,omitempty"`
 	Runtime      string `json:"runtime,omitempty"`
 	ImageCache   string `json:"image-cache,omitempty"`
+	ResolvConf   string `json:"resolv-conf,omitempty"`
 	Ephemeral    bool   `json:"ephemeral,omitempty"`
 	machineflags.Flags
 }
@@ -51,6 +52,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.TaskPorts, "task-ports", "", "the `LOW-HIGH` range of tasks' ports (default below the kernel's ephemeral ports)")
 	flags.StringVar(&o.Owner, "owner", "", "without root, the one `OWNER` whose tasks run here (default the token's maker)")
 	flags.StringVar(&o.KeepFinished, "keep-finished", "", "the `DURATION` for which finished tasks' folders and logs are kept (default 24h)")
+	flags.StringVar(&o.ResolvConf, "resolv-conf", "", "the `FILE` by which tasks resolve names outside the cell, or off to run no resolver for the cell's (default /etc/resolv.conf)")
 	machineflags.DeclareReclaimAfter(flags, &o.ReclaimAfter)
 	flags.StringVar(&o.Runtime, "runtime", "", "the `PROGRAM` that runs containers: runc, crun, the path of either, or none (default whichever is there)")
 	flags.StringVar(&o.ImageCache, "image-cache", "", "the `SIZE` of disk for unpacked images (default a quarter of --disk)")
@@ -99,6 +101,7 @@ func (o *options) config() (borglet.Config, error) {
 		Offer:        o.Offer(&problems),
 		Ephemeral:    o.Ephemeral,
 		TaskPorts:    machineflags.Parse(&problems, "task-ports", o.TaskPorts, borglet.ParsePortRange),
+		ResolvConf:   machineflags.Parse(&problems, "resolv-conf", o.ResolvConf, borglet.ParseResolvConf),
 		KeepFinished: machineflags.Parse(&problems, "keep-finished", o.KeepFinished, machineflags.ParseDuration),
 		ReclaimAfter: machineflags.Parse(&problems, "reclaim-after", o.ReclaimAfter, machineflags.ParseDuration),
 		Runtime:      machineflags.Parse(&problems, "runtime", o.Runtime, machineflags.Checked(checkRuntime)),

@@ -56,6 +56,8 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"WatchJobs":    {{everyUser, &api.WatchJobsRequest{Jobs: []string{job}}}},
 		"Why":          {{everyUser, &api.WhyRequest{Job: job}}},
 
+		"WatchAddresses": {{everyUser, &api.ListRequest{Name: job}}},
+
 		"Submit":          {{owners, &api.SubmitRequest{File: file, DryRun: true}}, {owners, &api.SubmitRequest{File: file, AllowDisruption: true}}},
 		"Stop":            {{owners, &api.StopRequest{Jobs: []string{job}}}},
 		"Scale":           {{owners, &api.ScaleRequest{Job: job}}},

@@ -40,6 +40,7 @@ func (a *app) get() *cobra.Command {
 				return about.GetMasters(), err
 			}),
 		events,
+		a.getAddresses(),
 		kind(a, "users", "Users, with their roles and teams", &userOperand, a.userNames, view.Users, a.users),
 		kind(a, "teams", "Teams, with their members and shares", &teamOperand, a.teamNames, view.Teams, a.teams),
 		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas, a.quotas),

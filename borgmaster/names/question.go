@@ -1,0 +1,72 @@
+package names
+
+import (
+	"strconv"
+	"strings"
+
+	"borgcell/cell"
+)
+
+// subject is what a name in the zone stands for: [[_PORT.]_tcp.][INDEX.]JOB.OWNER, or what is above that.
+type subject struct {
+	cell.Name
+	// service is set below _tcp, and port below that.
+	service bool
+	port    string
+}
+
+// parseSubject reads the labels in front of the zone, and reports false if no such name could exist.
+func parseSubject(labels []string) (s subject, ok bool) {
+	next := func() (label string) {
+		if last := len(labels) - 1; last >= 0 {
+			label, labels = labels[last], labels[:last]
+		}
+		return label
+	}
+	s.Owner, s.Job = next(), next()
+	label := next()
+	if index, err := strconv.ParseUint(label, 10, 32); err == nil && strconv.FormatUint(index, 10) == label {
+		s.Index, s.IsTask, label = uint32(index), true, next()
+	}
+	if s.service = label == "_tcp"; !s.service {
+		return s, label == ""
+	}
+	label = next()
+	s.port, ok = strings.CutPrefix(label, "_")
+	return s, (label == "" || ok && s.port != "") && len(labels) == 0
+}
+
+// taskName returns the name of one of the job's tasks.
+func (s subject) taskName(index uint32, zone string) string {
+	return strconv.FormatUint(uint64(index), 10) + "." + s.Job + "." + s.Owner + "." + zone
+}
+
+// find returns up to so many of the healthy tasks that the name stands for, and with distinct only one on each host.
+func (x *Index) find(s subject, most int, distinct bool) (found []*cell.Endpoint) {
+	// Bounds the search for more hosts, or for a port, in a very large job.
+	const mostTried = 10_000
+	matches := func(e *cell.Endpoint) bool {
+		_, hasPort := e.Port(s.port)
+		return hasPort || !s.service
+	}
+	x.inspect(s.JobName(), func(j *job) {
+		if s.IsTask {
+			if t := j.tasks[s.Index]; t != nil && j.listed().Test(uint(s.Index)) && matches(t.endpoint) {
+				found = append(found, t.endpoint)
+			}
+			return
+		}
+		tried, hosts := 0, map[string]bool{}
+		for e := range j.fromRandom() {
+			if matches(e) && !hosts[e.Host] {
+				if found = append(found, e); distinct {
+					hosts[e.Host] = true
+				}
+			}
+			if tried++; len(found) == most || tried == mostTried {
+				return
+			}
+		}
+	})
+	return found
+}
