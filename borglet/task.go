@@ -107,9 +107,19 @@ func (a *agent) track(placement *cell.Placement, launch *api.Launch) *task {
 			a.store.put(key.key(), launch)
 		}
 		a.versions[key].users++
-		t.launch = a.versions[key].Launch
+		t.launch = launchFor(a.versions[key].Launch, placement.Index)
 	}
 	return t
+}
+
+// launchFor applies the job's overrides, so that nothing else in the borglet need know of them.
+func launchFor(launch *api.Launch, index uint32) *api.Launch {
+	if len(launch.GetVersion().GetSpec().GetOverrides()) == 0 {
+		return launch
+	}
+	own := proto.CloneOf(launch)
+	own.Version.Spec = own.Version.Spec.ForTask(index)
+	return own
 }
 
 func (a *agent) untrack(t *task) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"borgcell/borgmaster/control"
 	"borgcell/borgmaster/packages"
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
@@ -140,6 +141,7 @@ func (userAPI) Why(ctx context.Context, request *api.WhyRequest) (explanation *a
 		if err == nil {
 			explanation = schedulers.Explain(view, job, time.Now())
 			explanation.Unhealthy = views.Unwell(job)
+			explanation.Rollout = control.ExplainRollout(view, job, time.Now())
 		}
 		return err
 	})

@@ -12,13 +12,13 @@ import (
 
 // taskMark changes whenever a task's launches might.
 type taskMark struct {
-	live    *cell.Placement
-	waiting *cell.Task
-	run     uint32
-	over    bool
+	staying, leaving *cell.Placement
+	waiting          *cell.Task
+	run              uint32
+	over             bool
 }
 
-// launches is the placements of a task that have launched it, oldest first.
+// launches is the placements of a task that have launched it, oldest first, but ending with those that have not ended.
 type launches struct {
 	mark       taskMark
 	placements []*cell.Placement
@@ -29,7 +29,8 @@ func (r *logRelay) markOf(index uint32) (mark taskMark, record *cell.Job, head *
 		mark.over = true
 		if job := view.JobNamed(r.job); job != nil {
 			taskState := views.TaskState(job, index)
-			mark, record = taskMark{job.Placement(index), job.Task(index), job.FirstVersion, taskState == "" || views.Finished(taskState)}, job.Job
+			staying, leaving := job.Pair(index)
+			mark, record = taskMark{staying, leaving, job.Task(index), job.FirstVersion, taskState == "" || views.Finished(taskState)}, job.Job
 		}
 	})
 	return mark, record, head
@@ -42,8 +43,10 @@ func (r *logRelay) launchesOf(ctx context.Context, index uint32) (launches, erro
 	}
 	placements, err := r.endedPlacements(ctx, head.Position, job, index, index)
 	found := launches{mark, placements}
-	if live := mark.live; live != nil && live.Version >= job.FirstVersion && found.placement(live.Id) == nil {
-		found.placements = append(found.placements, live)
+	for _, live := range []*cell.Placement{mark.leaving, mark.staying} {
+		if live != nil && live.Version >= job.FirstVersion && found.placement(live.Id) == nil {
+			found.placements = append(found.placements, live)
+		}
 	}
 	found.placements = slices.DeleteFunc(found.placements, func(p *cell.Placement) bool {
 		progress := p.Progress
@@ -93,12 +96,21 @@ func (l launches) latest(previous bool) *api.LogCursor {
 
 // after returns the launch that follows one, the first if that is nil, or nil if there is none yet.
 func (l launches) after(cursor *api.LogCursor) *api.LogCursor {
+	switch last, kept := l.placement(cursor.GetPlacementId()), l.placement(l.mark.staying.GetId()); {
+	case last == nil:
+	case last.Progress.Restarts > cursor.Restarts:
+		return startOf(last, cursor.Restarts+1)
+	case last == kept:
+		return nil
+	case withdrawn(last) && kept != nil && kept.Id < last.Id: // The task that it was to replace goes on.
+		return startOf(kept, kept.Progress.Restarts)
+	}
 	for _, p := range l.placements {
-		if p.Id == cursor.GetPlacementId() && p.Progress.Restarts > cursor.Restarts {
-			return startOf(p, cursor.Restarts+1)
-		} else if p.Id > cursor.GetPlacementId() {
+		if p.Id > cursor.GetPlacementId() && !withdrawn(p) {
 			return startOf(p, 0)
 		}
 	}
 	return nil
 }
+
+func withdrawn(p *cell.Placement) bool { return p.Leaving.GetWay() == cell.Leaving_WITHDRAWN }

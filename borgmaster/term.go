@@ -87,6 +87,7 @@ func (t *term) begin(ctx context.Context) error {
 		}
 		tx.Found(t.Cell(), admin)
 	}
+	tx.ExtendDeadlines()
 	if !t.member.Roster().Alone() {
 		t.log.Info("this master leads", "epoch", t.writer.Epoch())
 		tx.LogMaster(t.Address(), "leads")

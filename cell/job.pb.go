@@ -21,6 +21,168 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Rollout_State int32
+
+const (
+	Rollout_DONE    Rollout_State = 0
+	Rollout_ROLLING Rollout_State = 1
+	// Its canaries are healthy, and it waits to be promoted.
+	Rollout_CANARY Rollout_State = 2
+	Rollout_PAUSED Rollout_State = 3
+	// It has given up, and was not rolled back.
+	Rollout_FAILED Rollout_State = 4
+)
+
+// Enum value maps for Rollout_State.
+var (
+	Rollout_State_name = map[int32]string{
+		0: "DONE",
+		1: "ROLLING",
+		2: "CANARY",
+		3: "PAUSED",
+		4: "FAILED",
+	}
+	Rollout_State_value = map[string]int32{
+		"DONE":    0,
+		"ROLLING": 1,
+		"CANARY":  2,
+		"PAUSED":  3,
+		"FAILED":  4,
+	}
+)
+
+func (x Rollout_State) Enum() *Rollout_State {
+	p := new(Rollout_State)
+	*p = x
+	return p
+}
+
+func (x Rollout_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Rollout_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_job_proto_enumTypes[0].Descriptor()
+}
+
+func (Rollout_State) Type() protoreflect.EnumType {
+	return &file_cell_job_proto_enumTypes[0]
+}
+
+func (x Rollout_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Rollout_State.Descriptor instead.
+func (Rollout_State) EnumDescriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{2, 0}
+}
+
+type Rollout_Kind int32
+
+const (
+	Rollout_UPDATE   Rollout_Kind = 0
+	Rollout_ROLLBACK Rollout_Kind = 1
+	Rollout_RESTART  Rollout_Kind = 2
+)
+
+// Enum value maps for Rollout_Kind.
+var (
+	Rollout_Kind_name = map[int32]string{
+		0: "UPDATE",
+		1: "ROLLBACK",
+		2: "RESTART",
+	}
+	Rollout_Kind_value = map[string]int32{
+		"UPDATE":   0,
+		"ROLLBACK": 1,
+		"RESTART":  2,
+	}
+)
+
+func (x Rollout_Kind) Enum() *Rollout_Kind {
+	p := new(Rollout_Kind)
+	*p = x
+	return p
+}
+
+func (x Rollout_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Rollout_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_job_proto_enumTypes[1].Descriptor()
+}
+
+func (Rollout_Kind) Type() protoreflect.EnumType {
+	return &file_cell_job_proto_enumTypes[1]
+}
+
+func (x Rollout_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Rollout_Kind.Descriptor instead.
+func (Rollout_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{2, 1}
+}
+
+type Leaving_Way int32
+
+const (
+	// It serves until its successor is available. It stops first if nothing but its own room will do for that.
+	Leaving_SURGE Leaving_Way = 0
+	// The same, but the successor shuns its machine, and it never stops first.
+	Leaving_MOVE Leaving_Way = 1
+	// It is stopping, and its successor, which is gated until then, has its room.
+	Leaving_STOP_FIRST Leaving_Way = 2
+	// It was a successor, and is stopping because the replacement was called off.
+	Leaving_WITHDRAWN Leaving_Way = 3
+)
+
+// Enum value maps for Leaving_Way.
+var (
+	Leaving_Way_name = map[int32]string{
+		0: "SURGE",
+		1: "MOVE",
+		2: "STOP_FIRST",
+		3: "WITHDRAWN",
+	}
+	Leaving_Way_value = map[string]int32{
+		"SURGE":      0,
+		"MOVE":       1,
+		"STOP_FIRST": 2,
+		"WITHDRAWN":  3,
+	}
+)
+
+func (x Leaving_Way) Enum() *Leaving_Way {
+	p := new(Leaving_Way)
+	*p = x
+	return p
+}
+
+func (x Leaving_Way) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Leaving_Way) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_job_proto_enumTypes[2].Descriptor()
+}
+
+func (Leaving_Way) Type() protoreflect.EnumType {
+	return &file_cell_job_proto_enumTypes[2]
+}
+
+func (x Leaving_Way) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Leaving_Way.Descriptor instead.
+func (Leaving_Way) EnumDescriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
+}
+
 type Progress_Phase int32
 
 const (
@@ -60,11 +222,11 @@ func (x Progress_Phase) String() string {
 }
 
 func (Progress_Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_cell_job_proto_enumTypes[0].Descriptor()
+	return file_cell_job_proto_enumTypes[3].Descriptor()
 }
 
 func (Progress_Phase) Type() protoreflect.EnumType {
-	return &file_cell_job_proto_enumTypes[0]
+	return &file_cell_job_proto_enumTypes[3]
 }
 
 func (x Progress_Phase) Number() protoreflect.EnumNumber {
@@ -73,7 +235,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type Exit_Cause int32
@@ -144,11 +306,11 @@ func (x Exit_Cause) String() string {
 }
 
 func (Exit_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_cell_job_proto_enumTypes[1].Descriptor()
+	return file_cell_job_proto_enumTypes[4].Descriptor()
 }
 
 func (Exit_Cause) Type() protoreflect.EnumType {
-	return &file_cell_job_proto_enumTypes[1]
+	return &file_cell_job_proto_enumTypes[4]
 }
 
 func (x Exit_Cause) Number() protoreflect.EnumNumber {
@@ -157,7 +319,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -190,6 +352,12 @@ type Job struct {
 	GangPast *Past `protobuf:"bytes,15,opt,name=gang_past,json=gangPast,proto3" json:"gang_past,omitempty"`
 	// It is at_most_once, and some machine that has been silent since a restore may be running it. None of its tasks is placed.
 	AwaitsMachines bool `protobuf:"varint,16,opt,name=awaits_machines,json=awaitsMachines,proto3" json:"awaits_machines,omitempty"`
+	// The latest of this run, if there has been one.
+	Rollout *Rollout `protobuf:"bytes,30,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// The versions before runnable_version that will do all the same, for some tasks or for all.
+	Equivalents []*Equivalent `protobuf:"bytes,31,rep,name=equivalents,proto3" json:"equivalents,omitempty"`
+	// The versions of a service that it can be rolled back to, oldest first and ending with the current one.
+	Kept []*KeptVersion `protobuf:"bytes,32,rep,name=kept,proto3" json:"kept,omitempty"`
 	// Set while its load calls for another count.
 	Trend         *Trend `protobuf:"bytes,80,opt,name=trend,proto3" json:"trend,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -338,6 +506,27 @@ func (x *Job) GetAwaitsMachines() bool {
 	return false
 }
 
+func (x *Job) GetRollout() *Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+func (x *Job) GetEquivalents() []*Equivalent {
+	if x != nil {
+		return x.Equivalents
+	}
+	return nil
+}
+
+func (x *Job) GetKept() []*KeptVersion {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
 func (x *Job) GetTrend() *Trend {
 	if x != nil {
 		return x.Trend
@@ -416,6 +605,281 @@ func (x *Trend) GetThwarted() bool {
 	return false
 }
 
+// Rollout is the progress of replacing a job's outdated tasks.
+type Rollout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	State Rollout_State          `protobuf:"varint,1,opt,name=state,proto3,enum=borgcell.Rollout_State" json:"state,omitempty"`
+	Kind  Rollout_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=borgcell.Rollout_Kind" json:"kind,omitempty"`
+	// The version to go back to if it fails, or zero if none is known to work.
+	Fallback uint32 `protobuf:"varint,3,opt,name=fallback,proto3" json:"fallback,omitempty"`
+	// The placements with a higher id were made during the rollout.
+	AfterId   uint64 `protobuf:"varint,4,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
+	StartedMs int64  `protobuf:"varint,5,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	// When it began, was resumed or promoted, or last got further. The deadline counts from here.
+	ProgressMs int64 `protobuf:"varint,6,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	// The most of its placements that have been available at once.
+	Reached  uint32 `protobuf:"varint,7,opt,name=reached,proto3" json:"reached,omitempty"`
+	Promoted bool   `protobuf:"varint,8,opt,name=promoted,proto3" json:"promoted,omitempty"`
+	// Why it failed, or why the version that it rolls back did.
+	Failure string `protobuf:"bytes,9,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The version that this failure is of.
+	FailedVersion uint32 `protobuf:"varint,10,opt,name=failed_version,json=failedVersion,proto3" json:"failed_version,omitempty"`
+	// For a rollback, the version whose spec it brings back.
+	Restores      uint32 `protobuf:"varint,11,opt,name=restores,proto3" json:"restores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout) Reset() {
+	*x = Rollout{}
+	mi := &file_cell_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout) ProtoMessage() {}
+
+func (x *Rollout) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
+func (*Rollout) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rollout) GetState() Rollout_State {
+	if x != nil {
+		return x.State
+	}
+	return Rollout_DONE
+}
+
+func (x *Rollout) GetKind() Rollout_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Rollout_UPDATE
+}
+
+func (x *Rollout) GetFallback() uint32 {
+	if x != nil {
+		return x.Fallback
+	}
+	return 0
+}
+
+func (x *Rollout) GetAfterId() uint64 {
+	if x != nil {
+		return x.AfterId
+	}
+	return 0
+}
+
+func (x *Rollout) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
+func (x *Rollout) GetProgressMs() int64 {
+	if x != nil {
+		return x.ProgressMs
+	}
+	return 0
+}
+
+func (x *Rollout) GetReached() uint32 {
+	if x != nil {
+		return x.Reached
+	}
+	return 0
+}
+
+func (x *Rollout) GetPromoted() bool {
+	if x != nil {
+		return x.Promoted
+	}
+	return false
+}
+
+func (x *Rollout) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Rollout) GetFailedVersion() uint32 {
+	if x != nil {
+		return x.FailedVersion
+	}
+	return 0
+}
+
+func (x *Rollout) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+// Equivalent says which tasks see no difference between an older version and the current one.
+type Equivalent struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// All but the exceptions do, or else only they.
+	All bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
+	// Indexes, rising.
+	Exceptions    []uint32 `protobuf:"varint,3,rep,packed,name=exceptions,proto3" json:"exceptions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Equivalent) Reset() {
+	*x = Equivalent{}
+	mi := &file_cell_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Equivalent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Equivalent) ProtoMessage() {}
+
+func (x *Equivalent) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Equivalent.ProtoReflect.Descriptor instead.
+func (*Equivalent) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Equivalent) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Equivalent) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *Equivalent) GetExceptions() []uint32 {
+	if x != nil {
+		return x.Exceptions
+	}
+	return nil
+}
+
+// KeptVersion is where a version came from.
+type KeptVersion struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Number      uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	SubmittedMs int64                  `protobuf:"varint,2,opt,name=submitted_ms,json=submittedMs,proto3" json:"submitted_ms,omitempty"`
+	// Empty for a rollback that the cell made by itself.
+	SubmittedBy string `protobuf:"bytes,3,opt,name=submitted_by,json=submittedBy,proto3" json:"submitted_by,omitempty"`
+	// The version whose spec it brought back, if it is a rollback.
+	Restores uint32 `protobuf:"varint,4,opt,name=restores,proto3" json:"restores,omitempty"`
+	// Why its rollout failed, if it did.
+	Failure       string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptVersion) Reset() {
+	*x = KeptVersion{}
+	mi := &file_cell_job_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptVersion) ProtoMessage() {}
+
+func (x *KeptVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptVersion.ProtoReflect.Descriptor instead.
+func (*KeptVersion) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KeptVersion) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *KeptVersion) GetSubmittedMs() int64 {
+	if x != nil {
+		return x.SubmittedMs
+	}
+	return 0
+}
+
+func (x *KeptVersion) GetSubmittedBy() string {
+	if x != nil {
+		return x.SubmittedBy
+	}
+	return ""
+}
+
+func (x *KeptVersion) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+func (x *KeptVersion) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
 // Failure names a task and says how it failed.
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -427,7 +891,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +903,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +916,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2}
+	return file_cell_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Failure) GetIndex() uint32 {
@@ -483,7 +947,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +959,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +972,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3}
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Version) GetJobId() uint64 {
@@ -555,7 +1019,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +1031,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +1044,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{4}
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Task) GetJobId() uint64 {
@@ -635,7 +1099,7 @@ type Past struct {
 
 func (x *Past) Reset() {
 	*x = Past{}
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +1111,7 @@ func (x *Past) String() string {
 func (*Past) ProtoMessage() {}
 
 func (x *Past) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +1124,7 @@ func (x *Past) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past.ProtoReflect.Descriptor instead.
 func (*Past) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{5}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Past) GetAttempts() uint32 {
@@ -721,7 +1185,7 @@ type Placement struct {
 	Gpus []uint32 `protobuf:"varint,12,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
 	// The placement of the alloc that it runs in, on the same machine. It then takes the alloc's room, not the machine's.
 	AllocId uint64 `protobuf:"varint,13,opt,name=alloc_id,json=allocId,proto3" json:"alloc_id,omitempty"`
-	// It is not sent to its borglet until the victims of its whole gang have gone.
+	// It is not sent to its borglet until the victims of its whole gang have gone, or the placement whose room it takes.
 	Gated bool `protobuf:"varint,14,opt,name=gated,proto3" json:"gated,omitempty"`
 	// It is being stopped to make room for other work.
 	Evicted bool `protobuf:"varint,15,opt,name=evicted,proto3" json:"evicted,omitempty"`
@@ -732,6 +1196,10 @@ type Placement struct {
 	Inherited bool `protobuf:"varint,17,opt,name=inherited,proto3" json:"inherited,omitempty"`
 	// That of its Version.
 	VersionIncarnation uint64 `protobuf:"varint,18,opt,name=version_incarnation,json=versionIncarnation,proto3" json:"version_incarnation,omitempty"`
+	// Set while it makes way for another placement of its task, which may then exist beside it.
+	Leaving *Leaving `protobuf:"bytes,30,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// It is outdated whatever its version, since a restart was asked for.
+	Restart bool `protobuf:"varint,31,opt,name=restart,proto3" json:"restart,omitempty"`
 	// The volumes, by their names in the spec, that it may make. All others must be there.
 	NewVolumes []string `protobuf:"bytes,80,rep,name=new_volumes,json=newVolumes,proto3" json:"new_volumes,omitempty"`
 	// Its version was changed under it, and its borglet has yet to confirm the new size. Until then it takes at least this much.
@@ -744,7 +1212,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +1224,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +1237,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Placement) GetId() uint64 {
@@ -898,6 +1366,20 @@ func (x *Placement) GetVersionIncarnation() uint64 {
 	return 0
 }
 
+func (x *Placement) GetLeaving() *Leaving {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+func (x *Placement) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
+}
+
 func (x *Placement) GetNewVolumes() []string {
 	if x != nil {
 		return x.NewVolumes
@@ -919,6 +1401,77 @@ func (x *Placement) GetStopDelayMs() uint32 {
 	return 0
 }
 
+// Leaving says why and how a placement makes way for another.
+type Leaving struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Way   Leaving_Way            `protobuf:"varint,1,opt,name=way,proto3,enum=borgcell.Leaving_Way" json:"way,omitempty"`
+	// What becomes its stop_reason.
+	Reason  string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	SinceMs int64  `protobuf:"varint,3,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// A rollout began the replacement, and so may call it off.
+	Rollout       bool `protobuf:"varint,4,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Leaving) Reset() {
+	*x = Leaving{}
+	mi := &file_cell_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Leaving) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Leaving) ProtoMessage() {}
+
+func (x *Leaving) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Leaving.ProtoReflect.Descriptor instead.
+func (*Leaving) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Leaving) GetWay() Leaving_Way {
+	if x != nil {
+		return x.Way
+	}
+	return Leaving_SURGE
+}
+
+func (x *Leaving) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Leaving) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Leaving) GetRollout() bool {
+	if x != nil {
+		return x.Rollout
+	}
+	return false
+}
+
 // Unknown is a placement that a borglet runs, and that the backup from which the cell was restored knows nothing of.
 type Unknown struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -935,7 +1488,7 @@ type Unknown struct {
 
 func (x *Unknown) Reset() {
 	*x = Unknown{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1500,7 @@ func (x *Unknown) String() string {
 func (*Unknown) ProtoMessage() {}
 
 func (x *Unknown) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1513,7 @@ func (x *Unknown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
 func (*Unknown) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Unknown) GetPlacement() *Placement {
@@ -1009,7 +1562,7 @@ type IdRange struct {
 
 func (x *IdRange) Reset() {
 	*x = IdRange{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1574,7 @@ func (x *IdRange) String() string {
 func (*IdRange) ProtoMessage() {}
 
 func (x *IdRange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1587,7 @@ func (x *IdRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
 func (*IdRange) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *IdRange) GetAfter() uint64 {
@@ -1067,7 +1620,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1632,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1645,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9}
+	return file_cell_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Hold) GetMachine() string {
@@ -1172,7 +1725,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1737,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1750,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -1315,7 +1868,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1880,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1893,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Health) GetSaw() string {
@@ -1388,7 +1941,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1953,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1966,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12}
+	return file_cell_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -1472,7 +2025,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +2037,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +2050,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{13}
+	return file_cell_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -1560,7 +2113,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xa9\x04\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xb9\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1579,13 +2132,58 @@ const file_cell_job_proto_rawDesc = "" +
 	"\n" +
 	"changed_by\x18\x0e \x01(\tR\tchangedBy\x12+\n" +
 	"\tgang_past\x18\x0f \x01(\v2\x0e.borgcell.PastR\bgangPast\x12'\n" +
-	"\x0fawaits_machines\x18\x10 \x01(\bR\x0eawaitsMachines\x12%\n" +
+	"\x0fawaits_machines\x18\x10 \x01(\bR\x0eawaitsMachines\x12+\n" +
+	"\arollout\x18\x1e \x01(\v2\x11.borgcell.RolloutR\arollout\x126\n" +
+	"\vequivalents\x18\x1f \x03(\v2\x14.borgcell.EquivalentR\vequivalents\x12)\n" +
+	"\x04kept\x18  \x03(\v2\x15.borgcell.KeptVersionR\x04kept\x12%\n" +
 	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\"b\n" +
 	"\x05Trend\x12\x19\n" +
 	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\rR\x02to\x12\x1a\n" +
-	"\bthwarted\x18\x04 \x01(\bR\bthwarted\"C\n" +
+	"\bthwarted\x18\x04 \x01(\bR\bthwarted\"\xe1\x03\n" +
+	"\aRollout\x12-\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x17.borgcell.Rollout.StateR\x05state\x12*\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x16.borgcell.Rollout.KindR\x04kind\x12\x1a\n" +
+	"\bfallback\x18\x03 \x01(\rR\bfallback\x12\x19\n" +
+	"\bafter_id\x18\x04 \x01(\x04R\aafterId\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x05 \x01(\x03R\tstartedMs\x12\x1f\n" +
+	"\vprogress_ms\x18\x06 \x01(\x03R\n" +
+	"progressMs\x12\x18\n" +
+	"\areached\x18\a \x01(\rR\areached\x12\x1a\n" +
+	"\bpromoted\x18\b \x01(\bR\bpromoted\x12\x18\n" +
+	"\afailure\x18\t \x01(\tR\afailure\x12%\n" +
+	"\x0efailed_version\x18\n" +
+	" \x01(\rR\rfailedVersion\x12\x1a\n" +
+	"\brestores\x18\v \x01(\rR\brestores\"B\n" +
+	"\x05State\x12\b\n" +
+	"\x04DONE\x10\x00\x12\v\n" +
+	"\aROLLING\x10\x01\x12\n" +
+	"\n" +
+	"\x06CANARY\x10\x02\x12\n" +
+	"\n" +
+	"\x06PAUSED\x10\x03\x12\n" +
+	"\n" +
+	"\x06FAILED\x10\x04\"-\n" +
+	"\x04Kind\x12\n" +
+	"\n" +
+	"\x06UPDATE\x10\x00\x12\f\n" +
+	"\bROLLBACK\x10\x01\x12\v\n" +
+	"\aRESTART\x10\x02\"X\n" +
+	"\n" +
+	"Equivalent\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\x12\x1e\n" +
+	"\n" +
+	"exceptions\x18\x03 \x03(\rR\n" +
+	"exceptions\"\xa1\x01\n" +
+	"\vKeptVersion\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12!\n" +
+	"\fsubmitted_ms\x18\x02 \x01(\x03R\vsubmittedMs\x12!\n" +
+	"\fsubmitted_by\x18\x03 \x01(\tR\vsubmittedBy\x12\x1a\n" +
+	"\brestores\x18\x04 \x01(\rR\brestores\x12\x18\n" +
+	"\afailure\x18\x05 \x01(\tR\afailure\"C\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\"\n" +
 	"\x04exit\x18\x02 \x01(\v2\x0e.borgcell.ExitR\x04exit\"\x81\x01\n" +
@@ -1605,7 +2203,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
-	"\x04home\x18P \x01(\tR\x04home\"\x84\x05\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\xcb\x05\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -1627,11 +2225,24 @@ const file_cell_job_proto_rawDesc = "" +
 	"\aevicted\x18\x0f \x01(\bR\aevicted\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1c\n" +
 	"\tinherited\x18\x11 \x01(\bR\tinherited\x12/\n" +
-	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\x12\x1f\n" +
+	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\x12+\n" +
+	"\aleaving\x18\x1e \x01(\v2\x11.borgcell.LeavingR\aleaving\x12\x18\n" +
+	"\arestart\x18\x1f \x01(\bR\arestart\x12\x1f\n" +
 	"\vnew_volumes\x18P \x03(\tR\n" +
 	"newVolumes\x126\n" +
 	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\x12\"\n" +
-	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\"\xc5\x01\n" +
+	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\"\xba\x01\n" +
+	"\aLeaving\x12'\n" +
+	"\x03way\x18\x01 \x01(\x0e2\x15.borgcell.Leaving.WayR\x03way\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x19\n" +
+	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\x12\x18\n" +
+	"\arollout\x18\x04 \x01(\bR\arollout\"9\n" +
+	"\x03Way\x12\t\n" +
+	"\x05SURGE\x10\x00\x12\b\n" +
+	"\x04MOVE\x10\x01\x12\x0e\n" +
+	"\n" +
+	"STOP_FIRST\x10\x02\x12\r\n" +
+	"\tWITHDRAWN\x10\x03\"\xc5\x01\n" +
 	"\aUnknown\x121\n" +
 	"\tplacement\x18\x01 \x01(\v2\x13.borgcell.PlacementR\tplacement\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +
@@ -1721,52 +2332,66 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 	return file_cell_job_proto_rawDescData
 }
 
-var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_cell_job_proto_goTypes = []any{
-	(Progress_Phase)(0), // 0: borgcell.Progress.Phase
-	(Exit_Cause)(0),     // 1: borgcell.Exit.Cause
-	(*Job)(nil),         // 2: borgcell.Job
-	(*Trend)(nil),       // 3: borgcell.Trend
-	(*Failure)(nil),     // 4: borgcell.Failure
-	(*Version)(nil),     // 5: borgcell.Version
-	(*Task)(nil),        // 6: borgcell.Task
-	(*Past)(nil),        // 7: borgcell.Past
-	(*Placement)(nil),   // 8: borgcell.Placement
-	(*Unknown)(nil),     // 9: borgcell.Unknown
-	(*IdRange)(nil),     // 10: borgcell.IdRange
-	(*Hold)(nil),        // 11: borgcell.Hold
-	(*Progress)(nil),    // 12: borgcell.Progress
-	(*Health)(nil),      // 13: borgcell.Health
-	(*Exit)(nil),        // 14: borgcell.Exit
-	(*Event)(nil),       // 15: borgcell.Event
-	(*JobSpec)(nil),     // 16: borgcell.JobSpec
-	(*Resources)(nil),   // 17: borgcell.Resources
+	(Rollout_State)(0),  // 0: borgcell.Rollout.State
+	(Rollout_Kind)(0),   // 1: borgcell.Rollout.Kind
+	(Leaving_Way)(0),    // 2: borgcell.Leaving.Way
+	(Progress_Phase)(0), // 3: borgcell.Progress.Phase
+	(Exit_Cause)(0),     // 4: borgcell.Exit.Cause
+	(*Job)(nil),         // 5: borgcell.Job
+	(*Trend)(nil),       // 6: borgcell.Trend
+	(*Rollout)(nil),     // 7: borgcell.Rollout
+	(*Equivalent)(nil),  // 8: borgcell.Equivalent
+	(*KeptVersion)(nil), // 9: borgcell.KeptVersion
+	(*Failure)(nil),     // 10: borgcell.Failure
+	(*Version)(nil),     // 11: borgcell.Version
+	(*Task)(nil),        // 12: borgcell.Task
+	(*Past)(nil),        // 13: borgcell.Past
+	(*Placement)(nil),   // 14: borgcell.Placement
+	(*Leaving)(nil),     // 15: borgcell.Leaving
+	(*Unknown)(nil),     // 16: borgcell.Unknown
+	(*IdRange)(nil),     // 17: borgcell.IdRange
+	(*Hold)(nil),        // 18: borgcell.Hold
+	(*Progress)(nil),    // 19: borgcell.Progress
+	(*Health)(nil),      // 20: borgcell.Health
+	(*Exit)(nil),        // 21: borgcell.Exit
+	(*Event)(nil),       // 22: borgcell.Event
+	(*JobSpec)(nil),     // 23: borgcell.JobSpec
+	(*Resources)(nil),   // 24: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
-	4,  // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
-	7,  // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	3,  // 2: borgcell.Job.trend:type_name -> borgcell.Trend
-	14, // 3: borgcell.Failure.exit:type_name -> borgcell.Exit
-	16, // 4: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	7,  // 5: borgcell.Task.past:type_name -> borgcell.Past
-	14, // 6: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	7,  // 7: borgcell.Placement.past:type_name -> borgcell.Past
-	12, // 8: borgcell.Placement.progress:type_name -> borgcell.Progress
-	17, // 9: borgcell.Placement.resized_from:type_name -> borgcell.Resources
-	8,  // 10: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	17, // 11: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	0,  // 12: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	14, // 13: borgcell.Progress.exit:type_name -> borgcell.Exit
-	13, // 14: borgcell.Progress.health:type_name -> borgcell.Health
-	1,  // 15: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	17, // 16: borgcell.Exit.peak:type_name -> borgcell.Resources
-	8,  // 17: borgcell.Event.ended:type_name -> borgcell.Placement
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	10, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
+	13, // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
+	7,  // 2: borgcell.Job.rollout:type_name -> borgcell.Rollout
+	8,  // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
+	9,  // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
+	6,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
+	0,  // 6: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
+	1,  // 7: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
+	21, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
+	23, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	13, // 10: borgcell.Task.past:type_name -> borgcell.Past
+	21, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	13, // 12: borgcell.Placement.past:type_name -> borgcell.Past
+	19, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
+	15, // 14: borgcell.Placement.leaving:type_name -> borgcell.Leaving
+	24, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	2,  // 16: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
+	14, // 17: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	24, // 18: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	3,  // 19: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	21, // 20: borgcell.Progress.exit:type_name -> borgcell.Exit
+	20, // 21: borgcell.Progress.health:type_name -> borgcell.Health
+	4,  // 22: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	24, // 23: borgcell.Exit.peak:type_name -> borgcell.Resources
+	14, // 24: borgcell.Event.ended:type_name -> borgcell.Placement
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -1775,15 +2400,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[12].OneofWrappers = []any{}
-	file_cell_job_proto_msgTypes[13].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[16].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   14,
+			NumEnums:      5,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -180,6 +180,12 @@ type JobSpec struct {
 	LostAfter *durationpb.Duration `protobuf:"bytes,26,opt,name=lost_after,json=lostAfter,proto3" json:"lost_after,omitempty"`
 	// A task is not placed elsewhere until its machine has confirmed its end, or is forgotten.
 	AtMostOnce bool `protobuf:"varint,27,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	// Services only: how a new version takes the place of the old.
+	Update *Update `protobuf:"bytes,30,opt,name=update,proto3" json:"update,omitempty"`
+	// Services only: the cell stops no healthy task by choice while this many are unavailable.
+	MaxUnavailable *Portion `protobuf:"bytes,31,opt,name=max_unavailable,json=maxUnavailable,proto3" json:"max_unavailable,omitempty"`
+	// By index: what single tasks run in place of the job's own.
+	Overrides map[uint32]*Override `protobuf:"bytes,32,rep,name=overrides,proto3" json:"overrides,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Services only.
 	Health    *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
 	Sidecars  []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
@@ -435,6 +441,27 @@ func (x *JobSpec) GetAtMostOnce() bool {
 		return x.AtMostOnce
 	}
 	return false
+}
+
+func (x *JobSpec) GetUpdate() *Update {
+	if x != nil {
+		return x.Update
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMaxUnavailable() *Portion {
+	if x != nil {
+		return x.MaxUnavailable
+	}
+	return nil
+}
+
+func (x *JobSpec) GetOverrides() map[uint32]*Override {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
 }
 
 func (x *JobSpec) GetHealth() *HealthCheck {
@@ -727,6 +754,229 @@ func (x *Sidecar) GetReady() *HealthCheck {
 	return nil
 }
 
+// Update paces a rollout. The methods of JobSpec know the default of each field that is absent.
+type Update struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many tasks are replaced at a time.
+	Batch *Portion `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
+	// How many of them may start beside the task that they replace. The rest stop it first.
+	Surge *Portion `protobuf:"bytes,2,opt,name=surge,proto3" json:"surge,omitempty"`
+	// How many are replaced before the rollout waits to be promoted.
+	Canaries uint32 `protobuf:"varint,3,opt,name=canaries,proto3" json:"canaries,omitempty"`
+	// It promotes itself once they have been healthy for this long.
+	PromoteAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=promote_after,json=promoteAfter,proto3" json:"promote_after,omitempty"`
+	// How long a new task must have been healthy to count.
+	HealthyFor *durationpb.Duration `protobuf:"bytes,5,opt,name=healthy_for,json=healthyFor,proto3" json:"healthy_for,omitempty"`
+	// The rollout fails if no further task has turned healthy for this long.
+	Deadline *durationpb.Duration `protobuf:"bytes,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// A rollout that fails stays where it is.
+	NoRollback    bool `protobuf:"varint,7,opt,name=no_rollback,json=noRollback,proto3" json:"no_rollback,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Update) Reset() {
+	*x = Update{}
+	mi := &file_cell_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Update) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Update) ProtoMessage() {}
+
+func (x *Update) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Update.ProtoReflect.Descriptor instead.
+func (*Update) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Update) GetBatch() *Portion {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
+func (x *Update) GetSurge() *Portion {
+	if x != nil {
+		return x.Surge
+	}
+	return nil
+}
+
+func (x *Update) GetCanaries() uint32 {
+	if x != nil {
+		return x.Canaries
+	}
+	return 0
+}
+
+func (x *Update) GetPromoteAfter() *durationpb.Duration {
+	if x != nil {
+		return x.PromoteAfter
+	}
+	return nil
+}
+
+func (x *Update) GetHealthyFor() *durationpb.Duration {
+	if x != nil {
+		return x.HealthyFor
+	}
+	return nil
+}
+
+func (x *Update) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Update) GetNoRollback() bool {
+	if x != nil {
+		return x.NoRollback
+	}
+	return false
+}
+
+// Portion is a number of a job's tasks.
+type Portion struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// The number is a percentage of the replicas.
+	Percent       bool `protobuf:"varint,2,opt,name=percent,proto3" json:"percent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Portion) Reset() {
+	*x = Portion{}
+	mi := &file_cell_spec_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Portion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Portion) ProtoMessage() {}
+
+func (x *Portion) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Portion.ProtoReflect.Descriptor instead.
+func (*Portion) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Portion) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Portion) GetPercent() bool {
+	if x != nil {
+		return x.Percent
+	}
+	return false
+}
+
+// Override is how one task differs from its job. A command replaces the job's; env and files add to it.
+type Override struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shell         string                 `protobuf:"bytes,1,opt,name=shell,proto3" json:"shell,omitempty"`
+	Argv          []string               `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	Env           map[string]string      `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Files         map[string]string      `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Override) Reset() {
+	*x = Override{}
+	mi := &file_cell_spec_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Override) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Override) ProtoMessage() {}
+
+func (x *Override) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Override.ProtoReflect.Descriptor instead.
+func (*Override) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Override) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+func (x *Override) GetArgv() []string {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *Override) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Override) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
 // Resources is an amount of each thing that tasks use up.
 type Resources struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -741,7 +991,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_cell_spec_proto_msgTypes[3]
+	mi := &file_cell_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +1003,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[3]
+	mi := &file_cell_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +1016,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{3}
+	return file_cell_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -814,7 +1064,7 @@ type Autoscale struct {
 
 func (x *Autoscale) Reset() {
 	*x = Autoscale{}
-	mi := &file_cell_spec_proto_msgTypes[4]
+	mi := &file_cell_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +1076,7 @@ func (x *Autoscale) String() string {
 func (*Autoscale) ProtoMessage() {}
 
 func (x *Autoscale) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[4]
+	mi := &file_cell_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +1089,7 @@ func (x *Autoscale) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Autoscale.ProtoReflect.Descriptor instead.
 func (*Autoscale) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{4}
+	return file_cell_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Autoscale) GetMin() uint32 {
@@ -896,7 +1146,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_cell_spec_proto_msgTypes[5]
+	mi := &file_cell_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1158,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[5]
+	mi := &file_cell_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1171,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{5}
+	return file_cell_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Port) GetName() string {
@@ -961,7 +1211,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_cell_spec_proto_msgTypes[6]
+	mi := &file_cell_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1223,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[6]
+	mi := &file_cell_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1236,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{6}
+	return file_cell_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Image) GetReference() string {
@@ -1051,7 +1301,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_cell_spec_proto_msgTypes[7]
+	mi := &file_cell_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1313,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_spec_proto_msgTypes[7]
+	mi := &file_cell_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1326,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_cell_spec_proto_rawDescGZIP(), []int{7}
+	return file_cell_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Package) GetName() string {
@@ -1097,7 +1347,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbd\r\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb5\x0f\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1134,7 +1384,10 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
 	"lost_after\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\tlostAfter\x12 \n" +
 	"\fat_most_once\x18\x1b \x01(\bR\n" +
-	"atMostOnce\x12-\n" +
+	"atMostOnce\x12(\n" +
+	"\x06update\x18\x1e \x01(\v2\x10.borgcell.UpdateR\x06update\x12:\n" +
+	"\x0fmax_unavailable\x18\x1f \x01(\v2\x11.borgcell.PortionR\x0emaxUnavailable\x12>\n" +
+	"\toverrides\x18  \x03(\v2 .borgcell.JobSpec.OverridesEntryR\toverrides\x12-\n" +
 	"\x06health\x18( \x01(\v2\x15.borgcell.HealthCheckR\x06health\x12-\n" +
 	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x120\n" +
 	"\ttemplates\x182 \x03(\v2\x12.borgcell.TemplateR\ttemplates\x128\n" +
@@ -1152,7 +1405,10 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vPreferEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"C\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1aP\n" +
+	"\x0eOverridesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.borgcell.OverrideR\x05value:\x028\x01\"C\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aSERVICE\x10\x01\x12\t\n" +
@@ -1196,6 +1452,31 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x05stdin\x18\x06 \x01(\tR\x05stdin\x12+\n" +
 	"\x05ready\x18\a \x01(\v2\x15.borgcell.HealthCheckR\x05ready\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xca\x02\n" +
+	"\x06Update\x12'\n" +
+	"\x05batch\x18\x01 \x01(\v2\x11.borgcell.PortionR\x05batch\x12'\n" +
+	"\x05surge\x18\x02 \x01(\v2\x11.borgcell.PortionR\x05surge\x12\x1a\n" +
+	"\bcanaries\x18\x03 \x01(\rR\bcanaries\x12>\n" +
+	"\rpromote_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\fpromoteAfter\x12:\n" +
+	"\vhealthy_for\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"healthyFor\x125\n" +
+	"\bdeadline\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12\x1f\n" +
+	"\vno_rollback\x18\a \x01(\bR\n" +
+	"noRollback\";\n" +
+	"\aPortion\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x18\n" +
+	"\apercent\x18\x02 \x01(\bR\apercent\"\x8a\x02\n" +
+	"\bOverride\x12\x14\n" +
+	"\x05shell\x18\x01 \x01(\tR\x05shell\x12\x12\n" +
+	"\x04argv\x18\x02 \x03(\tR\x04argv\x12-\n" +
+	"\x03env\x18\x03 \x03(\v2\x1b.borgcell.Override.EnvEntryR\x03env\x123\n" +
+	"\x05files\x18\x04 \x03(\v2\x1d.borgcell.Override.FilesEntryR\x05files\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x85\x01\n" +
 	"\tResources\x12\x1d\n" +
@@ -1242,68 +1523,85 @@ func file_cell_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_cell_spec_proto_goTypes = []any{
 	(JobSpec_Kind)(0),           // 0: borgcell.JobSpec.Kind
 	(HealthCheck_Kind)(0),       // 1: borgcell.HealthCheck.Kind
 	(*JobSpec)(nil),             // 2: borgcell.JobSpec
 	(*HealthCheck)(nil),         // 3: borgcell.HealthCheck
 	(*Sidecar)(nil),             // 4: borgcell.Sidecar
-	(*Resources)(nil),           // 5: borgcell.Resources
-	(*Autoscale)(nil),           // 6: borgcell.Autoscale
-	(*Port)(nil),                // 7: borgcell.Port
-	(*Image)(nil),               // 8: borgcell.Image
-	(*Package)(nil),             // 9: borgcell.Package
-	nil,                         // 10: borgcell.JobSpec.LabelsEntry
-	nil,                         // 11: borgcell.JobSpec.EnvEntry
-	nil,                         // 12: borgcell.JobSpec.FilesEntry
-	nil,                         // 13: borgcell.JobSpec.PreferEntry
-	nil,                         // 14: borgcell.HealthCheck.HeadersEntry
-	nil,                         // 15: borgcell.Sidecar.EnvEntry
-	(*SecretUse)(nil),           // 16: borgcell.SecretUse
-	(*Mount)(nil),               // 17: borgcell.Mount
-	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
-	(*Template)(nil),            // 19: borgcell.Template
+	(*Update)(nil),              // 5: borgcell.Update
+	(*Portion)(nil),             // 6: borgcell.Portion
+	(*Override)(nil),            // 7: borgcell.Override
+	(*Resources)(nil),           // 8: borgcell.Resources
+	(*Autoscale)(nil),           // 9: borgcell.Autoscale
+	(*Port)(nil),                // 10: borgcell.Port
+	(*Image)(nil),               // 11: borgcell.Image
+	(*Package)(nil),             // 12: borgcell.Package
+	nil,                         // 13: borgcell.JobSpec.LabelsEntry
+	nil,                         // 14: borgcell.JobSpec.EnvEntry
+	nil,                         // 15: borgcell.JobSpec.FilesEntry
+	nil,                         // 16: borgcell.JobSpec.PreferEntry
+	nil,                         // 17: borgcell.JobSpec.OverridesEntry
+	nil,                         // 18: borgcell.HealthCheck.HeadersEntry
+	nil,                         // 19: borgcell.Sidecar.EnvEntry
+	nil,                         // 20: borgcell.Override.EnvEntry
+	nil,                         // 21: borgcell.Override.FilesEntry
+	(*SecretUse)(nil),           // 22: borgcell.SecretUse
+	(*Mount)(nil),               // 23: borgcell.Mount
+	(*durationpb.Duration)(nil), // 24: google.protobuf.Duration
+	(*Template)(nil),            // 25: borgcell.Template
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
-	10, // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
-	6,  // 2: borgcell.JobSpec.autoscale:type_name -> borgcell.Autoscale
-	11, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
-	9,  // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
-	12, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
-	16, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
-	17, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
-	8,  // 8: borgcell.JobSpec.image:type_name -> borgcell.Image
-	5,  // 9: borgcell.JobSpec.resources:type_name -> borgcell.Resources
-	7,  // 10: borgcell.JobSpec.ports:type_name -> borgcell.Port
-	13, // 11: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
-	18, // 12: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
-	18, // 13: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	18, // 14: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	18, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
-	3,  // 16: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
-	4,  // 17: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
-	19, // 18: borgcell.JobSpec.templates:type_name -> borgcell.Template
-	18, // 19: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
-	1,  // 20: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	14, // 21: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	18, // 22: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	18, // 23: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	18, // 24: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	18, // 25: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	15, // 26: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	18, // 27: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 28: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	18, // 29: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
-	18, // 30: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
-	16, // 31: borgcell.Image.secret:type_name -> borgcell.SecretUse
-	9,  // 32: borgcell.Image.archive:type_name -> borgcell.Package
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	13, // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
+	9,  // 2: borgcell.JobSpec.autoscale:type_name -> borgcell.Autoscale
+	14, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
+	12, // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
+	15, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
+	22, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
+	23, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
+	11, // 8: borgcell.JobSpec.image:type_name -> borgcell.Image
+	8,  // 9: borgcell.JobSpec.resources:type_name -> borgcell.Resources
+	10, // 10: borgcell.JobSpec.ports:type_name -> borgcell.Port
+	16, // 11: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
+	24, // 12: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
+	24, // 13: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
+	24, // 14: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	24, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	5,  // 16: borgcell.JobSpec.update:type_name -> borgcell.Update
+	6,  // 17: borgcell.JobSpec.max_unavailable:type_name -> borgcell.Portion
+	17, // 18: borgcell.JobSpec.overrides:type_name -> borgcell.JobSpec.OverridesEntry
+	3,  // 19: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
+	4,  // 20: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
+	25, // 21: borgcell.JobSpec.templates:type_name -> borgcell.Template
+	24, // 22: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
+	1,  // 23: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	18, // 24: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	24, // 25: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	24, // 26: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	24, // 27: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	24, // 28: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	19, // 29: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	24, // 30: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 31: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	6,  // 32: borgcell.Update.batch:type_name -> borgcell.Portion
+	6,  // 33: borgcell.Update.surge:type_name -> borgcell.Portion
+	24, // 34: borgcell.Update.promote_after:type_name -> google.protobuf.Duration
+	24, // 35: borgcell.Update.healthy_for:type_name -> google.protobuf.Duration
+	24, // 36: borgcell.Update.deadline:type_name -> google.protobuf.Duration
+	20, // 37: borgcell.Override.env:type_name -> borgcell.Override.EnvEntry
+	21, // 38: borgcell.Override.files:type_name -> borgcell.Override.FilesEntry
+	24, // 39: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	24, // 40: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	22, // 41: borgcell.Image.secret:type_name -> borgcell.SecretUse
+	12, // 42: borgcell.Image.archive:type_name -> borgcell.Package
+	7,  // 43: borgcell.JobSpec.OverridesEntry.value:type_name -> borgcell.Override
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1321,7 +1619,7 @@ func file_cell_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_spec_proto_rawDesc), len(file_cell_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,18 +7,9 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// AsTasksSeeIt leaves out what can change under a running task.
-func (s *JobSpec) AsTasksSeeIt() *JobSpec {
-	seen := proto.CloneOf(s)
-	seen.Replicas, seen.Labels, seen.Prefer, seen.Spread, seen.LostAfter, seen.AtMostOnce = nil, nil, nil, nil, nil, false
-	seen.Autoscale = nil
-	seen.StopDelay = nil
-	return seen
-}
-
-// Fingerprint is equal for two specs if a running task of one will do for the other.
+// Fingerprint is equal for two specs if a running task of one will do for the other. It leaves out overrides: see ForTask.
 func (s *JobSpec) Fingerprint() []byte {
-	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.AsTasksSeeIt()) // It has come in a message.
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.AsTasksSeeIt().WithOverride(nil)) // It has come in a message.
 	sum := sha256.Sum256(data)
 	return sum[:]
 }

@@ -76,6 +76,8 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	v.sidecars()
 	v.resources()
 	v.placement()
+	v.update()
+	v.overrides()
 	return v.problems
 }
 
@@ -102,6 +104,7 @@ func (v *validator) atMost(field string, count, limit int) bool {
 // knownFields refuses what a newer client sent, which would otherwise be accepted and ignored.
 func (v *validator) knownFields() {
 	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff, v.spec.TimeLimit}
+	messages = append(messages, v.spec.updateMessages()...)
 	for _, port := range v.spec.Ports {
 		messages = append(messages, port)
 	}

@@ -92,7 +92,7 @@ func (c *chooser) rank(candidate *candidate) rank {
 func (c *chooser) candidate(m *state.Machine, s score) candidate {
 	result := candidate{slot: int32(m.Slot), score: s}
 	if c.apart {
-		result.neighbours = c.job.CountOn(m)
+		result.neighbours = c.job.StayingOn(m)
 	}
 	if packages := c.job.Spec.Packages; len(packages) > 0 && c.job.CountOn(m) == 0 {
 		result.waste += fetchWaste * c.round.packages.missing(packages, m)

@@ -105,7 +105,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 		case *state.Record_Task:
 			changed[kind.Task.JobId] = struct{}{}
 		case *state.Record_Placement:
-			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost {
+			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost || p.Leaving != nil {
 				changed[p.JobId] = struct{}{}
 				s.observePlacement(p, record.Deleted)
 			} else if s.queues.byJob[p.JobId] != nil { // It may have been lost until now.

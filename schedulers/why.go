@@ -36,9 +36,6 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	default:
 		surveyOf(c, job, now).explain(explanation, waiting)
 	}
-	if outdated := job.Placed.Outdated; outdated > 0 && job.Displaced() > 0 {
-		explanation.Summary += fmt.Sprintf(" The update of %s waits for that.", cell.Count(outdated, "more task"))
-	}
 	return explanation
 }
 

@@ -64,8 +64,8 @@ func (c *Cell) Accounts() []AccountKey {
 
 // charge is what a job is charged for the tasks that it wants. A placement is charged
 // on top of that for whatever it takes beyond its slot's share: all of it, if it is on
-// its way out, or the difference, if it is of a larger version. So quota is released
-// only as work really ends, and an update is never charged for twice.
+// its way out or runs beside its successor, or the difference, if it is of a larger version. So
+// quota is released only as work really ends, and an update that stops first is never charged for twice.
 type charge struct {
 	account *Account
 	// Each of the first slots is charged for each. Those that have finished have no placement.
@@ -87,7 +87,7 @@ func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 	last := job.charge
 	chargePlacements := func(sign int) {
 		if last.account != next.account || last.slots != next.slots || last.each != next.each {
-			for _, p := range job.placements {
+			for p := range job.Placements() {
 				job.chargeExcess(p, c.versions[versionKey{p.JobId, p.Version}], sign)
 			}
 		}
@@ -105,7 +105,7 @@ func (j *Job) chargeExcess(p *cell.Placement, v *version, sign int) {
 		return
 	}
 	excess := v.demand
-	if v.account == j.charge.account && p.Index < j.charge.slots {
+	if v.account == j.charge.account && p.Index < j.charge.slots && !p.Surges() {
 		for d, covered := range j.charge.each {
 			excess[d] = max(excess[d]-covered, 0)
 		}
@@ -152,13 +152,16 @@ func (c *Cell) Unlimited(key AccountKey) bool {
 
 func (tx *Tx) checkQuota(before charges) error {
 	for _, key := range slices.SortedFunc(maps.Keys(before), AccountKey.compare) {
-		request := quota.Request{Owner: key.Owner, Band: key.Band, Before: before[key], After: tx.Account(key).Charged}
-		if tx.Unlimited(key) {
-			continue
-		}
-		if refusal := quota.Admit(request, tx.quotas[key], tx.now); refusal != "" {
+		if refusal := tx.quotaRefusal(key, before[key], tx.Account(key).Charged, tx.now); refusal != "" {
 			return status.Error(codes.ResourceExhausted, refusal)
 		}
 	}
 	return nil
+}
+
+func (c *Cell) quotaRefusal(key AccountKey, before, after cell.Amount, now int64) string {
+	if c.Unlimited(key) {
+		return ""
+	}
+	return quota.Admit(quota.Request{Owner: key.Owner, Band: key.Band, Before: before, After: after}, c.quotas[key], now)
 }

@@ -135,7 +135,7 @@ func (c *Cell) Obstacle(unknown *cell.Unknown) string {
 		return "its job has only " + cell.Count(job.Replicas, "task")
 	case !job.Spec.Gang && !job.wants(p.Index):
 		return "its task has finished"
-	case !bytes.Equal(unknown.Fingerprint, c.fingerprintOf(job)) || !matchesSpec(unknown, job.Spec):
+	case !bytes.Equal(unknown.Fingerprint, c.fingerprintOf(job, p.Index)) || !matchesSpec(unknown, job.Spec):
 		return "it runs another version of its job"
 	case m.Unreachable:
 		return "its machine is unreachable"
@@ -158,7 +158,10 @@ func (c *Cell) Obstacle(unknown *cell.Unknown) string {
 	return ""
 }
 
-func (c *Cell) fingerprintOf(job *Job) []byte {
+func (c *Cell) fingerprintOf(job *Job, index uint32) []byte {
+	if job.Spec.Overrides[index] != nil {
+		return job.Spec.ForTask(index).Fingerprint()
+	}
 	return c.versions[versionKey{job.Id, job.Version}].fingerprint()
 }
 

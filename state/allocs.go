@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -25,7 +27,7 @@ func (c *Cell) SpaceOf(alloc *cell.Placement) cell.Space {
 func (c *Cell) CheckAlloc(job *Job, index uint32) (alloc *cell.Placement, first Refusal) {
 	if set := c.AllocSet(job.Spec); set != nil {
 		if bound, ok := allocs.Bind(index, set.Replicas); ok {
-			alloc = set.placements[bound]
+			alloc = cmp.Or(set.placements[bound], set.Placement(bound))
 		}
 	}
 	if alloc == nil || alloc.Stopping() {
@@ -69,7 +71,7 @@ func (c *Cell) tasksInside(set *Job) (tasks uint32) {
 	if set.Spec.Kind != cell.JobSpec_ALLOC_SET {
 		return 0
 	}
-	for _, alloc := range set.placements {
+	for alloc := range set.Placements() {
 		for _, p := range c.machines[alloc.Machine].TasksInside(alloc.Id) {
 			tasks += uint32(count(!p.Stopping()))
 		}

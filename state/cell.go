@@ -46,11 +46,13 @@ type Cell struct {
 	versions   map[versionKey]*version
 	jobs       map[uint64]*Job
 	jobsByName map[string]*Job
-	// These hold only some jobs: the active, and those with outdated placements, gated placements and deferred tasks.
+	// These hold only some jobs: the active, and those that are Rolling, and those with gated placements and deferred tasks.
 	bySource  map[string]jobSet
 	rolling   jobSet
 	gated     jobSet
 	deferring jobSet
+	// replacing holds the jobs with placements that are leaving.
+	replacing jobSet
 	// autoscaled holds the active jobs that have autoscale.
 	autoscaled jobSet
 	endedJobs  int
@@ -194,6 +196,9 @@ func (c *Cell) Records() []*Record {
 		records = append(records, jobRecord(job.Job))
 		records = appendRecords(records, job.tasks, taskRecord)
 		records = appendRecords(records, job.placements, placementRecord)
+		for _, list := range job.leaving {
+			records = append(records, placementRecord(list[0]))
+		}
 	}
 	return appendRecords(records, c.holds, holdRecord)
 }
@@ -257,9 +262,6 @@ func (c *Cell) JobNamed(name string) *Job { return c.jobsByName[name] }
 // Jobs yields the jobs in no particular order.
 func (c *Cell) Jobs() iter.Seq[*Job] { return maps.Values(c.jobs) }
 
-// Rolling returns, by name, the jobs that have placements of an outdated version.
-func (c *Cell) Rolling() []*Job { return c.rolling.sorted() }
-
 func (s jobSet) sorted() []*Job {
 	return slices.SortedFunc(maps.Keys(s), func(a, b *Job) int { return strings.Compare(a.Name, b.Name) })
 }
@@ -269,7 +271,7 @@ func (c *Cell) VersionOf(p *cell.Placement) *cell.Version {
 	return c.versions[versionKey{p.JobId, p.Version}].Version
 }
 
-// Versions yields every job version that is current or still runs.
+// Versions yields every job version that is current, is kept or still runs.
 func (c *Cell) Versions() iter.Seq[*cell.Version] {
 	return func(yield func(*cell.Version) bool) {
 		for _, v := range c.versions {

@@ -106,7 +106,9 @@ func (tx *Tx) removeOldJobs(passed func(int64) bool) {
 	for _, job := range candidates {
 		if tooOld(job) || tx.endedJobs > maxEndedJobs {
 			tx.remove(jobRecord(job.Job))
-			tx.remove(versionRecord(tx.versions[versionKey{job.Id, job.Version}].Version))
+			for _, number := range keptNumbers(job.Job) {
+				tx.remove(versionRecord(tx.versions[versionKey{job.Id, number}].Version))
+			}
 		}
 	}
 }

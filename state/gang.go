@@ -3,8 +3,6 @@ package state
 import (
 	"fmt"
 
-	"google.golang.org/protobuf/proto"
-
 	"borgcell/cell"
 )
 
@@ -36,15 +34,16 @@ func (tx *Tx) regroup(job *Job) {
 // OpenGates lets each gang start whose victims have gone from all its machines.
 func (tx *Tx) OpenGates() {
 	for _, job := range tx.gated.sorted() {
+		if !job.Spec.Gang { // The end of its predecessor opens the gate of any other placement.
+			continue
+		}
 		clear := true
 		for m := range job.perMachine {
 			clear = clear && !m.awaitsRoom()
 		}
 		for _, p := range job.PlacementsByIndex() {
 			if clear && p.Gated && !p.Stopping() {
-				open := proto.CloneOf(p)
-				open.Gated = false
-				tx.put(placementRecord(open))
+				tx.updatePlacement(p, func(p *cell.Placement) { p.Gated = false })
 			}
 		}
 	}

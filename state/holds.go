@@ -86,6 +86,13 @@ func (tx *Tx) releaseHolds(job *Job) {
 	}
 }
 
+// releaseSpareHolds follows a fall in the number of the job's pending tasks.
+func (tx *Tx) releaseSpareHolds(job *Job) {
+	if job.HeldTasks() > job.Pending() {
+		tx.releaseHolds(job)
+	}
+}
+
 // useHolds releases the hold that a task of job has just been placed in, or one that its job needs no more.
 func (tx *Tx) useHolds(job *Job, m *Machine) {
 	if m.Hold != nil && m.Holder.Class == job.Class {

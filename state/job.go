@@ -23,9 +23,11 @@ type Job struct {
 	Used, Held cell.Amount
 	Placed     PlacedCounts
 
+	// placements leaves out those that are leaving, of which a task has at most one once a command has ended.
 	placements map[uint32]*cell.Placement
+	leaving    map[uint32][]*cell.Placement
 	tasks      map[uint32]*cell.Task
-	perMachine map[*Machine]uint32
+	perMachine map[*Machine]machineCount
 	// busy holds the indexes that are placed or deferred.
 	busy     bitset.BitSet
 	deferred uint32
@@ -34,14 +36,19 @@ type Job struct {
 	charge   charge
 }
 
-// PlacedCounts counts a job's placements.
+// machineCount counts a job's placements on a machine: those that max_per_machine limits, and those that are not leaving.
+type machineCount struct{ limited, staying int32 }
+
+// PlacedCounts counts a job's placements, of which a task may have two.
 type PlacedCounts struct {
 	Starting, Running, Stopping int
+	// Serving counts those of the running that are healthy.
+	Serving int
 	// Outdated counts those of the starting and running that must be replaced.
 	Outdated int
 	// Restarts sums over the others, and Exiting counts those of them whose last launch ended quickly.
 	Restarts, Exiting int
-	// Gated counts those of the starting that wait for their gang.
+	// Gated counts those of the starting that wait for their gang, or for their predecessor to end.
 	Gated int
 }
 
@@ -69,26 +76,74 @@ func (j *Job) IsBatch() bool { return j.Spec.Kind == cell.JobSpec_BATCH }
 // StatusStamp rises whenever a job, a task of it or the reachability of any machine changes.
 func (c *Cell) StatusStamp(job *Job) uint64 { return job.changes + c.reachChanges }
 
-// Placement returns nil if the task is not placed.
-func (j *Job) Placement(index uint32) *cell.Placement { return j.placements[index] }
+// Placement returns nil if the task is not placed. Of two it returns the older, until that is told to stop.
+func (j *Job) Placement(index uint32) *cell.Placement {
+	staying, leaving := j.Pair(index)
+	if staying == nil || leaving != nil && !leaving.Stopping() {
+		return leaving
+	}
+	return staying
+}
 
-// Placements yields the placements in no particular order.
-func (j *Job) Placements() iter.Seq[*cell.Placement] { return maps.Values(j.placements) }
+// Pair returns both placements of a task. Either may be nil.
+func (j *Job) Pair(index uint32) (staying, leaving *cell.Placement) {
+	if list := j.leaving[index]; len(list) > 0 {
+		leaving = list[0]
+	}
+	return j.placements[index], leaving
+}
 
-// PlacementsByIndex returns the placements in order.
-func (j *Job) PlacementsByIndex() []*cell.Placement { return sortedValues(j.placements) }
+// Placements yields the placements, of which a task may have two, in no particular order.
+func (j *Job) Placements() iter.Seq[*cell.Placement] {
+	return func(yield func(*cell.Placement) bool) {
+		for _, p := range j.placements {
+			if !yield(p) {
+				return
+			}
+		}
+		for _, list := range j.leaving {
+			if slices.ContainsFunc(list, func(p *cell.Placement) bool { return !yield(p) }) {
+				return
+			}
+		}
+	}
+}
 
-// Task returns nil unless the task is between two placements.
+// PlacementsByIndex returns the placements in order, and the older of a task's two first.
+func (j *Job) PlacementsByIndex() []*cell.Placement {
+	all := slices.AppendSeq(make([]*cell.Placement, 0, j.placed()), j.Placements())
+	slices.SortFunc(all, byIndex)
+	return all
+}
+
+func byIndex(a, b *cell.Placement) int {
+	return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Id, b.Id))
+}
+
+// Leaving returns, by index, the placements that make way for others.
+func (j *Job) Leaving() []*cell.Placement { return slices.Concat(sortedValues(j.leaving)...) }
+
+func (j *Job) placed() int { return len(j.placements) + len(j.leaving) }
+
+// Task returns nil unless the task is between two placements, or one that is leaving waits for its successor.
 func (j *Job) Task(index uint32) *cell.Task { return j.tasks[index] }
 
 // CountOn returns how many of the job's placements are on m.
-func (j *Job) CountOn(m *Machine) uint32 { return j.perMachine[m] }
+func (j *Job) CountOn(m *Machine) uint32 { return uint32(j.perMachine[m].limited) }
 
-// Machines yields each machine that has placements of the job, and their number.
-func (j *Job) Machines() iter.Seq2[*Machine, uint32] { return maps.All(j.perMachine) }
+// StayingOn leaves out those that are leaving, which their successors need not keep apart from.
+func (j *Job) StayingOn(m *Machine) uint32 { return uint32(j.perMachine[m].staying) }
 
-// Outdated reports whether a placement must give way to one of the current version.
-func (j *Job) Outdated(p *cell.Placement) bool { return p.Version < j.RunnableVersion }
+// Machines yields each machine that has placements of the job that are not leaving, and their number.
+func (j *Job) Machines() iter.Seq2[*Machine, uint32] {
+	return func(yield func(*Machine, uint32) bool) {
+		for m, count := range j.perMachine {
+			if count.staying > 0 && !yield(m, uint32(count.staying)) {
+				return
+			}
+		}
+	}
+}
 
 // Finished returns how many tasks have succeeded, and how many have failed for good.
 func (j *Job) Finished() (succeeded, failed uint32) {
@@ -107,7 +162,7 @@ func (j *Job) Pending() uint32 {
 // Placeable reports whether there is something to claim. A gang waits until all its tasks are pending.
 func (j *Job) Placeable() bool {
 	pending := j.Pending()
-	return pending > 0 && !j.AwaitsMachines && (!j.Spec.Gang || pending == j.Replicas && len(j.placements) == 0)
+	return pending > 0 && !j.AwaitsMachines && (!j.Spec.Gang || pending == j.Replicas && j.placed() == 0)
 }
 
 // Displaced returns how many tasks have had a placement and now wait for another.
@@ -169,7 +224,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	if keep && record.EndedMs != 0 {
 		c.endedJobs++
 		c.dueBy(c.removalTime(job))
-		job.placements, job.tasks, job.perMachine, job.busy = nil, nil, nil, bitset.BitSet{}
+		job.placements, job.leaving, job.tasks, job.perMachine, job.busy = nil, nil, nil, nil, bitset.BitSet{}
 	}
 	active := keep && job.Active()
 	if old.GetVersion() != record.Version || old.GetSource() != record.Source || active != (job.Class != nil) {
@@ -178,10 +233,12 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	}
 	if old.GetRunnableVersion() != record.RunnableVersion {
 		job.Placed = PlacedCounts{}
-		for _, p := range job.placements {
+		for p := range job.Placements() {
 			job.count(p, 1)
 		}
-		swap(&c.rolling, job, struct{}{}, job.Placed.Outdated > 0)
+	}
+	if record.Rollout != nil || old.GetRollout() != nil {
+		c.noteRolling(job, keep)
 	}
 	c.recharge(job, old, active)
 	return old
@@ -223,16 +280,35 @@ func (c *Cell) setTask(record *cell.Task, keep bool) *cell.Task {
 }
 
 func (j *Job) markBusy(index uint32) {
-	j.busy.SetTo(uint(index), j.placements[index] != nil && !j.placements[index].Lost || j.tasks[index].GetNotBeforeMs() != 0)
+	staying, leaving := j.Pair(index)
+	j.busy.SetTo(uint(index), staying != nil && !staying.Lost || leaving.Stopping() || j.tasks[index].GetNotBeforeMs() != 0)
+}
+
+// file adds a placement to its slot, or takes it out.
+func (j *Job) file(p *cell.Placement, keep bool) {
+	if p.Leaving == nil {
+		swap(&j.placements, p.Index, p, keep)
+		return
+	}
+	list := slices.DeleteFunc(j.leaving[p.Index], func(other *cell.Placement) bool { return other.Id == p.Id })
+	if keep {
+		list = append(list, p)
+	}
+	swap(&j.leaving, p.Index, list, len(list) > 0)
 }
 
 func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 	job, machine := c.jobs[p.JobId], c.machines[p.Machine]
 	job.changes++
-	old := swap(&job.placements, p.Index, p, keep)
-	swap(&machine.Placements, p.Id, p, keep)
+	old := swap(&machine.Placements, p.Id, p, keep)
+	if old != nil && (old.Leaving == nil) != (p.Leaving == nil) {
+		job.file(old, false)
+	}
+	if job.file(p, keep); p.Leaving != nil || old.GetLeaving() != nil {
+		swap(&c.replacing, job, struct{}{}, len(job.leaving) > 0)
+	}
 	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
-	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost
+	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || !sameWay(old, p)
 	before := job.Placed
 	if old != nil {
 		if job.count(old, -1); roomChanges {
@@ -245,10 +321,14 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 		}
 	}
 	if job.Placed.Outdated != before.Outdated || job.Placed.Gated != before.Gated {
-		swap(&c.rolling, job, struct{}{}, job.Placed.Outdated > 0)
+		c.noteRolling(job, true)
 		swap(&c.gated, job, struct{}{}, job.Placed.Gated > 0)
 	}
 	return old
+}
+
+func sameWay(a, b *cell.Placement) bool {
+	return (a.Leaving == nil) == (b.Leaving == nil) && a.Leaving.GetWay() == b.Leaving.GetWay()
 }
 
 // occupy takes (1) or gives back (-1) the room of a placement.
@@ -264,8 +344,14 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 		version.stake.placed, version.stake.placements = version.stake.placed.Plus(demand), version.stake.placements+sign
 	}
 	job.chargeExcess(p, version, sign)
-	count := uint32(int(job.perMachine[machine]) + sign)
-	swap(&job.perMachine, machine, count, count > 0)
+	count := job.perMachine[machine]
+	if p.Leaving.GetWay() != cell.Leaving_STOP_FIRST {
+		count.limited += int32(sign)
+	}
+	if p.Leaving == nil {
+		count.staying += int32(sign)
+	}
+	swap(&job.perMachine, machine, count, count != machineCount{})
 	job.markBusy(p.Index)
 	c.touch(machine)
 }
@@ -281,6 +367,9 @@ func (j *Job) count(p *cell.Placement, sign int) {
 		j.Placed.Running += sign
 	default:
 		j.Placed.Starting += sign
+	}
+	if p.Serving() {
+		j.Placed.Serving += sign
 	}
 	if p.Gated {
 		j.Placed.Gated += sign

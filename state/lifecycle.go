@@ -110,13 +110,15 @@ func (tx *Tx) stop(p *cell.Placement, reason string, evicted bool) {
 	stopping := proto.CloneOf(p)
 	stopping.StopReason, stopping.Evicted, stopping.Lost = reason, evicted, false
 	tx.reviewSilence(p.Machine)
-	tx.put(placementRecord(stopping))
+	if tx.put(placementRecord(stopping)); p.Leaving != nil {
+		tx.releaseSpareHolds(tx.jobs[p.JobId])
+	}
 	tx.stopInside(stopping, "its alloc is stopping: "+reason)
 }
 
 // settle ends a job that has nothing left to run or to stop.
 func (tx *Tx) settle(job *Job) {
-	if job.EndedMs != 0 || len(job.placements) > 0 {
+	if job.EndedMs != 0 || job.placed() > 0 {
 		return
 	}
 	succeeded, failed := job.Finished()

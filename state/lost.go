@@ -37,8 +37,11 @@ func (tx *Tx) GiveUp(silence *Silence) bool {
 		case tx.pinned(p):
 			awaited = true
 		case waitFor(job.Spec.LostAfter.AsDuration()):
-		case p.Stopping() || job.Spec.Gang: // Neither would be of use if its machine came back.
+		case p.Stopping() || job.Spec.Gang || p.Leaving != nil && job.placements[p.Index] != nil: // None would be of use if its machine came back.
 			tx.writeOff(m, p.Id, lossOf(m))
+		case p.Leaving != nil:
+			tx.KeepPlacement(p)
+			tx.setLost(m.Placements[p.Id], true)
 		default:
 			tx.setLost(p, true)
 		}
@@ -67,9 +70,7 @@ func (tx *Tx) setLost(p *cell.Placement, lost bool) {
 	changed := proto.CloneOf(p)
 	changed.Lost = lost
 	tx.put(placementRecord(changed))
-	if job := tx.jobs[p.JobId]; job.HeldTasks() > job.Pending() {
-		tx.releaseHolds(job)
-	}
+	tx.releaseSpareHolds(tx.jobs[p.JobId])
 }
 
 // writeOff ends a placement, and any inside it, without its borglet's word.

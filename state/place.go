@@ -19,6 +19,9 @@ type Claim struct {
 	Preempt bool
 	// Victims are placements on the machine to stop for it.
 	Victims []uint64
+
+	// heir is set for a task that takes the room of its own predecessor, which is stopping.
+	heir bool
 }
 
 // Proposal is all that a scheduler asks for in one round. A gang's claims are next to each other, and so are its holds.
@@ -100,7 +103,7 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if job == nil || m == nil || job.Version != claim.Version || job.AwaitsMachines || tx.Paused() {
 		return false
 	}
-	if next, ok := job.NextPending(claim.Index); !ok || next != claim.Index {
+	if next, ok := job.NextPending(claim.Index); (!ok || next != claim.Index) && !claim.heir {
 		return false
 	}
 	if !tx.AnchorOf(job, claim.Index).permits(m) {

@@ -73,6 +73,7 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	tx.dropUnusedVersion(job, ended.Version)
 	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})
 
+	tx.noteRetired(job, old)
 	past := pastAfter(old, ended)
 	past.Home = home
 	current := ended.Version >= job.FirstVersion
@@ -80,7 +81,11 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	if gang && !exit.Succeeded() {
 		past = tx.breakGang(job, ended, past)
 	}
-	switch {
+	switch staying := job.placements[index]; {
+	case staying != nil: // The task goes on in its other placement.
+		if staying.Gated && !staying.Stopping() {
+			tx.updatePlacement(staying, func(p *cell.Placement) { p.Gated = false })
+		}
 	case !current:
 	case job.IsBatch() && exit.Succeeded():
 		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = cell.Ranges(record.Succeeded).With(index) })
@@ -90,8 +95,9 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 			record.Failed = cell.Ranges(record.Failed).With(index)
 			record.FirstFailure = cmp.Or(record.FirstFailure, &cell.Failure{Index: index, Exit: exit})
 		})
+	case old.Leaving != nil && job.tasks[index].GetPast().GetAttempts() > past.Attempts: // A successor has come and gone.
 	default:
-		task := &cell.Task{JobId: job.Id, Index: index, Past: past, LastExit: &cell.Exit{Reason: EndReason(ended), Cause: exit.GetCause()}}
+		task := &cell.Task{JobId: job.Id, Index: index, Past: past, LastExit: &cell.Exit{Reason: EndReason(ended), Cause: exit.GetCause(), AtMs: tx.now}}
 		if past.Refusals > 1 {
 			task.NotBeforeMs = tx.now + min(firstDeferral<<min(past.Refusals-2, 16), maxDeferral).Milliseconds()
 		}
@@ -100,7 +106,7 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	if tx.settle(job); gang {
 		tx.regroup(job)
 	}
-	if tx.matchTask(job.Name, index); gang && len(job.placements) == 0 {
+	if tx.matchTask(job.Name, index); gang && job.placed() == 0 {
 		tx.matchJob(job)
 	}
 }

@@ -84,6 +84,7 @@ func (tx *Tx) Surveyed(m *Machine, found []*cell.Unknown) {
 			unknown := proto.CloneOf(described)
 			p := unknown.Placement
 			p.Machine, p.Inherited, p.Progress, p.Gated, p.Lost = m.Name, true, nil, false, false
+			p.Leaving, p.Restart = nil, false
 			tx.put(unknownRecord(unknown))
 			added = append(added, described)
 		}
@@ -123,6 +124,7 @@ func (tx *Tx) setSurvey(m *Machine, survey cell.Machine_Survey) {
 		}
 	}
 	if resumes {
+		tx.ExtendDeadlines()
 		tx.log(&cell.Event{Kind: "resumed", Message: fmt.Sprintf("scheduling goes on, with %s not heard from and %s",
 			cell.Count(tx.unheard(), "machine"), cell.Count(len(tx.Unknowns()), "unknown task"))})
 	}

@@ -90,7 +90,7 @@ func (tx *Tx) RollOutSecret(name string) []*Job {
 			use.Revision = tx.secrets[name].Latest().Revision
 		}
 		tx.logJob("secret", job, "%s has changed", name)
-		tx.updateService(job, spec, "")
+		tx.updateService(job, spec, "", 0)
 	}
 	return services
 }

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -102,7 +103,7 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string, charged charges) (*api.Jo
 		tx.stopTasksFrom(job, 0, "the job was replaced")
 		tx.startRun(job, spec, source)
 	default:
-		change.Action, change.Disrupted = api.JobChange_UPDATE, tx.updateService(job, spec, source)
+		change.Action, change.Disrupted = api.JobChange_UPDATE, tx.updateService(job, spec, source, 0)
 	}
 	change.After, change.Version = liveSpec(job), job.Version
 	return change, nil
@@ -117,11 +118,14 @@ func (tx *Tx) startRun(job *Job, spec *cell.JobSpec, source string) *Job {
 		record.Id, record.Version = job.Id, job.Version+1
 	}
 	record.FirstVersion, record.RunnableVersion = record.Version, record.Version
+	if spec.Kind != cell.JobSpec_BATCH {
+		tx.keep(record, 0)
+	}
 	return tx.putVersion(record, spec)
 }
 
-// updateService returns how many tasks the update stops or will restart.
-func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 {
+// updateService returns how many tasks the update stops or will restart. If it is a rollback, restores is the version that the spec is from.
+func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restores uint32) uint32 {
 	record, live := proto.CloneOf(job.Job), liveTasks(job)+tx.tasksInside(job)
 	record.Version++
 	record.Source = cmp.Or(source, record.Source)
@@ -129,17 +133,26 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string) uint32 
 		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
 		tx.rebind(job, record.Replicas)
 	}
-	kept := liveTasks(job) + tx.tasksInside(job)
-	if !proto.Equal(job.Spec.AsTasksSeeIt(), spec.AsTasksSeeIt()) {
-		record.RunnableVersion, kept = record.Version, 0
+	stopped := live - liveTasks(job) - tx.tasksInside(job)
+	seen := !proto.Equal(job.Spec.AsTasksSeeIt(), spec.AsTasksSeeIt())
+	if seen {
+		record.RunnableVersion, record.Equivalents, record.Rollout = record.Version, tx.equivalents(job, spec), tx.rolloutOf(job, restores)
 	}
-	tx.putVersion(record, spec)
-	return live - kept
+	tx.keep(record, restores)
+	if tx.putVersion(record, spec); !seen {
+		return stopped
+	}
+	if tx.callOffReplacements(job); job.Placed.Outdated == 0 {
+		return stopped
+	}
+	return stopped + min(uint32(job.Placed.Outdated), liveTasks(job)) + tx.tasksInside(job)
 }
 
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
-	record.SubmittedMs, record.ChangedBy = tx.now, tx.actor
+	record.SubmittedMs, record.ChangedBy = tx.now, cmp.Or(tx.actor, record.ChangedBy)
+	var keptBefore []uint32
 	if job := tx.jobs[record.Id]; job != nil {
+		keptBefore = keptNumbers(job.Job)
 		tx.releaseHolds(job)
 	}
 	version := &cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}
@@ -149,16 +162,17 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	tx.put(versionRecord(version))
 	tx.put(jobRecord(record))
 	job := tx.jobs[record.Id]
-	tx.dropUnusedVersion(job, record.Version-1)
-	tx.reconsiderLost(job)
-	tx.logJob("submitted", job, "version %d, %s", job.Version, cell.Count(job.Replicas, "task"))
-	return job
-}
-
-func (tx *Tx) dropUnusedVersion(job *Job, number uint32) {
-	if old := tx.versions[versionKey{job.Id, number}]; old != nil && old.placements == 0 && number != job.Version {
-		tx.remove(versionRecord(old.Version))
+	for _, number := range keptBefore {
+		tx.dropUnusedVersion(job, number)
 	}
+	tx.reconsiderReplacements(job)
+	tx.reconsiderLost(job)
+	var origin string
+	if restores := keptVersion(record, record.Version).GetRestores(); restores != 0 {
+		origin = fmt.Sprintf(", rolling back to version %d", restores)
+	}
+	tx.logJob("submitted", job, "version %d, %s%s", job.Version, cell.Count(job.Replicas, "task"), origin)
+	return job
 }
 
 func (tx *Tx) orphans(request *api.SubmitRequest) []*Job {
@@ -177,7 +191,15 @@ func (tx *Tx) orphans(request *api.SubmitRequest) []*Job {
 	return orphans.sorted()
 }
 
-func liveTasks(job *Job) uint32 { return uint32(job.Placed.Starting + job.Placed.Running) }
+// liveTasks counts the tasks that have a placement that is not stopping.
+func liveTasks(job *Job) uint32 {
+	live := job.Placed.Starting + job.Placed.Running
+	for index := range job.leaving {
+		staying, leaving := job.Pair(index)
+		live -= count(staying != nil && !staying.Stopping() && !staying.Lost && !leaving.Stopping())
+	}
+	return uint32(live)
+}
 
 // liveSpec returns the job's spec with its live count.
 func liveSpec(job *Job) *cell.JobSpec {

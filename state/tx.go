@@ -119,3 +119,19 @@ func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
 
 // Note records an event that goes with no change to the cell.
 func (tx *Tx) Note(event *cell.Event) { tx.log(event) }
+
+// updatePlacement starts from the placement as it is now, and returns the new record.
+func (tx *Tx) updatePlacement(p *cell.Placement, change func(*cell.Placement)) *cell.Placement {
+	record := proto.CloneOf(tx.current(p))
+	change(record)
+	tx.put(placementRecord(record))
+	return record
+}
+
+// current returns the latest record of a placement, or nil if it has ended.
+func (c *Cell) current(p *cell.Placement) *cell.Placement {
+	if m := c.machines[p.Machine]; m != nil {
+		return m.Placements[p.Id]
+	}
+	return nil
+}

@@ -25,7 +25,7 @@ func (c *Cell) Verify() error {
 		problems = append(problems, c.verifyJob(job, rebuilt.jobs[job.Id]))
 	}
 	for key, v := range c.versions {
-		if job := c.jobs[key.job]; job == nil || v.placements != rebuilt.versions[key].placements || v.placements == 0 && key.number != job.Version {
+		if job := c.jobs[key.job]; job == nil || v.placements != rebuilt.versions[key].placements || v.placements == 0 && !job.keeps(key.number) {
 			problems = append(problems, fmt.Errorf("version %v is miscounted or unused", key))
 		}
 	}
@@ -38,7 +38,7 @@ func (c *Cell) Verify() error {
 		for key, s := range c.stakes {
 			swap(&stakes, key, *s, *s != stake{})
 		}
-		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.gated), len(c.deferring), len(c.autoscaled), len(c.bySource), len(c.classes), len(c.sets))
+		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.replacing), len(c.gated), len(c.deferring), len(c.autoscaled), len(c.bySource), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
@@ -53,7 +53,7 @@ func (c *Cell) verifyMachine(m, rebuilt *Machine) error {
 	// What is stopping may overlap with what waits for it, but nothing else may.
 	ports, loads := map[uint32]bool{}, map[uint64]*cell.Load{}
 	for _, p := range m.Placements {
-		if c.jobs[p.JobId].placements[p.Index] != p {
+		if staying, leaving := c.jobs[p.JobId].Pair(p.Index); p != staying && p != leaving {
 			return fmt.Errorf("task %d of job %d is placed twice", p.Index, p.JobId)
 		}
 		if p.Stopping() {
@@ -90,6 +90,11 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	if job.Placed != rebuilt.Placed || job.Used != rebuilt.Used || job.Held != rebuilt.Held || job.deferred != rebuilt.deferred || len(job.perMachine) != len(rebuilt.perMachine) {
 		return fmt.Errorf("the counts of %s have drifted", job.Name)
 	}
+	for _, number := range append(keptNumbers(job.Job), cmp.Or(job.Rollout.GetFallback(), job.Version)) {
+		if c.versions[versionKey{job.Id, number}] == nil || len(job.Kept) > keptVersions+1 {
+			return fmt.Errorf("%s has lost version %d, or keeps too many", job.Name, number)
+		}
+	}
 	var pending uint32
 	for index := range job.Replicas {
 		placed, waiting := job.placements[index] != nil && !job.placements[index].Lost, job.tasks[index] != nil
@@ -97,7 +102,8 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 		if count(placed, waiting, succeeded, failed) > 1 {
 			return fmt.Errorf("%s is in two states", cell.TaskName(job.Name, index))
 		}
-		ready := job.Active() && count(placed, succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
+		_, leaving := job.Pair(index)
+		ready := job.Active() && count(placed, leaving.Stopping(), succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
 		if next, ok := job.NextPending(index); ready != (ok && next == index) {
 			return fmt.Errorf("%s is wrongly taken for pending, or passed over", cell.TaskName(job.Name, index))
 		}
@@ -115,13 +121,33 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	if succeeded, _ := job.Finished(); job.Spec.Gang && liveTasks(job) > 0 && liveTasks(job)+succeeded != job.Replicas {
 		return fmt.Errorf("only part of the gang %s is placed", job.Name)
 	}
-	for _, p := range job.placements {
+	for p := range job.Placements() {
+		if err := c.verifyPair(job, p); err != nil {
+			return fmt.Errorf("%s %w", cell.TaskName(job.Name, p.Index), err)
+		}
 		if p.Lost && (p.Stopping() || !c.machines[p.Machine].Unreachable || job.Spec.AtMostOnce) {
 			return fmt.Errorf("%s is wrongly given up", cell.TaskName(job.Name, p.Index))
 		}
 		if unwanted := !job.Active() || p.Index >= job.Replicas || p.Version < job.FirstVersion; unwanted && !p.Stopping() {
 			return fmt.Errorf("%s is not wanted, and has not been told to stop", cell.TaskName(job.Name, p.Index))
 		}
+	}
+	return nil
+}
+
+// verifyPair checks a placement against the other of its task.
+func (c *Cell) verifyPair(job *Job, p *cell.Placement) error {
+	staying, leaving := job.Pair(p.Index)
+	switch spec := c.VersionOf(p).Spec; {
+	case p.Gated && !p.Stopping() && !spec.Gang && leaving == nil:
+		return errors.New("is gated with nothing to wait for")
+	case p.Leaving == nil:
+	case p.Lost || spec.Kind == cell.JobSpec_BATCH:
+		return errors.New("cannot be leaving")
+	case !p.Stopping() && (!p.Surges() || job.Spec.AtMostOnce || spec.AtMostOnce):
+		return errors.New("may not run beside a successor")
+	case p.Leaving.Way == cell.Leaving_STOP_FIRST && staying != nil && !staying.Gated && !staying.Inherited:
+		return errors.New("is let start before its predecessor has ended")
 	}
 	return nil
 }

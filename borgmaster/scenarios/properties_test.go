@@ -78,11 +78,26 @@ func quotaCheck(w *world) func(*rapid.T) {
 				if job.Active() && index < job.Replicas && (job.Spec.Gang || !views.Finished(views.TaskState(job, index))) {
 					ask(job.Spec)
 				}
-				if p := job.Placement(index); p != nil {
-					ask(w.cell.VersionOf(p).Spec)
-				}
-				for key, amount := range asks {
+				// Of two placements, one that ran beside its successor counts in full, and any other for what it has beyond its slot.
+				slot := maps.Clone(asks)
+				for key, amount := range slot {
 					charged[key] = charged[key].Plus(amount)
+				}
+				staying, leaving := job.Pair(index)
+				for _, p := range []*cell.Placement{staying, leaving} {
+					if p == nil {
+						continue
+					}
+					covered := slot
+					if p.Surges() {
+						covered = nil
+					}
+					clear(asks)
+					maps.Copy(asks, covered)
+					ask(w.cell.VersionOf(p).Spec)
+					for key, amount := range asks {
+						charged[key] = charged[key].Plus(amount.Minus(covered[key]))
+					}
 				}
 			}
 		}

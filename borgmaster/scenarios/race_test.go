@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"flag"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -49,6 +50,9 @@ func anySpec(t *rapid.T) *cell.JobSpec {
 	if spec.Kind == cell.JobSpec_BATCH {
 		spec.Retries = rapid.Uint32Range(0, 1).Draw(t, "retries")
 		spec.TimeLimit = rapid.SampledFrom([]*durationpb.Duration{nil, {Seconds: 5}, {Seconds: 600}}).Draw(t, "time_limit")
+	}
+	if spec.Kind == cell.JobSpec_SERVICE && spec.Name != "e" {
+		anyUpdate(t, spec)
 	}
 	switch {
 	case spec.Name == "e":
@@ -172,7 +176,12 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 		for _, name := range []string{"machine", "machine", "machine", "up", "race"} {
 			actions[name](t)
 		}
-		actions[""] = quotaCheck(w)
+		maps.Copy(actions, rolloutActions(w))
+		checkQuota := quotaCheck(w)
+		actions[""] = func(t *rapid.T) {
+			checkQuota(t)
+			checkViewsAddUp(w)
+		}
 		for range 4 {
 			t.Repeat(actions)
 		}

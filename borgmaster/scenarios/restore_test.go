@@ -40,7 +40,7 @@ func (w *world) survey(name string, remembers bool) {
 	for _, p := range w.lost.placements() {
 		if spec := w.lost.cell.VersionOf(p).Spec; p.Machine == name && !p.Gated {
 			progress[p.Id] = cmp.Or(p.Progress, &cell.Progress{})
-			found = append(found, &cell.Unknown{Placement: p, Job: spec.JobName(), Resources: spec.Resources, Fingerprint: spec.Fingerprint(), AtMostOnce: spec.AtMostOnce})
+			found = append(found, &cell.Unknown{Placement: p, Job: spec.JobName(), Resources: spec.Resources, Fingerprint: spec.ForTask(p.Index).Fingerprint(), AtMostOnce: spec.AtMostOnce})
 		}
 	}
 	gone := &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine has no record of it"}}

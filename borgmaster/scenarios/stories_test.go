@@ -94,6 +94,8 @@ func (s *step) run() error {
 		}
 	case "backup", "restore", "survey", "unknown", "stop-unknown", "end-unknown", "events":
 		return s.restoring()
+	case "pause", "resume", "promote", "restart", "rollback", "versions", "rollout", "roll", "replace", "move", "keep":
+		return s.rolling()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])
@@ -242,7 +244,7 @@ func (s *step) exit() {
 		name := s.name(word)
 		for range option(s, "times", "1", strconv.Atoi) {
 			for _, p := range s.cell.JobNamed(name.JobName()).PlacementsByIndex() {
-				if name.IsTask && name.Index != p.Index {
+				if only := s.options["only"]; name.IsTask && name.Index != p.Index || only != "" && (only == "old") != (p.Leaving != nil) {
 					continue
 				} else if s.data.Cmd == "crash" {
 					s.crash(p, exit)
@@ -258,9 +260,14 @@ func (s *step) exit() {
 func (s *step) listTasks() {
 	for _, word := range s.words {
 		job := s.cell.JobNamed(s.name(word).JobName())
+		var tasks []*api.TaskStatus
 		for index := uint32(0); views.TaskState(job, index) != ""; index++ {
-			task := views.Task(s.cell, job, index)
-			parts := []string{fmt.Sprintf("%s/%d %s", word, index, task.State)}
+			if tasks = append(tasks, views.Task(s.cell, job, index)); tasks[len(tasks)-1].Other != nil {
+				tasks = append(tasks, tasks[len(tasks)-1].Other)
+			}
+		}
+		for _, task := range tasks {
+			parts := []string{fmt.Sprintf("%s%s %s", word, strings.TrimPrefix(task.Name, job.Name), task.State)}
 			add := func(shown bool, format string, args ...any) {
 				if shown {
 					parts = append(parts, fmt.Sprintf(format, args...))

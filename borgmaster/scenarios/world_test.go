@@ -192,7 +192,7 @@ func (w *world) schedule() {
 
 func (w *world) advance(by time.Duration) {
 	w.now = w.now.Add(by)
-	w.must(control.Step)
+	w.keepingBudgets(control.Step)
 }
 
 func (w *world) jobs() []*state.Job {

@@ -39,6 +39,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts),
 	}
 	counts.Succeeded, counts.Failed = job.Finished()
+	countPairsOnce(job, counts)
 	if c.UnreachableCount() > 0 {
 		for p := range job.Placements() {
 			if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
@@ -49,7 +50,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	return &api.JobStatus{
 		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
 		Version: job.Version, Replicas: job.Replicas, Labels: job.Spec.Labels, Tasks: counts, ChangedBy: job.ChangedBy,
-		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts),
+		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts), Rollout: rolloutOf(job),
 	}
 }
 

@@ -3,6 +3,8 @@ package views
 import (
 	"net"
 
+	"google.golang.org/protobuf/proto"
+
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
@@ -11,14 +13,8 @@ import (
 // TaskState returns a task's state, or "" if the job has no such task.
 func TaskState(job *state.Job, index uint32) string {
 	switch p := job.Placement(index); {
-	case p.GetLost():
-		return Pending
-	case p.Stopping():
-		return Stopping
-	case p.GetProgress().GetPhase() == cell.Progress_RUNNING:
-		return Running
 	case p != nil:
-		return Starting
+		return placementState(p)
 	case index >= job.Replicas:
 		return ""
 	case cell.Ranges(job.Succeeded).Contains(index):
@@ -29,6 +25,18 @@ func TaskState(job *state.Job, index uint32) string {
 		return Killed
 	}
 	return Pending
+}
+
+func placementState(p *cell.Placement) string {
+	switch {
+	case p.Lost:
+		return Pending
+	case p.Stopping():
+		return Stopping
+	case p.Progress.GetPhase() == cell.Progress_RUNNING:
+		return Running
+	}
+	return Starting
 }
 
 // MayHaveTasks goes by the job's counts, which spares a look at each task.
@@ -63,6 +71,18 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	if p == nil {
 		return status
 	}
+	if other := otherPlacement(job, index); other != nil {
+		status.Other = &api.TaskStatus{Name: status.Name, State: placementState(other)}
+		addPlacement(c, status.Other, other)
+	} else if p.Leaving != nil && !p.Stopping() {
+		status.Other = proto.CloneOf(status)
+		status.Other.State = Pending
+	}
+	addPlacement(c, status, p)
+	return status
+}
+
+func addPlacement(c *state.Cell, status *api.TaskStatus, p *cell.Placement) {
 	m, progress := c.Machine(p.Machine), p.Progress
 	status.Machine, status.Attempt, status.Version = m.Name, p.Attempt(), p.Version
 	status.Host, _, _ = net.SplitHostPort(m.Address)
@@ -74,9 +94,15 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 		status.Alloc = cell.TaskName(c.Job(alloc.JobId).Name, alloc.Index)
 	}
 	status.Gpus, status.Health = p.Gpus, healthOf(c.VersionOf(p).Spec, p)
-	var unreachable, gated, lastExit string
-	if p.Gated && !p.Stopping() {
-		gated = "waiting for the tasks evicted for its gang to stop"
+	var unreachable, waits, lastExit string
+	switch {
+	case p.Stopping():
+	case p.Gated && c.VersionOf(p).Spec.Gang:
+		waits = "waiting for the tasks evicted for its gang to stop"
+	case p.Gated:
+		waits = "waiting for the task that it replaces to stop"
+	case p.Leaving != nil:
+		waits = "serving until its successor does: " + p.Leaving.Reason
 	}
 	if m.Unreachable {
 		unreachable = "its machine is unreachable"
@@ -92,8 +118,7 @@ func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
 	} else if exit != nil {
 		lastExit = "the last attempt: " + exit.Reason
 	}
-	status.Reason = sentences(unreachable, gated, p.StopReason, checkSaw(p), sidecarTrouble(progress), lastExit, progress.GetNote())
-	return status
+	status.Reason = sentences(unreachable, waits, p.StopReason, checkSaw(p), sidecarTrouble(progress), lastExit, progress.GetNote())
 }
 
 // AddEnd completes a finished task's description from its last placement. Its machine keeps folders for keepMs.

@@ -88,6 +88,59 @@ func (JobChange_Action) EnumDescriptor() ([]byte, []int) {
 	return file_cell_api_master_proto_rawDescGZIP(), []int{8, 0}
 }
 
+type SteerRequest_Action int32
+
+const (
+	SteerRequest_ACTION_UNSPECIFIED SteerRequest_Action = 0
+	SteerRequest_PAUSE              SteerRequest_Action = 1
+	// Also tries again after a failure.
+	SteerRequest_RESUME  SteerRequest_Action = 2
+	SteerRequest_PROMOTE SteerRequest_Action = 3
+)
+
+// Enum value maps for SteerRequest_Action.
+var (
+	SteerRequest_Action_name = map[int32]string{
+		0: "ACTION_UNSPECIFIED",
+		1: "PAUSE",
+		2: "RESUME",
+		3: "PROMOTE",
+	}
+	SteerRequest_Action_value = map[string]int32{
+		"ACTION_UNSPECIFIED": 0,
+		"PAUSE":              1,
+		"RESUME":             2,
+		"PROMOTE":            3,
+	}
+)
+
+func (x SteerRequest_Action) Enum() *SteerRequest_Action {
+	p := new(SteerRequest_Action)
+	*p = x
+	return p
+}
+
+func (x SteerRequest_Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SteerRequest_Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_api_master_proto_enumTypes[1].Descriptor()
+}
+
+func (SteerRequest_Action) Type() protoreflect.EnumType {
+	return &file_cell_api_master_proto_enumTypes[1]
+}
+
+func (x SteerRequest_Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SteerRequest_Action.Descriptor instead.
+func (SteerRequest_Action) EnumDescriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{13, 0}
+}
+
 type InviteAdminRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -827,6 +880,337 @@ func (x *ScaleReply) GetBefore() uint32 {
 	return 0
 }
 
+type SteerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Action        SteerRequest_Action    `protobuf:"varint,3,opt,name=action,proto3,enum=borgcell.api.SteerRequest_Action" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SteerRequest) Reset() {
+	*x = SteerRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SteerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SteerRequest) ProtoMessage() {}
+
+func (x *SteerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SteerRequest.ProtoReflect.Descriptor instead.
+func (*SteerRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SteerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SteerRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *SteerRequest) GetAction() SteerRequest_Action {
+	if x != nil {
+		return x.Action
+	}
+	return SteerRequest_ACTION_UNSPECIFIED
+}
+
+type SteerReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SteerReply) Reset() {
+	*x = SteerReply{}
+	mi := &file_cell_api_master_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SteerReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SteerReply) ProtoMessage() {}
+
+func (x *SteerReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SteerReply.ProtoReflect.Descriptor instead.
+func (*SteerReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SteerReply) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+type RestartRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// A job or a task.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartRequest) Reset() {
+	*x = RestartRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartRequest) ProtoMessage() {}
+
+func (x *RestartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
+func (*RestartRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RestartRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RestartRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RollbackRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Job       string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// Zero means the one that an unfinished rollout began from, or else the latest that differs and has not failed.
+	Version         uint32 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	DryRun          bool   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	AllowDisruption bool   `protobuf:"varint,5,opt,name=allow_disruption,json=allowDisruption,proto3" json:"allow_disruption,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RollbackRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *RollbackRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetAllowDisruption() bool {
+	if x != nil {
+		return x.AllowDisruption
+	}
+	return false
+}
+
+type RollbackReply struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Change *JobChange             `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	// The version whose spec it brings back.
+	Restores      uint32 `protobuf:"varint,2,opt,name=restores,proto3" json:"restores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackReply) Reset() {
+	*x = RollbackReply{}
+	mi := &file_cell_api_master_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackReply) ProtoMessage() {}
+
+func (x *RollbackReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackReply.ProtoReflect.Descriptor instead.
+func (*RollbackReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RollbackReply) GetChange() *JobChange {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *RollbackReply) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+type VersionPage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Versions      []*VersionStatus       `protobuf:"bytes,1,rep,name=versions,proto3" json:"versions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VersionPage) Reset() {
+	*x = VersionPage{}
+	mi := &file_cell_api_master_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VersionPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VersionPage) ProtoMessage() {}
+
+func (x *VersionPage) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VersionPage.ProtoReflect.Descriptor instead.
+func (*VersionPage) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *VersionPage) GetVersions() []*VersionStatus {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
 type ForgetRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -837,7 +1221,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +1233,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1246,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForgetRequest) GetRequestId() string {
@@ -888,7 +1272,7 @@ type ForgetReply struct {
 
 func (x *ForgetReply) Reset() {
 	*x = ForgetReply{}
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1284,7 @@ func (x *ForgetReply) String() string {
 func (*ForgetReply) ProtoMessage() {}
 
 func (x *ForgetReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1297,7 @@ func (x *ForgetReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetReply.ProtoReflect.Descriptor instead.
 func (*ForgetReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForgetReply) GetTasks() uint32 {
@@ -933,7 +1317,7 @@ type RemoveMasterRequest struct {
 
 func (x *RemoveMasterRequest) Reset() {
 	*x = RemoveMasterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1329,7 @@ func (x *RemoveMasterRequest) String() string {
 func (*RemoveMasterRequest) ProtoMessage() {}
 
 func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1342,7 @@ func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMasterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RemoveMasterRequest) GetRequestId() string {
@@ -985,7 +1369,7 @@ type RemoveMasterReply struct {
 
 func (x *RemoveMasterReply) Reset() {
 	*x = RemoveMasterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1381,7 @@ func (x *RemoveMasterReply) String() string {
 func (*RemoveMasterReply) ProtoMessage() {}
 
 func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1394,7 @@ func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterReply.ProtoReflect.Descriptor instead.
 func (*RemoveMasterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RemoveMasterReply) GetMasters() uint32 {
@@ -1031,7 +1415,7 @@ type MissingPackagesRequest struct {
 
 func (x *MissingPackagesRequest) Reset() {
 	*x = MissingPackagesRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1427,7 @@ func (x *MissingPackagesRequest) String() string {
 func (*MissingPackagesRequest) ProtoMessage() {}
 
 func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1440,7 @@ func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesRequest.ProtoReflect.Descriptor instead.
 func (*MissingPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MissingPackagesRequest) GetOwner() string {
@@ -1082,7 +1466,7 @@ type MissingPackagesReply struct {
 
 func (x *MissingPackagesReply) Reset() {
 	*x = MissingPackagesReply{}
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1478,7 @@ func (x *MissingPackagesReply) String() string {
 func (*MissingPackagesReply) ProtoMessage() {}
 
 func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1491,7 @@ func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesReply.ProtoReflect.Descriptor instead.
 func (*MissingPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MissingPackagesReply) GetDigests() []string {
@@ -1129,7 +1513,7 @@ type UploadPackageRequest struct {
 
 func (x *UploadPackageRequest) Reset() {
 	*x = UploadPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1525,7 @@ func (x *UploadPackageRequest) String() string {
 func (*UploadPackageRequest) ProtoMessage() {}
 
 func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1538,7 @@ func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageRequest.ProtoReflect.Descriptor instead.
 func (*UploadPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UploadPackageRequest) GetOwner() string {
@@ -1186,7 +1570,7 @@ type UploadPackageReply struct {
 
 func (x *UploadPackageReply) Reset() {
 	*x = UploadPackageReply{}
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1582,7 @@ func (x *UploadPackageReply) String() string {
 func (*UploadPackageReply) ProtoMessage() {}
 
 func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1595,7 @@ func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageReply.ProtoReflect.Descriptor instead.
 func (*UploadPackageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
 }
 
 type ListRequest struct {
@@ -1224,7 +1608,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1620,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1633,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListRequest) GetName() string {
@@ -1273,7 +1657,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1669,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1682,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -1334,7 +1718,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1730,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1743,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -1385,7 +1769,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1781,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1794,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -1429,7 +1813,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1825,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1838,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -1473,7 +1857,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1869,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1882,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -1517,7 +1901,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1913,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1926,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -1561,7 +1945,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1957,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1970,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -1606,7 +1990,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +2002,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +2015,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -1650,7 +2034,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +2046,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +2059,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -1704,7 +2088,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +2100,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +2113,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -1788,7 +2172,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2184,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2197,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -1864,7 +2248,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1876,7 +2260,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1889,7 +2273,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -1926,7 +2310,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2322,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2335,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -1985,7 +2369,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1997,7 +2381,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2010,7 +2394,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -2037,7 +2421,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2433,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2446,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -2087,7 +2471,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2483,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2496,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 type AddUserRequest struct {
@@ -2129,7 +2513,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2525,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2538,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -2196,7 +2580,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2592,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2605,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -2251,7 +2635,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2263,7 +2647,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2276,7 +2660,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -2317,7 +2701,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2713,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2726,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -2370,7 +2754,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2766,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2779,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -2436,7 +2820,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +2832,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +2845,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -2524,7 +2908,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2920,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2933,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -2606,7 +2990,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +3002,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +3015,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -2667,7 +3051,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2679,7 +3063,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +3076,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -2724,7 +3108,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +3120,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3133,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 type SizeRequest struct {
@@ -2761,7 +3145,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +3157,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +3170,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -2805,7 +3189,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2817,7 +3201,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2830,7 +3214,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -2849,7 +3233,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +3245,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +3258,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -2893,7 +3277,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +3289,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +3302,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -2937,7 +3321,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3333,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3346,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -2981,7 +3365,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2993,7 +3377,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3006,7 +3390,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -3025,7 +3409,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3421,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3434,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -3068,7 +3452,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3080,7 +3464,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3093,7 +3477,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
 }
 
 type BackupData struct {
@@ -3105,7 +3489,7 @@ type BackupData struct {
 
 func (x *BackupData) Reset() {
 	*x = BackupData{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3117,7 +3501,7 @@ func (x *BackupData) String() string {
 func (*BackupData) ProtoMessage() {}
 
 func (x *BackupData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3130,7 +3514,7 @@ func (x *BackupData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupData.ProtoReflect.Descriptor instead.
 func (*BackupData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *BackupData) GetData() []byte {
@@ -3149,7 +3533,7 @@ type UnknownPage struct {
 
 func (x *UnknownPage) Reset() {
 	*x = UnknownPage{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3545,7 @@ func (x *UnknownPage) String() string {
 func (*UnknownPage) ProtoMessage() {}
 
 func (x *UnknownPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3174,7 +3558,7 @@ func (x *UnknownPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownPage.ProtoReflect.Descriptor instead.
 func (*UnknownPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UnknownPage) GetTasks() []*UnknownStatus {
@@ -3198,7 +3582,7 @@ type StopUnknownRequest struct {
 
 func (x *StopUnknownRequest) Reset() {
 	*x = StopUnknownRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3210,7 +3594,7 @@ func (x *StopUnknownRequest) String() string {
 func (*StopUnknownRequest) ProtoMessage() {}
 
 func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3223,7 +3607,7 @@ func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownRequest.ProtoReflect.Descriptor instead.
 func (*StopUnknownRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *StopUnknownRequest) GetRequestId() string {
@@ -3263,7 +3647,7 @@ type StopUnknownReply struct {
 
 func (x *StopUnknownReply) Reset() {
 	*x = StopUnknownReply{}
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3275,7 +3659,7 @@ func (x *StopUnknownReply) String() string {
 func (*StopUnknownReply) ProtoMessage() {}
 
 func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3288,7 +3672,7 @@ func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownReply.ProtoReflect.Descriptor instead.
 func (*StopUnknownReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *StopUnknownReply) GetTasks() uint32 {
@@ -3310,7 +3694,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3322,7 +3706,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3335,7 +3719,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -3372,7 +3756,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3384,7 +3768,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3397,7 +3781,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -3435,7 +3819,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3447,7 +3831,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3460,7 +3844,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -3497,7 +3881,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3509,7 +3893,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3522,7 +3906,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -3556,7 +3940,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3952,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3965,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -3607,7 +3991,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +4003,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +4016,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -3709,7 +4093,37 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
 	"ScaleReply\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
-	"\x06before\x18\x02 \x01(\rR\x06before\"H\n" +
+	"\x06before\x18\x02 \x01(\rR\x06before\"\xc0\x01\n" +
+	"\fSteerRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x129\n" +
+	"\x06action\x18\x03 \x01(\x0e2!.borgcell.api.SteerRequest.ActionR\x06action\"D\n" +
+	"\x06Action\x12\x16\n" +
+	"\x12ACTION_UNSPECIFIED\x10\x00\x12\t\n" +
+	"\x05PAUSE\x10\x01\x12\n" +
+	"\n" +
+	"\x06RESUME\x10\x02\x12\v\n" +
+	"\aPROMOTE\x10\x03\"\x1e\n" +
+	"\n" +
+	"SteerReply\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"C\n" +
+	"\x0eRestartRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xa0\x01\n" +
+	"\x0fRollbackRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\rR\aversion\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12)\n" +
+	"\x10allow_disruption\x18\x05 \x01(\bR\x0fallowDisruption\"\\\n" +
+	"\rRollbackReply\x12/\n" +
+	"\x06change\x18\x01 \x01(\v2\x17.borgcell.api.JobChangeR\x06change\x12\x1a\n" +
+	"\brestores\x18\x02 \x01(\rR\brestores\"F\n" +
+	"\vVersionPage\x127\n" +
+	"\bversions\x18\x01 \x03(\v2\x1b.borgcell.api.VersionStatusR\bversions\"H\n" +
 	"\rForgetRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
@@ -3892,12 +4306,16 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xab\x18\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xbc\x1a\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
 	"\x04Stop\x12\x19.borgcell.api.StopRequest\x1a\x17.borgcell.api.StopReply\x12=\n" +
-	"\x05Scale\x12\x1a.borgcell.api.ScaleRequest\x1a\x18.borgcell.api.ScaleReply\x12@\n" +
+	"\x05Scale\x12\x1a.borgcell.api.ScaleRequest\x1a\x18.borgcell.api.ScaleReply\x12=\n" +
+	"\x05Steer\x12\x1a.borgcell.api.SteerRequest\x1a\x18.borgcell.api.SteerReply\x12@\n" +
+	"\aRestart\x12\x1c.borgcell.api.RestartRequest\x1a\x17.borgcell.api.JobChange\x12F\n" +
+	"\bRollback\x12\x1d.borgcell.api.RollbackRequest\x1a\x1b.borgcell.api.RollbackReply\x12F\n" +
+	"\fListVersions\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.VersionPage0\x01\x12@\n" +
 	"\x06Forget\x12\x1b.borgcell.api.ForgetRequest\x1a\x19.borgcell.api.ForgetReply\x12R\n" +
 	"\fRemoveMaster\x12!.borgcell.api.RemoveMasterRequest\x1a\x1f.borgcell.api.RemoveMasterReply\x12[\n" +
 	"\x0fMissingPackages\x12$.borgcell.api.MissingPackagesRequest\x1a\".borgcell.api.MissingPackagesReply\x12W\n" +
@@ -3963,244 +4381,263 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 	return file_cell_api_master_proto_rawDescData
 }
 
-var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
+var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
-	(*InviteAdminRequest)(nil),     // 1: borgcell.api.InviteAdminRequest
-	(*RenewRequest)(nil),           // 2: borgcell.api.RenewRequest
-	(*RenewReply)(nil),             // 3: borgcell.api.RenewReply
-	(*DescribeRequest)(nil),        // 4: borgcell.api.DescribeRequest
-	(*DescribeReply)(nil),          // 5: borgcell.api.DescribeReply
-	(*JobFile)(nil),                // 6: borgcell.api.JobFile
-	(*SubmitRequest)(nil),          // 7: borgcell.api.SubmitRequest
-	(*SubmitReply)(nil),            // 8: borgcell.api.SubmitReply
-	(*JobChange)(nil),              // 9: borgcell.api.JobChange
-	(*StopRequest)(nil),            // 10: borgcell.api.StopRequest
-	(*StopReply)(nil),              // 11: borgcell.api.StopReply
-	(*ScaleRequest)(nil),           // 12: borgcell.api.ScaleRequest
-	(*ScaleReply)(nil),             // 13: borgcell.api.ScaleReply
-	(*ForgetRequest)(nil),          // 14: borgcell.api.ForgetRequest
-	(*ForgetReply)(nil),            // 15: borgcell.api.ForgetReply
-	(*RemoveMasterRequest)(nil),    // 16: borgcell.api.RemoveMasterRequest
-	(*RemoveMasterReply)(nil),      // 17: borgcell.api.RemoveMasterReply
-	(*MissingPackagesRequest)(nil), // 18: borgcell.api.MissingPackagesRequest
-	(*MissingPackagesReply)(nil),   // 19: borgcell.api.MissingPackagesReply
-	(*UploadPackageRequest)(nil),   // 20: borgcell.api.UploadPackageRequest
-	(*UploadPackageReply)(nil),     // 21: borgcell.api.UploadPackageReply
-	(*ListRequest)(nil),            // 22: borgcell.api.ListRequest
-	(*ListTasksRequest)(nil),       // 23: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 24: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 25: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 26: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 27: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 28: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 29: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 30: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 31: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 32: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 33: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 34: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 35: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 36: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 37: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 38: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 39: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 40: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 41: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 42: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 43: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 44: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 45: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 46: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 47: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 48: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 49: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 50: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 51: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 52: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 53: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 54: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 55: borgcell.api.AllocPage
-	(*BackupRequest)(nil),          // 56: borgcell.api.BackupRequest
-	(*BackupData)(nil),             // 57: borgcell.api.BackupData
-	(*UnknownPage)(nil),            // 58: borgcell.api.UnknownPage
-	(*StopUnknownRequest)(nil),     // 59: borgcell.api.StopUnknownRequest
-	(*StopUnknownReply)(nil),       // 60: borgcell.api.StopUnknownReply
-	(*CertifyRequest)(nil),         // 61: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 62: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 63: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 64: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 65: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 66: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 67: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 68: borgcell.JobSpec
-	(*JobStatus)(nil),              // 69: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 70: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 71: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 72: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 73: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 74: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 75: google.protobuf.Duration
-	(*UserStatus)(nil),             // 76: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 77: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 78: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 79: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 80: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 81: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 82: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 83: borgcell.api.AllocStatus
-	(*UnknownStatus)(nil),          // 84: borgcell.api.UnknownStatus
-	(*SetSecretRequest)(nil),       // 85: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 86: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 87: borgcell.api.DeleteVolumeRequest
-	(*ExecRequest)(nil),            // 88: borgcell.api.ExecRequest
-	(*FetchSecretsRequest)(nil),    // 89: borgcell.api.FetchSecretsRequest
-	(*SetSecretReply)(nil),         // 90: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 91: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 92: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 93: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 94: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 95: borgcell.AddressChange
-	(*Explanation)(nil),            // 96: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 97: borgcell.api.Sizing
-	(*ExecReply)(nil),              // 98: borgcell.api.ExecReply
-	(*FetchSecretsReply)(nil),      // 99: borgcell.api.FetchSecretsReply
+	(SteerRequest_Action)(0),       // 1: borgcell.api.SteerRequest.Action
+	(*InviteAdminRequest)(nil),     // 2: borgcell.api.InviteAdminRequest
+	(*RenewRequest)(nil),           // 3: borgcell.api.RenewRequest
+	(*RenewReply)(nil),             // 4: borgcell.api.RenewReply
+	(*DescribeRequest)(nil),        // 5: borgcell.api.DescribeRequest
+	(*DescribeReply)(nil),          // 6: borgcell.api.DescribeReply
+	(*JobFile)(nil),                // 7: borgcell.api.JobFile
+	(*SubmitRequest)(nil),          // 8: borgcell.api.SubmitRequest
+	(*SubmitReply)(nil),            // 9: borgcell.api.SubmitReply
+	(*JobChange)(nil),              // 10: borgcell.api.JobChange
+	(*StopRequest)(nil),            // 11: borgcell.api.StopRequest
+	(*StopReply)(nil),              // 12: borgcell.api.StopReply
+	(*ScaleRequest)(nil),           // 13: borgcell.api.ScaleRequest
+	(*ScaleReply)(nil),             // 14: borgcell.api.ScaleReply
+	(*SteerRequest)(nil),           // 15: borgcell.api.SteerRequest
+	(*SteerReply)(nil),             // 16: borgcell.api.SteerReply
+	(*RestartRequest)(nil),         // 17: borgcell.api.RestartRequest
+	(*RollbackRequest)(nil),        // 18: borgcell.api.RollbackRequest
+	(*RollbackReply)(nil),          // 19: borgcell.api.RollbackReply
+	(*VersionPage)(nil),            // 20: borgcell.api.VersionPage
+	(*ForgetRequest)(nil),          // 21: borgcell.api.ForgetRequest
+	(*ForgetReply)(nil),            // 22: borgcell.api.ForgetReply
+	(*RemoveMasterRequest)(nil),    // 23: borgcell.api.RemoveMasterRequest
+	(*RemoveMasterReply)(nil),      // 24: borgcell.api.RemoveMasterReply
+	(*MissingPackagesRequest)(nil), // 25: borgcell.api.MissingPackagesRequest
+	(*MissingPackagesReply)(nil),   // 26: borgcell.api.MissingPackagesReply
+	(*UploadPackageRequest)(nil),   // 27: borgcell.api.UploadPackageRequest
+	(*UploadPackageReply)(nil),     // 28: borgcell.api.UploadPackageReply
+	(*ListRequest)(nil),            // 29: borgcell.api.ListRequest
+	(*ListTasksRequest)(nil),       // 30: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 31: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 32: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 33: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 34: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 35: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 36: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 37: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 38: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 39: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 40: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 41: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 42: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 43: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 44: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 45: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 46: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 47: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 48: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 49: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 50: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 51: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 52: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 53: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 54: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 55: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 56: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 57: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 58: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 59: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 60: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 61: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 62: borgcell.api.AllocPage
+	(*BackupRequest)(nil),          // 63: borgcell.api.BackupRequest
+	(*BackupData)(nil),             // 64: borgcell.api.BackupData
+	(*UnknownPage)(nil),            // 65: borgcell.api.UnknownPage
+	(*StopUnknownRequest)(nil),     // 66: borgcell.api.StopUnknownRequest
+	(*StopUnknownReply)(nil),       // 67: borgcell.api.StopUnknownReply
+	(*CertifyRequest)(nil),         // 68: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 69: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 70: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 71: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 72: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 73: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 74: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 75: borgcell.JobSpec
+	(*VersionStatus)(nil),          // 76: borgcell.api.VersionStatus
+	(*JobStatus)(nil),              // 77: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 78: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 79: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 80: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 81: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 82: borgcell.api.LogData
+	(*durationpb.Duration)(nil),    // 83: google.protobuf.Duration
+	(*UserStatus)(nil),             // 84: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 85: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 86: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 87: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 88: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 89: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 90: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 91: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 92: borgcell.api.UnknownStatus
+	(*SetSecretRequest)(nil),       // 93: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 94: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 95: borgcell.api.DeleteVolumeRequest
+	(*ExecRequest)(nil),            // 96: borgcell.api.ExecRequest
+	(*FetchSecretsRequest)(nil),    // 97: borgcell.api.FetchSecretsRequest
+	(*SetSecretReply)(nil),         // 98: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 99: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 100: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 101: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 102: borgcell.api.VolumePage
+	(*cell.AddressChange)(nil),     // 103: borgcell.AddressChange
+	(*Explanation)(nil),            // 104: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 105: borgcell.api.Sizing
+	(*ExecReply)(nil),              // 106: borgcell.api.ExecReply
+	(*FetchSecretsReply)(nil),      // 107: borgcell.api.FetchSecretsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	67, // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	68, // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
-	6,  // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
-	9,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
-	0,  // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	68, // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	68, // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	69, // 7: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	70, // 8: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	71, // 9: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	72, // 10: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	73, // 11: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	33, // 12: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	33, // 13: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	74, // 14: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	75, // 15: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	73, // 16: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	75, // 17: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	76, // 18: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	77, // 19: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	77, // 20: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	75, // 21: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	78, // 22: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	79, // 23: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	76, // 24: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	80, // 25: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	81, // 26: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	82, // 27: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	83, // 28: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	84, // 29: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	4,  // 30: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	7,  // 31: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	10, // 32: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	12, // 33: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	14, // 34: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	16, // 35: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	18, // 36: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	20, // 37: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	85, // 38: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	86, // 39: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	22, // 40: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	87, // 41: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	22, // 42: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	22, // 43: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	23, // 44: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	22, // 45: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	24, // 46: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	22, // 47: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	30, // 48: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	22, // 49: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	31, // 50: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	22, // 51: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	49, // 52: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	32, // 53: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	88, // 54: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	35, // 55: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	37, // 56: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	39, // 57: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	40, // 58: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	2,  // 59: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	42, // 60: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	43, // 61: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	44, // 62: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	47, // 63: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	45, // 64: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	46, // 65: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	22, // 66: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	22, // 67: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	22, // 68: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	22, // 69: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	22, // 70: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	56, // 71: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	22, // 72: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	59, // 73: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	61, // 74: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	63, // 75: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	89, // 76: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	65, // 77: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	1,  // 78: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	5,  // 79: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	8,  // 80: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	11, // 81: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	13, // 82: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	15, // 83: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	17, // 84: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	19, // 85: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	21, // 86: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	90, // 87: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	91, // 88: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	92, // 89: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	93, // 90: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	94, // 91: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	25, // 92: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	26, // 93: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	27, // 94: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	28, // 95: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	29, // 96: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	25, // 97: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	95, // 98: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	96, // 99: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	50, // 100: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	97, // 101: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	34, // 102: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	98, // 103: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	36, // 104: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	38, // 105: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	36, // 106: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	41, // 107: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	3,  // 108: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	76, // 109: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	76, // 110: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	80, // 111: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	48, // 112: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	81, // 113: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	82, // 114: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	51, // 115: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	52, // 116: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	53, // 117: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	54, // 118: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	55, // 119: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	57, // 120: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	58, // 121: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	60, // 122: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	62, // 123: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	64, // 124: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	99, // 125: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	66, // 126: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	36, // 127: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	79, // [79:128] is the sub-list for method output_type
-	30, // [30:79] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	74,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	75,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	7,   // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
+	10,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
+	0,   // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
+	75,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	75,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	1,   // 7: borgcell.api.SteerRequest.action:type_name -> borgcell.api.SteerRequest.Action
+	10,  // 8: borgcell.api.RollbackReply.change:type_name -> borgcell.api.JobChange
+	76,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
+	77,  // 10: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	78,  // 11: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	79,  // 12: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	80,  // 13: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	81,  // 14: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	40,  // 15: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	40,  // 16: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	82,  // 17: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	83,  // 18: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	81,  // 19: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	83,  // 20: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	84,  // 21: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	85,  // 22: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	85,  // 23: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	83,  // 24: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	86,  // 25: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	87,  // 26: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	84,  // 27: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	88,  // 28: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	89,  // 29: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	90,  // 30: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	91,  // 31: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	92,  // 32: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	5,   // 33: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	8,   // 34: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	11,  // 35: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	13,  // 36: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	15,  // 37: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	17,  // 38: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	18,  // 39: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	29,  // 40: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	21,  // 41: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	23,  // 42: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	25,  // 43: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	27,  // 44: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	93,  // 45: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	94,  // 46: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	29,  // 47: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	95,  // 48: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	29,  // 49: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	29,  // 50: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	30,  // 51: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	29,  // 52: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	31,  // 53: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	29,  // 54: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	37,  // 55: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	29,  // 56: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	38,  // 57: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	29,  // 58: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	56,  // 59: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	39,  // 60: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	96,  // 61: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	42,  // 62: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	44,  // 63: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	46,  // 64: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	47,  // 65: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 66: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	49,  // 67: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	50,  // 68: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	51,  // 69: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	54,  // 70: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	52,  // 71: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	53,  // 72: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	29,  // 73: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	29,  // 74: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	29,  // 75: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	29,  // 76: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	29,  // 77: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	63,  // 78: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	29,  // 79: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	66,  // 80: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	68,  // 81: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	70,  // 82: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	97,  // 83: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	72,  // 84: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	2,   // 85: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 86: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 87: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 88: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 89: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	16,  // 90: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 91: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 92: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 93: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 94: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	24,  // 95: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	26,  // 96: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	28,  // 97: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	98,  // 98: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	99,  // 99: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	100, // 100: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	101, // 101: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	102, // 102: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	32,  // 103: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	33,  // 104: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	34,  // 105: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	35,  // 106: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	36,  // 107: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	32,  // 108: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	103, // 109: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	104, // 110: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	57,  // 111: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	105, // 112: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	41,  // 113: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	106, // 114: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	43,  // 115: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	45,  // 116: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	43,  // 117: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	48,  // 118: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 119: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	84,  // 120: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	84,  // 121: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	88,  // 122: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	55,  // 123: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	89,  // 124: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	90,  // 125: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	58,  // 126: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	59,  // 127: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	60,  // 128: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	61,  // 129: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	62,  // 130: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	64,  // 131: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	65,  // 132: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	67,  // 133: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	69,  // 134: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	71,  // 135: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	107, // 136: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	73,  // 137: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	43,  // 138: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	86,  // [86:139] is the sub-list for method output_type
+	33,  // [33:86] is the sub-list for method input_type
+	33,  // [33:33] is the sub-list for extension type_name
+	33,  // [33:33] is the sub-list for extension extendee
+	0,   // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -4212,14 +4649,14 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_exec_proto_init()
 	file_cell_api_storage_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[43].OneofWrappers = []any{}
+	file_cell_api_master_proto_msgTypes[49].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   66,
+			NumEnums:      2,
+			NumMessages:   72,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

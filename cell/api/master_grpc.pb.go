@@ -24,6 +24,10 @@ const (
 	Master_Submit_FullMethodName          = "/borgcell.api.Master/Submit"
 	Master_Stop_FullMethodName            = "/borgcell.api.Master/Stop"
 	Master_Scale_FullMethodName           = "/borgcell.api.Master/Scale"
+	Master_Steer_FullMethodName           = "/borgcell.api.Master/Steer"
+	Master_Restart_FullMethodName         = "/borgcell.api.Master/Restart"
+	Master_Rollback_FullMethodName        = "/borgcell.api.Master/Rollback"
+	Master_ListVersions_FullMethodName    = "/borgcell.api.Master/ListVersions"
 	Master_Forget_FullMethodName          = "/borgcell.api.Master/Forget"
 	Master_RemoveMaster_FullMethodName    = "/borgcell.api.Master/RemoveMaster"
 	Master_MissingPackages_FullMethodName = "/borgcell.api.Master/MissingPackages"
@@ -89,6 +93,14 @@ type MasterClient interface {
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitReply, error)
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopReply, error)
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleReply, error)
+	// Steer pauses, resumes or promotes a service's rollout.
+	Steer(ctx context.Context, in *SteerRequest, opts ...grpc.CallOption) (*SteerReply, error)
+	// Restart replaces a service's tasks, or one of them, as a rollout would.
+	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*JobChange, error)
+	// Rollback submits a kept version of a service anew.
+	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackReply, error)
+	// ListVersions lists those that are kept of one service. They hold its specs, so it is for those who may change it.
+	ListVersions(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VersionPage], error)
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetReply, error)
 	// RemoveMaster takes a replica out of the cell for good.
@@ -201,6 +213,55 @@ func (c *masterClient) Scale(ctx context.Context, in *ScaleRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *masterClient) Steer(ctx context.Context, in *SteerRequest, opts ...grpc.CallOption) (*SteerReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SteerReply)
+	err := c.cc.Invoke(ctx, Master_Steer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*JobChange, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(JobChange)
+	err := c.cc.Invoke(ctx, Master_Restart_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackReply)
+	err := c.cc.Invoke(ctx, Master_Rollback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) ListVersions(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VersionPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[0], Master_ListVersions_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListRequest, VersionPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListVersionsClient = grpc.ServerStreamingClient[VersionPage]
+
 func (c *masterClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetReply)
@@ -233,7 +294,7 @@ func (c *masterClient) MissingPackages(ctx context.Context, in *MissingPackagesR
 
 func (c *masterClient) UploadPackage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadPackageRequest, UploadPackageReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[0], Master_UploadPackage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[1], Master_UploadPackage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -266,7 +327,7 @@ func (c *masterClient) DeleteSecret(ctx context.Context, in *DeleteSecretRequest
 
 func (c *masterClient) ListSecrets(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SecretPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[1], Master_ListSecrets_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[2], Master_ListSecrets_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -295,7 +356,7 @@ func (c *masterClient) DeleteVolume(ctx context.Context, in *DeleteVolumeRequest
 
 func (c *masterClient) ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[2], Master_ListVolumes_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[3], Master_ListVolumes_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -314,7 +375,7 @@ type Master_ListVolumesClient = grpc.ServerStreamingClient[VolumePage]
 
 func (c *masterClient) ListJobs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[3], Master_ListJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_ListJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -333,7 +394,7 @@ type Master_ListJobsClient = grpc.ServerStreamingClient[JobPage]
 
 func (c *masterClient) ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TaskPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_ListTasks_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListTasks_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -352,7 +413,7 @@ type Master_ListTasksClient = grpc.ServerStreamingClient[TaskPage]
 
 func (c *masterClient) ListMachines(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MachinePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListMachines_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_ListMachines_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -371,7 +432,7 @@ type Master_ListMachinesClient = grpc.ServerStreamingClient[MachinePage]
 
 func (c *masterClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_ListEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -390,7 +451,7 @@ type Master_ListEventsClient = grpc.ServerStreamingClient[EventPage]
 
 func (c *masterClient) ListTokens(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TokenPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListTokens_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_ListTokens_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -409,7 +470,7 @@ type Master_ListTokensClient = grpc.ServerStreamingClient[TokenPage]
 
 func (c *masterClient) WatchJobs(ctx context.Context, in *WatchJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_WatchJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_WatchJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -428,7 +489,7 @@ type Master_WatchJobsClient = grpc.ServerStreamingClient[JobPage]
 
 func (c *masterClient) WatchAddresses(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[cell.AddressChange], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_WatchAddresses_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_WatchAddresses_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -457,7 +518,7 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 
 func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_ListUsage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListUsage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -486,7 +547,7 @@ func (c *masterClient) Size(ctx context.Context, in *SizeRequest, opts ...grpc.C
 
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -505,7 +566,7 @@ type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
 func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -628,7 +689,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -647,7 +708,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -666,7 +727,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -685,7 +746,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -704,7 +765,7 @@ type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -723,7 +784,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -742,7 +803,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[20], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -792,6 +853,14 @@ type MasterServer interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitReply, error)
 	Stop(context.Context, *StopRequest) (*StopReply, error)
 	Scale(context.Context, *ScaleRequest) (*ScaleReply, error)
+	// Steer pauses, resumes or promotes a service's rollout.
+	Steer(context.Context, *SteerRequest) (*SteerReply, error)
+	// Restart replaces a service's tasks, or one of them, as a rollout would.
+	Restart(context.Context, *RestartRequest) (*JobChange, error)
+	// Rollback submits a kept version of a service anew.
+	Rollback(context.Context, *RollbackRequest) (*RollbackReply, error)
+	// ListVersions lists those that are kept of one service. They hold its specs, so it is for those who may change it.
+	ListVersions(*ListRequest, grpc.ServerStreamingServer[VersionPage]) error
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(context.Context, *ForgetRequest) (*ForgetReply, error)
 	// RemoveMaster takes a replica out of the cell for good.
@@ -875,6 +944,18 @@ func (UnimplementedMasterServer) Stop(context.Context, *StopRequest) (*StopReply
 }
 func (UnimplementedMasterServer) Scale(context.Context, *ScaleRequest) (*ScaleReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Scale not implemented")
+}
+func (UnimplementedMasterServer) Steer(context.Context, *SteerRequest) (*SteerReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Steer not implemented")
+}
+func (UnimplementedMasterServer) Restart(context.Context, *RestartRequest) (*JobChange, error) {
+	return nil, status.Error(codes.Unimplemented, "method Restart not implemented")
+}
+func (UnimplementedMasterServer) Rollback(context.Context, *RollbackRequest) (*RollbackReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
+}
+func (UnimplementedMasterServer) ListVersions(*ListRequest, grpc.ServerStreamingServer[VersionPage]) error {
+	return status.Error(codes.Unimplemented, "method ListVersions not implemented")
 }
 func (UnimplementedMasterServer) Forget(context.Context, *ForgetRequest) (*ForgetReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
@@ -1088,6 +1169,71 @@ func _Master_Scale_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Master_Steer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SteerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Steer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Steer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Steer(ctx, req.(*SteerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Restart_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Restart(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Restart_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Restart(ctx, req.(*RestartRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Rollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Rollback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Rollback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Rollback(ctx, req.(*RollbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_ListVersions_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).ListVersions(m, &grpc.GenericServerStream[ListRequest, VersionPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_ListVersionsServer = grpc.ServerStreamingServer[VersionPage]
 
 func _Master_Forget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ForgetRequest)
@@ -1685,6 +1831,18 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_Scale_Handler,
 		},
 		{
+			MethodName: "Steer",
+			Handler:    _Master_Steer_Handler,
+		},
+		{
+			MethodName: "Restart",
+			Handler:    _Master_Restart_Handler,
+		},
+		{
+			MethodName: "Rollback",
+			Handler:    _Master_Rollback_Handler,
+		},
+		{
 			MethodName: "Forget",
 			Handler:    _Master_Forget_Handler,
 		},
@@ -1766,6 +1924,11 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ListVersions",
+			Handler:       _Master_ListVersions_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "UploadPackage",
 			Handler:       _Master_UploadPackage_Handler,

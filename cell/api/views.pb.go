@@ -40,8 +40,10 @@ type JobStatus struct {
 	Submitted *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=submitted,proto3" json:"submitted,omitempty"`
 	Ended     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended,proto3" json:"ended,omitempty"`
 	// For batch, the first task that failed for good. For a service, the task that keeps exiting most.
-	Failure       *TaskFailure `protobuf:"bytes,11,opt,name=failure,proto3" json:"failure,omitempty"`
-	ChangedBy     string       `protobuf:"bytes,12,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
+	Failure   *TaskFailure `protobuf:"bytes,11,opt,name=failure,proto3" json:"failure,omitempty"`
+	ChangedBy string       `protobuf:"bytes,12,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
+	// The latest, if there has been one.
+	Rollout       *RolloutStatus `protobuf:"bytes,30,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +162,230 @@ func (x *JobStatus) GetChangedBy() string {
 	return ""
 }
 
+func (x *JobStatus) GetRollout() *RolloutStatus {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+type RolloutStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// update, rollback or restart.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// rolling, canary, paused, failed or done.
+	State   string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Started *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=started,proto3" json:"started,omitempty"`
+	// When it fails unless another task has turned healthy.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// When its canaries are promoted with nobody asking.
+	Promotes *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=promotes,proto3" json:"promotes,omitempty"`
+	// Why failed_version failed: this rollout's, or the one that it rolls back.
+	Failure       string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	FailedVersion uint32 `protobuf:"varint,7,opt,name=failed_version,json=failedVersion,proto3" json:"failed_version,omitempty"`
+	// For a rollback, the version whose spec it brings back.
+	Restores      uint32 `protobuf:"varint,8,opt,name=restores,proto3" json:"restores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RolloutStatus) Reset() {
+	*x = RolloutStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RolloutStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RolloutStatus) ProtoMessage() {}
+
+func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
+func (*RolloutStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RolloutStatus) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *RolloutStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *RolloutStatus) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *RolloutStatus) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *RolloutStatus) GetPromotes() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Promotes
+	}
+	return nil
+}
+
+func (x *RolloutStatus) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *RolloutStatus) GetFailedVersion() uint32 {
+	if x != nil {
+		return x.FailedVersion
+	}
+	return 0
+}
+
+func (x *RolloutStatus) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+type VersionStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// owner/job.
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version     uint32                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Submitted   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=submitted,proto3" json:"submitted,omitempty"`
+	SubmittedBy string                 `protobuf:"bytes,4,opt,name=submitted_by,json=submittedBy,proto3" json:"submitted_by,omitempty"`
+	Current     bool                   `protobuf:"varint,5,opt,name=current,proto3" json:"current,omitempty"`
+	// How many placed tasks run it.
+	Tasks uint32 `protobuf:"varint,6,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// The version whose spec it brought back, if it is a rollback.
+	Restores      uint32        `protobuf:"varint,7,opt,name=restores,proto3" json:"restores,omitempty"`
+	Failure       string        `protobuf:"bytes,8,opt,name=failure,proto3" json:"failure,omitempty"`
+	Spec          *cell.JobSpec `protobuf:"bytes,9,opt,name=spec,proto3" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VersionStatus) Reset() {
+	*x = VersionStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VersionStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VersionStatus) ProtoMessage() {}
+
+func (x *VersionStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VersionStatus.ProtoReflect.Descriptor instead.
+func (*VersionStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *VersionStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VersionStatus) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *VersionStatus) GetSubmitted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Submitted
+	}
+	return nil
+}
+
+func (x *VersionStatus) GetSubmittedBy() string {
+	if x != nil {
+		return x.SubmittedBy
+	}
+	return ""
+}
+
+func (x *VersionStatus) GetCurrent() bool {
+	if x != nil {
+		return x.Current
+	}
+	return false
+}
+
+func (x *VersionStatus) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *VersionStatus) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+func (x *VersionStatus) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *VersionStatus) GetSpec() *cell.JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
 type TaskCounts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each placed, waiting or finished task is in one of these six.
@@ -176,14 +402,16 @@ type TaskCounts struct {
 	// Restarts of the placements that are now up to date.
 	Restarts uint32 `protobuf:"varint,9,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// Of the running: those that do not pass their health check, or not yet.
-	Unready       uint32 `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
+	Unready uint32 `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
+	// Tasks that have, or wait for, a second placement. The first six count each by the older, until that is told to stop.
+	Replacing     uint32 `protobuf:"varint,30,opt,name=replacing,proto3" json:"replacing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskCounts) Reset() {
 	*x = TaskCounts{}
-	mi := &file_cell_api_views_proto_msgTypes[1]
+	mi := &file_cell_api_views_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +423,7 @@ func (x *TaskCounts) String() string {
 func (*TaskCounts) ProtoMessage() {}
 
 func (x *TaskCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[1]
+	mi := &file_cell_api_views_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +436,7 @@ func (x *TaskCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskCounts.ProtoReflect.Descriptor instead.
 func (*TaskCounts) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{1}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TaskCounts) GetPending() uint32 {
@@ -281,6 +509,13 @@ func (x *TaskCounts) GetUnready() uint32 {
 	return 0
 }
 
+func (x *TaskCounts) GetReplacing() uint32 {
+	if x != nil {
+		return x.Replacing
+	}
+	return 0
+}
+
 type TaskFailure struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Task     string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
@@ -294,7 +529,7 @@ type TaskFailure struct {
 
 func (x *TaskFailure) Reset() {
 	*x = TaskFailure{}
-	mi := &file_cell_api_views_proto_msgTypes[2]
+	mi := &file_cell_api_views_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +541,7 @@ func (x *TaskFailure) String() string {
 func (*TaskFailure) ProtoMessage() {}
 
 func (x *TaskFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[2]
+	mi := &file_cell_api_views_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +554,7 @@ func (x *TaskFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskFailure.ProtoReflect.Descriptor instead.
 func (*TaskFailure) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{2}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TaskFailure) GetTask() string {
@@ -373,14 +608,16 @@ type TaskStatus struct {
 	// The alloc that it runs in, as owner/set/index.
 	Alloc string `protobuf:"bytes,15,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	// Of a running task that has a check: starting, healthy or unhealthy. The reason says what the check saw.
-	Health        string `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
+	Health string `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
+	// While the task is being replaced: the placement that is to take over, or the one that is stopping.
+	Other         *TaskStatus `protobuf:"bytes,30,opt,name=other,proto3" json:"other,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[3]
+	mi := &file_cell_api_views_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +629,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[3]
+	mi := &file_cell_api_views_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +642,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{3}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskStatus) GetName() string {
@@ -520,6 +757,13 @@ func (x *TaskStatus) GetHealth() string {
 	return ""
 }
 
+func (x *TaskStatus) GetOther() *TaskStatus {
+	if x != nil {
+		return x.Other
+	}
+	return nil
+}
+
 type MachineStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -549,7 +793,7 @@ type MachineStatus struct {
 
 func (x *MachineStatus) Reset() {
 	*x = MachineStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[4]
+	mi := &file_cell_api_views_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +805,7 @@ func (x *MachineStatus) String() string {
 func (*MachineStatus) ProtoMessage() {}
 
 func (x *MachineStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[4]
+	mi := &file_cell_api_views_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +818,7 @@ func (x *MachineStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineStatus.ProtoReflect.Descriptor instead.
 func (*MachineStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{4}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MachineStatus) GetName() string {
@@ -703,7 +947,7 @@ type UnknownStatus struct {
 
 func (x *UnknownStatus) Reset() {
 	*x = UnknownStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[5]
+	mi := &file_cell_api_views_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +959,7 @@ func (x *UnknownStatus) String() string {
 func (*UnknownStatus) ProtoMessage() {}
 
 func (x *UnknownStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[5]
+	mi := &file_cell_api_views_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +972,7 @@ func (x *UnknownStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownStatus.ProtoReflect.Descriptor instead.
 func (*UnknownStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{5}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UnknownStatus) GetName() string {
@@ -810,7 +1054,7 @@ type MasterStatus struct {
 
 func (x *MasterStatus) Reset() {
 	*x = MasterStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[6]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1066,7 @@ func (x *MasterStatus) String() string {
 func (*MasterStatus) ProtoMessage() {}
 
 func (x *MasterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[6]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1079,7 @@ func (x *MasterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MasterStatus.ProtoReflect.Descriptor instead.
 func (*MasterStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MasterStatus) GetAddress() string {
@@ -895,7 +1139,7 @@ type EventStatus struct {
 
 func (x *EventStatus) Reset() {
 	*x = EventStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1151,7 @@ func (x *EventStatus) String() string {
 func (*EventStatus) ProtoMessage() {}
 
 func (x *EventStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1164,7 @@ func (x *EventStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventStatus.ProtoReflect.Descriptor instead.
 func (*EventStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EventStatus) GetTime() *timestamppb.Timestamp {
@@ -980,7 +1224,7 @@ type TokenStatus struct {
 
 func (x *TokenStatus) Reset() {
 	*x = TokenStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1236,7 @@ func (x *TokenStatus) String() string {
 func (*TokenStatus) ProtoMessage() {}
 
 func (x *TokenStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1249,7 @@ func (x *TokenStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenStatus.ProtoReflect.Descriptor instead.
 func (*TokenStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TokenStatus) GetId() string {
@@ -1059,7 +1303,7 @@ type TaskUsage struct {
 
 func (x *TaskUsage) Reset() {
 	*x = TaskUsage{}
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1315,7 @@ func (x *TaskUsage) String() string {
 func (*TaskUsage) ProtoMessage() {}
 
 func (x *TaskUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1328,7 @@ func (x *TaskUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskUsage.ProtoReflect.Descriptor instead.
 func (*TaskUsage) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TaskUsage) GetName() string {
@@ -1153,7 +1397,7 @@ type Sizing struct {
 
 func (x *Sizing) Reset() {
 	*x = Sizing{}
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1409,7 @@ func (x *Sizing) String() string {
 func (*Sizing) ProtoMessage() {}
 
 func (x *Sizing) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1422,7 @@ func (x *Sizing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
 func (*Sizing) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Sizing) GetTasks() uint32 {
@@ -1233,7 +1477,7 @@ type AllocStatus struct {
 
 func (x *AllocStatus) Reset() {
 	*x = AllocStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1489,7 @@ func (x *AllocStatus) String() string {
 func (*AllocStatus) ProtoMessage() {}
 
 func (x *AllocStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1502,7 @@ func (x *AllocStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
 func (*AllocStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AllocStatus) GetName() string {
@@ -1318,7 +1562,7 @@ type UserStatus struct {
 
 func (x *UserStatus) Reset() {
 	*x = UserStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1574,7 @@ func (x *UserStatus) String() string {
 func (*UserStatus) ProtoMessage() {}
 
 func (x *UserStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1587,7 @@ func (x *UserStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserStatus.ProtoReflect.Descriptor instead.
 func (*UserStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UserStatus) GetName() string {
@@ -1398,7 +1642,7 @@ type TeamStatus struct {
 
 func (x *TeamStatus) Reset() {
 	*x = TeamStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1654,7 @@ func (x *TeamStatus) String() string {
 func (*TeamStatus) ProtoMessage() {}
 
 func (x *TeamStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1667,7 @@ func (x *TeamStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamStatus.ProtoReflect.Descriptor instead.
 func (*TeamStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TeamStatus) GetName() string {
@@ -1492,7 +1736,7 @@ type QuotaStatus struct {
 
 func (x *QuotaStatus) Reset() {
 	*x = QuotaStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1748,7 @@ func (x *QuotaStatus) String() string {
 func (*QuotaStatus) ProtoMessage() {}
 
 func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1761,7 @@ func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaStatus.ProtoReflect.Descriptor instead.
 func (*QuotaStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *QuotaStatus) GetOwner() string {
@@ -1574,7 +1818,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1830,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1843,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PoolStatus) GetName() string {
@@ -1644,14 +1888,16 @@ type Explanation struct {
 	Behind []string `protobuf:"bytes,9,rep,name=behind,proto3" json:"behind,omitempty"`
 	Held   []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
 	// What the checks of some tasks saw that are placed, but not healthy.
-	Unhealthy     []string `protobuf:"bytes,40,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	Unhealthy []string `protobuf:"bytes,40,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	// Where an unfinished rollout stands, and then what it waits for.
+	Rollout       []string `protobuf:"bytes,30,rep,name=rollout,proto3" json:"rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_cell_api_views_proto_msgTypes[16]
+	mi := &file_cell_api_views_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1909,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[16]
+	mi := &file_cell_api_views_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1922,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Explanation) GetJob() string {
@@ -1756,6 +2002,13 @@ func (x *Explanation) GetUnhealthy() []string {
 	return nil
 }
 
+func (x *Explanation) GetRollout() []string {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
 type Explanation_Cause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A stable word: unreachable, condition, quarantined, owner, pool, constraint, cpu, ram, disk, gpu, ports, held, max_per_machine.
@@ -1768,7 +2021,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[20]
+	mi := &file_cell_api_views_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1780,7 +2033,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[20]
+	mi := &file_cell_api_views_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1793,7 +2046,7 @@ func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation_Cause.ProtoReflect.Descriptor instead.
 func (*Explanation_Cause) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{16, 0}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *Explanation_Cause) GetCause() string {
@@ -1821,7 +2074,7 @@ var File_cell_api_views_proto protoreflect.FileDescriptor
 
 const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
-	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x04\n" +
+	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x04\n" +
 	"\tJobStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -1836,10 +2089,30 @@ const file_cell_api_views_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x123\n" +
 	"\afailure\x18\v \x01(\v2\x19.borgcell.api.TaskFailureR\afailure\x12\x1d\n" +
 	"\n" +
-	"changed_by\x18\f \x01(\tR\tchangedBy\x1a9\n" +
+	"changed_by\x18\f \x01(\tR\tchangedBy\x125\n" +
+	"\arollout\x18\x1e \x01(\v2\x1b.borgcell.api.RolloutStatusR\arollout\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x02\n" +
+	"\rRolloutStatus\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x124\n" +
+	"\astarted\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x126\n" +
+	"\bdeadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x126\n" +
+	"\bpromotes\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bpromotes\x12\x18\n" +
+	"\afailure\x18\x06 \x01(\tR\afailure\x12%\n" +
+	"\x0efailed_version\x18\a \x01(\rR\rfailedVersion\x12\x1a\n" +
+	"\brestores\x18\b \x01(\rR\brestores\"\xa7\x02\n" +
+	"\rVersionStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\x128\n" +
+	"\tsubmitted\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x12!\n" +
+	"\fsubmitted_by\x18\x04 \x01(\tR\vsubmittedBy\x12\x18\n" +
+	"\acurrent\x18\x05 \x01(\bR\acurrent\x12\x14\n" +
+	"\x05tasks\x18\x06 \x01(\rR\x05tasks\x12\x1a\n" +
+	"\brestores\x18\a \x01(\rR\brestores\x12\x18\n" +
+	"\afailure\x18\b \x01(\tR\afailure\x12%\n" +
+	"\x04spec\x18\t \x01(\v2\x11.borgcell.JobSpecR\x04spec\"\xc0\x02\n" +
 	"\n" +
 	"TaskCounts\x12\x18\n" +
 	"\apending\x18\x01 \x01(\rR\apending\x12\x1a\n" +
@@ -1851,7 +2124,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\boutdated\x18\a \x01(\rR\boutdated\x12 \n" +
 	"\vunreachable\x18\b \x01(\rR\vunreachable\x12\x1a\n" +
 	"\brestarts\x18\t \x01(\rR\brestarts\x12\x18\n" +
-	"\aunready\x18( \x01(\rR\aunready\"\x8a\x01\n" +
+	"\aunready\x18( \x01(\rR\aunready\x12\x1c\n" +
+	"\treplacing\x18\x1e \x01(\rR\treplacing\"\x8a\x01\n" +
 	"\vTaskFailure\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
@@ -1859,7 +2133,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\vquick_exits\x18\x04 \x01(\rR\n" +
 	"quickExitsB\f\n" +
 	"\n" +
-	"_exit_code\"\xcc\x04\n" +
+	"_exit_code\"\xfc\x04\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1879,7 +2153,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"kept_until\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tkeptUntil\x12\x12\n" +
 	"\x04gpus\x18\x0e \x03(\rR\x04gpus\x12\x14\n" +
 	"\x05alloc\x18\x0f \x01(\tR\x05alloc\x12\x16\n" +
-	"\x06health\x18( \x01(\tR\x06health\x1a8\n" +
+	"\x06health\x18( \x01(\tR\x06health\x12.\n" +
+	"\x05other\x18\x1e \x01(\v2\x18.borgcell.api.TaskStatusR\x05other\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1986,7 +2261,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"PoolStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x16\n" +
-	"\x06owners\x18\x03 \x03(\tR\x06owners\"\x99\x03\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\"\xb3\x03\n" +
 	"\vExplanation\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\apending\x18\x02 \x01(\rR\apending\x12\x1a\n" +
@@ -1999,7 +2274,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x06behind\x18\t \x03(\tR\x06behind\x12\x12\n" +
 	"\x04held\x18\n" +
 	" \x03(\tR\x04held\x12\x1c\n" +
-	"\tunhealthy\x18( \x03(\tR\tunhealthy\x1aU\n" +
+	"\tunhealthy\x18( \x03(\tR\tunhealthy\x12\x18\n" +
+	"\arollout\x18\x1e \x03(\tR\arollout\x1aU\n" +
 	"\x05Cause\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x1a\n" +
@@ -2017,77 +2293,87 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
-	(*TaskCounts)(nil),            // 1: borgcell.api.TaskCounts
-	(*TaskFailure)(nil),           // 2: borgcell.api.TaskFailure
-	(*TaskStatus)(nil),            // 3: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),         // 4: borgcell.api.MachineStatus
-	(*UnknownStatus)(nil),         // 5: borgcell.api.UnknownStatus
-	(*MasterStatus)(nil),          // 6: borgcell.api.MasterStatus
-	(*EventStatus)(nil),           // 7: borgcell.api.EventStatus
-	(*TokenStatus)(nil),           // 8: borgcell.api.TokenStatus
-	(*TaskUsage)(nil),             // 9: borgcell.api.TaskUsage
-	(*Sizing)(nil),                // 10: borgcell.api.Sizing
-	(*AllocStatus)(nil),           // 11: borgcell.api.AllocStatus
-	(*UserStatus)(nil),            // 12: borgcell.api.UserStatus
-	(*TeamStatus)(nil),            // 13: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),           // 14: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),            // 15: borgcell.api.PoolStatus
-	(*Explanation)(nil),           // 16: borgcell.api.Explanation
-	nil,                           // 17: borgcell.api.JobStatus.LabelsEntry
-	nil,                           // 18: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 19: borgcell.api.MachineStatus.AttrsEntry
-	(*Explanation_Cause)(nil),     // 20: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*cell.Resources)(nil),        // 22: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*cell.UnixUser)(nil),         // 24: borgcell.UnixUser
-	(*cell.Limits)(nil),           // 25: borgcell.Limits
+	(*RolloutStatus)(nil),         // 1: borgcell.api.RolloutStatus
+	(*VersionStatus)(nil),         // 2: borgcell.api.VersionStatus
+	(*TaskCounts)(nil),            // 3: borgcell.api.TaskCounts
+	(*TaskFailure)(nil),           // 4: borgcell.api.TaskFailure
+	(*TaskStatus)(nil),            // 5: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),         // 6: borgcell.api.MachineStatus
+	(*UnknownStatus)(nil),         // 7: borgcell.api.UnknownStatus
+	(*MasterStatus)(nil),          // 8: borgcell.api.MasterStatus
+	(*EventStatus)(nil),           // 9: borgcell.api.EventStatus
+	(*TokenStatus)(nil),           // 10: borgcell.api.TokenStatus
+	(*TaskUsage)(nil),             // 11: borgcell.api.TaskUsage
+	(*Sizing)(nil),                // 12: borgcell.api.Sizing
+	(*AllocStatus)(nil),           // 13: borgcell.api.AllocStatus
+	(*UserStatus)(nil),            // 14: borgcell.api.UserStatus
+	(*TeamStatus)(nil),            // 15: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),           // 16: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),            // 17: borgcell.api.PoolStatus
+	(*Explanation)(nil),           // 18: borgcell.api.Explanation
+	nil,                           // 19: borgcell.api.JobStatus.LabelsEntry
+	nil,                           // 20: borgcell.api.TaskStatus.PortsEntry
+	nil,                           // 21: borgcell.api.MachineStatus.AttrsEntry
+	(*Explanation_Cause)(nil),     // 22: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*cell.JobSpec)(nil),          // 24: borgcell.JobSpec
+	(*cell.Resources)(nil),        // 25: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 27: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 28: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
-	17, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
-	1,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	21, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	21, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
-	2,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
-	18, // 5: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	21, // 6: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	21, // 7: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	21, // 8: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	19, // 9: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	22, // 10: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	22, // 11: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	23, // 12: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	22, // 13: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
-	22, // 14: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
-	21, // 15: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
-	22, // 16: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
-	21, // 17: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	21, // 18: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	22, // 19: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
-	22, // 20: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
-	22, // 21: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
-	22, // 22: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
-	22, // 23: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
-	22, // 24: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
-	22, // 25: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
-	22, // 26: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	22, // 27: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	24, // 28: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
-	25, // 29: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	22, // 30: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	24, // 31: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
-	25, // 32: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	22, // 33: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	21, // 34: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	20, // 35: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	19, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
+	3,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
+	23, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	23, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	4,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
+	1,  // 5: borgcell.api.JobStatus.rollout:type_name -> borgcell.api.RolloutStatus
+	23, // 6: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
+	23, // 7: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
+	23, // 8: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
+	23, // 9: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
+	24, // 10: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
+	20, // 11: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	23, // 12: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	23, // 13: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	23, // 14: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	5,  // 15: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
+	21, // 16: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	25, // 17: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	25, // 18: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	26, // 19: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	25, // 20: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	25, // 21: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	23, // 22: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
+	25, // 23: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
+	23, // 24: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	23, // 25: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	25, // 26: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	25, // 27: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	25, // 28: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	25, // 29: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	25, // 30: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	25, // 31: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	25, // 32: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	25, // 33: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	25, // 34: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	27, // 35: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	28, // 36: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	25, // 37: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	27, // 38: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	28, // 39: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	25, // 40: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	23, // 41: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	22, // 42: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -2095,15 +2381,15 @@ func file_cell_api_views_proto_init() {
 	if File_cell_api_views_proto != nil {
 		return
 	}
-	file_cell_api_views_proto_msgTypes[2].OneofWrappers = []any{}
-	file_cell_api_views_proto_msgTypes[3].OneofWrappers = []any{}
+	file_cell_api_views_proto_msgTypes[4].OneofWrappers = []any{}
+	file_cell_api_views_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

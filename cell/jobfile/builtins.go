@@ -35,6 +35,8 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"http_check":    clauseMaker("http_check"),
 		"tcp_check":     clauseMaker("tcp_check"),
 		"command_check": clauseMaker("command_check"),
+		"rollout":       clauseMaker("rollout"),
+		"override":      clauseMaker("override"),
 		"sidecar":       clauseMaker("sidecar"),
 		"template":      clauseMaker("template"),
 		"addresses":     addresses,

@@ -12,26 +12,36 @@ import (
 
 // Setting is the parsed value of a field, or of one key of it, as people read it.
 type Setting struct {
-	key   string
-	Value string
+	// part follows the field's name as it is, and key follows that in brackets.
+	part, key string
+	Value     string
 	// Lines says that Value is text of several lines, as it is, rather than a literal.
 	Lines bool
 	// exact tells apart quantities that Value rounds to the same text.
 	exact string
 }
 
+func (s Setting) suffix() string {
+	if s.key == "" {
+		return s.part
+	}
+	return s.part + "[" + literal(s.key) + "]"
+}
+
 // Difference is one setting that two specs disagree on. A side that lacks it has an empty Value.
 type Difference struct {
 	// Name is the field's, followed by the key if it has keys: env["MODE"].
-	Name          string
+	Name, Field   string
 	Before, After Setting
+	// Effect is what it does to the running tasks of a service.
+	Effect cell.Effect
 }
 
 // Compare lists how two specs with defaults differ, in the order of the reference. Before may be nil.
 func Compare(before, after *cell.JobSpec) []Difference {
 	var differences []Difference
 	if before != nil && before.Kind != after.Kind {
-		differences = append(differences, Difference{"kind", Setting{Value: before.Kind.Word()}, Setting{Value: after.Kind.Word()}})
+		differences = append(differences, Difference{"kind", "kind", Setting{Value: before.Kind.Word()}, Setting{Value: after.Kind.Word()}, cell.Restart})
 	}
 	for _, f := range fields {
 		pairs := map[string][2]Setting{}
@@ -40,18 +50,15 @@ func Compare(before, after *cell.JobSpec) []Difference {
 				continue
 			}
 			for _, setting := range f.show(spec) {
-				pair := pairs[setting.key]
+				pair := pairs[setting.suffix()]
 				pair[side] = setting
-				pairs[setting.key] = pair
+				pairs[setting.suffix()] = pair
 			}
 		}
 		for _, key := range sortedKeys(pairs) {
-			d := Difference{Name: f.name, Before: pairs[key][0], After: pairs[key][1]}
+			d := Difference{Name: f.name + key, Field: f.name, Before: pairs[key][0], After: pairs[key][1], Effect: cell.EffectOf(f.name)}
 			if d.Before == d.After {
 				continue
-			}
-			if key != "" {
-				d.Name += "[" + literal(key) + "]"
 			}
 			if d.Before.Value == d.After.Value && d.Before.exact != "" {
 				d.Before.Value += " (" + d.Before.exact + ")"

@@ -169,6 +169,9 @@ var fields = []field{
 		},
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.Backoff) },
 	},
+	overridesField,
+	updateField,
+	maxUnavailableField,
 	{
 		name: "retries", only: cell.JobSpec_BATCH, aliases: []string{"retry", "attempts"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Retries = r.count(v) },

@@ -80,6 +80,7 @@ type followed struct {
 	explainAt time.Time
 	explained string
 	warned    bool
+	news      string
 }
 
 type follower struct {
@@ -162,8 +163,11 @@ func (f *follower) judge(status *api.JobStatus) {
 			f.Console.Say("%s has failed; following the other jobs.", status.Name)
 		}
 	case v.reached == "":
-		job.held = ""
-		if err := crashLoop(status); err != nil && !job.warned && !IsDown(status) {
+		if job.held = ""; v.news != "" && v.news != job.news {
+			f.Console.Say("%s", v.news)
+		}
+		job.news = v.news
+		if err := crashLoop(status); err != nil && !job.warned && !IsDown(status) && !Unfinished(status) {
 			job.warned = true
 			for line := range strings.SplitSeq(err.Error(), "\n") {
 				f.Console.Say("%s", line)
@@ -224,11 +228,12 @@ func tasksThere(job *api.JobStatus) uint32 {
 
 // waiting counts the tasks that something may be holding up.
 func waiting(counts *api.TaskCounts) uint32 {
-	return counts.GetPending() + counts.GetStarting() + counts.GetStopping()
+	return counts.GetPending() + counts.GetStarting() + counts.GetStopping() + counts.GetReplacing()
 }
 
 func (f *follower) explain(ctx context.Context, job *followed) {
-	if waiting(job.status.GetTasks()) == 0 || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
+	held := waiting(job.status.GetTasks()) > 0 || job.status.Rollout.GetState() == "rolling"
+	if !held || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
 		return
 	}
 	job.explainAt = time.Now().Add(explainInterval)
@@ -239,9 +244,14 @@ func (f *follower) explain(ctx context.Context, job *followed) {
 		return
 	}
 	sentence := why.Summary
-	if why.Pending == 0 && len(why.Behind) == 0 {
+	switch {
+	case len(why.Rollout) > 1 && job.status.Rollout.GetState() == "rolling":
+		if sentence = job.status.Name + ": " + why.Rollout[1]; why.Pending > 0 {
+			sentence += " " + why.Summary
+		}
+	case why.Pending == 0 && len(why.Behind) == 0:
 		return
-	} else if why.Pending == 0 {
+	case why.Pending == 0:
 		sentence = why.Behind[0]
 	}
 	// The same reason with other numbers is no news.

@@ -25,6 +25,8 @@ type verdict struct {
 	hold time.Duration
 	// failure says why the goal cannot be reached.
 	failure error
+	// news is said once, while the goal is not reached.
+	news string
 }
 
 // A goal judges the statuses of one job as they arrive.
@@ -53,6 +55,8 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 		return verdict{failure: fmt.Errorf("%s is an alloc set, so it is never done", job.Name)}
 	case endless && stage == Done:
 		return verdict{failure: fmt.Errorf("%s is a service, so it is never done", job.Name)}
+	case job.Rollout.GetState() == "failed":
+		return verdict{failure: rolloutFailure(job)}
 	case stage == Placed:
 		if counts.GetPending() == 0 && counts.GetOutdated() == 0 && placedTasks(counts) >= job.Replicas {
 			return verdict{reached: fmt.Sprintf("%s is placed: %s.", job.Name, Summary(job))}
@@ -62,7 +66,7 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 	case job.State == "failed", stage == Running && counts.GetFailed() > 0:
 		return verdict{failure: batchFailure(job)}
 	case endless || stage == Running:
-		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable() == 0 {
+		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable() == 0 && !Unfinished(job) {
 			return verdict{reached: fmt.Sprintf("%s is up: %s.", job.Name, Summary(job))}
 		}
 	}
@@ -96,7 +100,7 @@ func goalsOf(changes []*api.JobChange) map[string]goal {
 		case api.JobChange_PRUNE:
 			goals[change.Name] = stopped
 		default:
-			goals[change.Name] = submitted(change.Action == api.JobChange_UNCHANGED)
+			goals[change.Name] = rolledOut(change)
 		}
 	}
 	return goals
@@ -170,7 +174,7 @@ func Summary(job *api.JobStatus) string {
 	}{
 		{"succeeded", counts.GetSucceeded()}, {"failed", counts.GetFailed()}, {"running", counts.GetRunning()},
 		{"starting", counts.GetStarting()}, {"stopping", counts.GetStopping()}, {"pending", counts.GetPending()},
-		{"outdated", counts.GetOutdated()}, {"unreachable", counts.GetUnreachable()},
+		{"outdated", counts.GetOutdated()}, {"being replaced", counts.GetReplacing()}, {"unreachable", counts.GetUnreachable()},
 	} {
 		if part.word == lead {
 			parts[0] = fmt.Sprintf("%d of %d %s", part.count, job.Replicas, lead)

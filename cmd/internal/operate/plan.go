@@ -32,7 +32,11 @@ func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
 		}
 		for _, d := range jobfile.Compare(before, change.After) {
 			if d.Name != "name" && d.Name != "owner" { // The headline has them.
-				lines = append(lines, differenceLines(d, full)...)
+				text := differenceLines(d, full)
+				if change.Action == api.JobChange_UPDATE {
+					text[0] += " (" + string(d.Effect) + ")"
+				}
+				lines = append(lines, text...)
 			}
 		}
 	}

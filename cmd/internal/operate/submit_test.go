@@ -22,13 +22,13 @@ func TestThePlanShowsEachChangedField(t *testing.T) {
 		t.Fatal(err)
 	}
 	const want = `~ ann/a: changed (disrupts 1 task)
-    ~ replicas: 1 -> 2
-    ~ command:
+    ~ replicas: 1 -> 2 (in place)
+    ~ command: (restart)
         @@ -1,2 +1,2 @@
          one
         -two
         +\x1b
-    + env["A"]: "b"
+    + env["A"]: "b" (restart)
 `
 	if text.String() != want {
 		t.Errorf("got:\n%s\nwant:\n%s", &text, want)

@@ -30,6 +30,7 @@ func (a *app) get() *cobra.Command {
 			func(ctx context.Context, name string) ([]*api.TaskStatus, error) {
 				return a.tasks(ctx, &api.ListTasksRequest{Name: name})
 			}),
+		a.getVersions(),
 		kind(a, "allocs", "The allocs of a set, or of all, with the tasks inside", &operand{"SET", jobOperand.check}, a.allocSetNames, view.Allocs, a.allocs),
 		a.getVolumes(),
 		a.getSecrets(),

@@ -60,6 +60,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 		verbs []*cobra.Command
 	}{
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale()}},
+		{"Rollouts:", []*cobra.Command{a.restart(), a.rollback(), a.pause(), a.resume(), a.promote()}},
 		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},

@@ -33,7 +33,7 @@ func WorstTasks(tasks []*api.TaskStatus) []*api.TaskStatus {
 type JobReport struct {
 	Job   *api.JobStatus
 	Tasks []*api.TaskStatus
-	// Why is nil unless tasks are pending.
+	// Why is nil unless tasks are pending or a rollout is unfinished.
 	Why    *api.Explanation
 	Events []*api.EventStatus
 	Sizing *api.Sizing
@@ -57,6 +57,7 @@ func (r *JobReport) Write(w io.Writer) error {
 	p.fact("Job", "%s (%s, version %d, priority %d: %s)", job.Name, job.Kind, job.Version, job.Priority, cell.BandOf(job.Priority))
 	p.fact("State", "%s", job.State)
 	p.fact("Tasks", "%s", operate.Summary(job))
+	p.rollout(job)
 	if len(job.Labels) > 0 {
 		p.fact("Labels", "%s", pairs(job.Labels, verbatim))
 	}
@@ -85,8 +86,8 @@ func (r *JobReport) Write(w io.Writer) error {
 	default:
 		p.fact("Kept", "the folders and logs of finished tasks stay until %s", console.Moment(first))
 	}
-	p.table(Tasks(r.Tasks), int(job.Replicas), "borgcfg get tasks "+job.Name)
-	if r.Why.GetPending() > 0 {
+	p.table(Tasks(r.Tasks), int(job.Replicas)+len(withOthers(r.Tasks))-len(r.Tasks), "borgcfg get tasks "+job.Name)
+	if r.Why.GetPending() > 0 || len(r.Why.GetRollout()) > 0 {
 		p.line("")
 		p.explanation(r.Why)
 	}

@@ -24,6 +24,8 @@ func Jobs(jobs []*api.JobStatus) *Table {
 
 // Tasks makes the table of `get tasks`.
 func Tasks(tasks []*api.TaskStatus) *Table {
+	tasks = withOthers(tasks)
+	version := versionIfMixed(tasks)
 	return tableOf(tasks, func(task *api.TaskStatus) []string {
 		var exitCode, ran string
 		if task.ExitCode != nil {
@@ -40,8 +42,8 @@ func Tasks(tasks []*api.TaskStatus) *Table {
 		if task.State == "succeeded" {
 			reason = ""
 		}
-		return []string{task.Name, task.State, task.Health, task.Machine, task.Alloc, numbers(task.Gpus), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
-	}, "NAME", "STATE", "HEALTH", "MACHINE", "ALLOC", "GPUS", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
+		return []string{task.Name, task.State, task.Health, task.Machine, task.Alloc, numbers(task.Gpus), version(task), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
+	}, "NAME", "STATE", "HEALTH", "MACHINE", "ALLOC", "GPUS", "VERSION", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
 }
 
 // Machines makes the table of `get machines`.

@@ -72,7 +72,12 @@ var outlooks = map[string]string{"not_yet": "Not yet", "blocked": "Blocked", "ne
 
 // explanation leaves out what the summary has said already.
 func (p *page) explanation(why *api.Explanation) {
-	p.line("%s", why.Summary)
+	for _, sentence := range why.Rollout {
+		p.line("%s", sentence)
+	}
+	if len(why.Rollout) == 0 || why.Pending > 0 {
+		p.line("%s", why.Summary)
+	}
 	for _, cause := range why.Causes {
 		if len(why.Causes) > 1 || !strings.Contains(why.Summary, cause.Sentence) {
 			p.line("  - %s", cause.Sentence)

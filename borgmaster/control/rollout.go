@@ -1,0 +1,155 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"borgcell/cell"
+	"borgcell/state"
+)
+
+// A new task that has ended this often in a row, quickly or by its health check, shows that its version is bad. There is no need to wait for the deadline.
+const (
+	crashesToFail        = 3
+	unhealthyExitsToFail = 2
+)
+
+// standing is how far a rollout has got.
+type standing struct {
+	// outdated is what has yet to be replaced: the unhealthy first, and then by index.
+	outdated []*cell.Placement
+	// underWay has the index of each task whose replacement has begun and is not over.
+	underWay []uint32
+	// surging counts those of them that have a second placement, or wait for one. retiring counts those that wait only for the old one to end.
+	surging, retiring int
+	// reached counts the rollout's own placements that are available.
+	reached int
+	// failing is one of its own placements that keeps ending.
+	failing *cell.Placement
+}
+
+func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
+	s, rollout := &standing{}, job.Rollout
+	reachable := func(p *cell.Placement) bool { return p != nil && !c.Machine(p.Machine).Unreachable }
+	for index := range job.Replicas {
+		staying, leaving := job.Pair(index)
+		live := staying != nil && !staying.Stopping() && !staying.Lost
+		own := live && !job.Outdated(staying) && staying.Id > rollout.AfterId
+		available := own && c.Available(staying, now)
+		if live && job.Outdated(staying) {
+			s.outdated = append(s.outdated, staying)
+		}
+		if available {
+			s.reached++
+		} else if own && s.failing == nil && keepsEnding(staying.Progress) {
+			s.failing = staying
+		}
+		paired := leaving.GetLeaving().GetRollout() && (!leaving.Stopping() || reachable(leaving))
+		if paired && leaving.Surges() {
+			s.surging++
+		}
+		if paired && leaving.Stopping() && live && (available || !own) {
+			s.retiring++
+		}
+		displaced := staying == nil && leaving == nil && job.Task(index).GetLastExit().GetAtMs() >= rollout.StartedMs
+		if paired || displaced || reachable(staying) && (staying.Stopping() || own && !available) {
+			s.underWay = append(s.underWay, index)
+		}
+	}
+	slices.SortStableFunc(s.outdated, func(a, b *cell.Placement) int { return rank(c, a) - rank(c, b) })
+	return s
+}
+
+func keepsEnding(progress *cell.Progress) bool {
+	return progress.GetQuickExits() >= crashesToFail || progress.GetUnhealthyExits() >= unhealthyExitsToFail
+}
+
+// rank puts first the placements that would be missed least.
+func rank(c *state.Cell, p *cell.Placement) int {
+	switch {
+	case !p.Serving():
+		return 0
+	case c.Machine(p.Machine).Unreachable:
+		return 1
+	}
+	return 2
+}
+
+// advanceRollout takes a job's rollout as far as it can go now.
+func advanceRollout(tx *state.Tx, job *state.Job) {
+	switch job.Rollout.GetState() {
+	case cell.Rollout_DONE:
+		tx.ReopenRollout(job)
+	case cell.Rollout_PAUSED, cell.Rollout_FAILED: // It may still come to its end, by what was under way.
+		if job.Placed.Outdated > 0 || job.Placed.Serving < int(job.Replicas) {
+			return
+		}
+	}
+	s := standingOf(tx.Cell, job, tx.Now())
+	if s.reached > int(job.Rollout.Reached) {
+		tx.NoteProgress(job, uint32(s.reached))
+	}
+	rollout, canaries := job.Rollout, job.Canaries()
+	waited, canariesUp := tx.Now().Sub(time.UnixMilli(rollout.ProgressMs)), canaries > 0 && s.reached >= canaries
+	switch promoteAfter := job.Spec.Update.GetPromoteAfter(); {
+	case job.Placed.Outdated == 0 && len(s.underWay) == s.retiring:
+		tx.SetRolloutState(job, cell.Rollout_DONE, job.RolloutName()+" is done")
+	case rollout.State == cell.Rollout_PAUSED || rollout.State == cell.Rollout_FAILED:
+	case s.failing != nil && rollout.Kind != cell.Rollout_ROLLBACK: // A rollback has nowhere better to go.
+		tx.FailRollout(job, describePlacement(tx.Cell, s.failing))
+	case rollout.State == cell.Rollout_ROLLING && canariesUp:
+		tx.SetRolloutState(job, cell.Rollout_CANARY, fmt.Sprintf("version %d is healthy on %s, and waits to be promoted", job.Version, cell.Count(s.reached, "task")))
+	case rollout.State == cell.Rollout_CANARY && !canariesUp:
+		tx.SetRolloutState(job, cell.Rollout_ROLLING, job.RolloutName()+" goes on")
+	case rollout.State == cell.Rollout_CANARY:
+		if promoteAfter != nil && waited >= promoteAfter.AsDuration() {
+			tx.Promote(job)
+		}
+	case !tx.Now().Before(Deadline(job)):
+		tx.FailRollout(job, fmt.Sprintf("no progress in %s: %s", cell.FormatDuration(job.Spec.RolloutDeadline()), s.obstacles(tx.Cell, job, tx.Now())[0]))
+	default:
+		s.replaceMore(tx, job)
+	}
+}
+
+// Deadline returns when a rollout that is rolling fails, unless it gets further. An old task that is stopping gets its grace on top.
+func Deadline(job *state.Job) time.Time {
+	deadline := time.UnixMilli(job.Rollout.ProgressMs).Add(job.Spec.RolloutDeadline())
+	if job.Placed.Stopping > 0 {
+		return deadline.Add(job.Spec.Grace.AsDuration())
+	}
+	return deadline
+}
+
+// replaceMore fills the batch.
+func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
+	room, surge := job.Spec.BatchSize(job.Replicas)-len(s.underWay), job.Spec.SurgeSize(job.Replicas)-s.surging
+	allowed := len(s.outdated)
+	if canaries := job.Canaries(); canaries > 0 {
+		allowed = canaries - s.reached - len(s.underWay) + s.retiring
+	}
+	var allowance state.Allowance
+	replaces := fmt.Sprintf("version %d replaces it", job.Version)
+	for _, p := range s.outdated {
+		// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
+		if _, stale := slices.BinarySearch(s.underWay, p.Index); (allowed <= 0 && !stale) || room <= 0 && p.Serving() {
+			continue
+		}
+		how := &cell.Leaving{Reason: replaces, Rollout: true}
+		if p.Restart {
+			how.Reason = "it is restarted"
+		}
+		if surge <= 0 {
+			how.Way = cell.Leaving_STOP_FIRST
+		}
+		if tx.ReplaceAs(p, how, &allowance) {
+			room, allowed = room-1, allowed-1
+			if _, leaving := job.Pair(p.Index); leaving.Surges() {
+				surge--
+			}
+		} else if allowance.Spent() {
+			return
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"borgcell/cell"
+)
+
+// Available reports whether a placement, which may be nil, can be relied on: it is Serving, has been for long enough, and is within reach.
+func (c *Cell) Available(p *cell.Placement, now time.Time) bool {
+	return p.Serving() && !c.machines[p.Machine].Unreachable && now.UnixMilli()-p.ReportedMs >= c.jobs[p.JobId].steadyTime(p).Milliseconds()
+}
+
+func (j *Job) steadyTime(p *cell.Placement) time.Duration {
+	rollout := j.Rollout
+	isNew := rollout.GetState() != cell.Rollout_DONE && p.Id > rollout.AfterId
+	switch healthyFor := j.Spec.Update.GetHealthyFor(); {
+	case healthyFor != nil && isNew:
+		return healthyFor.AsDuration()
+	case p.Progress.QuickExits > 0:
+		return cell.ProvenAfter
+	case isNew && rollout.Kind == cell.Rollout_UPDATE && rollout.Reached == 0:
+		return j.Spec.FirstSteadyTime()
+	}
+	return cell.SteadyAfter
+}
+
+// Unavailable returns, in order, the tasks that count against the job's max_unavailable: those with no Available placement.
+// Tasks that have never had a place are left out, or a job that is larger than its cell could never be changed.
+func (c *Cell) Unavailable(job *Job, now time.Time) []uint32 {
+	var indexes []uint32
+	note := func(index uint32) {
+		if staying, leaving := job.Pair(index); index < job.Replicas && !c.Available(staying, now) && !c.Available(leaving, now) {
+			indexes = append(indexes, index)
+		}
+	}
+	for p := range job.Placements() {
+		note(p.Index)
+	}
+	for index := range job.tasks {
+		note(index)
+	}
+	slices.Sort(indexes)
+	return slices.Compact(indexes)
+}
+
+// Spare returns how many more of a service's tasks may be made unavailable now. Whatever stops a healthy
+// task by choice goes by it, as Replace does. It looks at every task, unless the counts show that the answer is none.
+func (c *Cell) Spare(job *Job, now time.Time) int {
+	budget, counts := job.Spec.Budget(job.Replicas), job.Placed
+	if counts.Starting+counts.Running-counts.Serving+len(job.tasks)-2*len(job.leaving) >= budget || budget == 0 {
+		return 0
+	}
+	return max(budget-len(c.Unavailable(job, now)), 0)
+}
+
+// Allowance is a job's Spare for a caller that replaces many of its tasks in one command. It is worked out when first needed.
+type Allowance struct {
+	spare int
+	known bool
+}
+
+// Spent reports whether a task has had to stop first, and no more may.
+func (a *Allowance) Spent() bool { return a.known && a.spare <= 0 }
+
+// mayStop reports whether the budgets let a placement go before its successor is there.
+func (tx *Tx) mayStop(p *cell.Placement, allowance *Allowance) bool {
+	job := tx.jobs[p.JobId]
+	staying, leaving := job.Pair(p.Index)
+	if job.IsBatch() || !tx.matters(p) || p == leaving && tx.Available(staying, tx.Now()) {
+		return true
+	}
+	if !allowance.known {
+		allowance.spare, allowance.known = tx.Spare(job, tx.Now()), true
+	}
+	if allowance.Spent() || job.AwaitsMachines {
+		return false
+	}
+	return !slices.ContainsFunc(tx.machines[p.Machine].TasksInside(p.Id), func(inside *cell.Placement) bool { return !tx.mayStop(inside, &Allowance{}) })
+}
+
+// spend follows the stop of a placement that mayStop allowed.
+func (tx *Tx) spend(p *cell.Placement, allowance *Allowance) {
+	if allowance.known && tx.matters(p) {
+		allowance.spare--
+	}
+}
+
+// matters reports whether anybody could notice the loss of a placement.
+func (c *Cell) matters(p *cell.Placement) bool {
+	return p.Serving() && !c.machines[p.Machine].Unreachable
+}
