@@ -56,6 +56,7 @@ type agent struct {
 	// tasks holds every placement whose end is not yet confirmed.
 	tasks    map[uint64]*task
 	tenants  tenants
+	guests   map[keeper.Key]*guest
 	versions map[versionKey]*version
 	room     room
 	retained retention
@@ -88,6 +89,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		loopDone: make(chan struct{}),
 		tasks:    map[uint64]*task{},
 		tenants:  tenants{},
+		guests:   map[keeper.Key]*guest{},
 		versions: map[versionKey]*version{},
 		room:     room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
 		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
@@ -210,6 +212,7 @@ func (a *agent) reconnect() *keeper.Conn {
 		if err == nil {
 			a.do(func() {
 				a.keeper = connection
+				a.forgetGuests()
 				a.queryLaunched()
 			})
 			return connection

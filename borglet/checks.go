@@ -27,7 +27,7 @@ func endHealth(p *cell.Progress, exit *cell.Exit) {
 	if exit.Cause == cell.Exit_UNHEALTHY {
 		p.UnhealthyExits++
 	}
-	p.Unready, p.Health = false, nil
+	p.Unready, p.Health, p.SidecarExits, p.LastSidecarExit = false, nil, 0, ""
 }
 
 // watchHealth checks a running launch from where its stored standing left off. It may be repeated.

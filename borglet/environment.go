@@ -1,6 +1,7 @@
 package borglet
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"os"
@@ -92,10 +93,7 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 		return cell.Expand(text, func(variable string) string { return facts[variable] })
 	}
 
-	env := map[string]string{"PATH": h.path, "HOME": dir, "PWD": dir, "TMPDIR": filepath.Join(dir, tempDir), "USER": spec.Owner, "LANG": "C.UTF-8"}
-	if h.user != "" {
-		env["USER"] = h.user
-	}
+	env := h.surroundings(dir, spec.Owner)
 	if spec.Image != nil { // Its image decides these.
 		clear(env)
 	}
@@ -114,14 +112,23 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		command.Env = append(command.Env, name+"="+env[name])
 	}
-	if spec.Shell != "" {
-		command.Argv = []string{"/bin/sh", "-c", expand(spec.Shell)}
-		return command
-	}
-	for _, argument := range slices.Concat(spec.Argv, spec.Image.GetArgs()) {
-		command.Argv = append(command.Argv, expand(argument))
-	}
+	command.Argv = commandLine(spec.Shell, slices.Concat(spec.Argv, spec.Image.GetArgs()), expand)
 	return command
+}
+
+// surroundings returns the variables of a process that sees the host's files.
+func (h host) surroundings(dir, owner string) map[string]string {
+	return map[string]string{"PATH": h.path, "HOME": dir, "PWD": dir, "TMPDIR": filepath.Join(dir, tempDir), "USER": cmp.Or(h.user, owner), "LANG": "C.UTF-8"}
+}
+
+func commandLine(shell string, argv []string, expand func(string) string) (line []string) {
+	if shell != "" {
+		return []string{"/bin/sh", "-c", expand(shell)}
+	}
+	for _, argument := range argv {
+		line = append(line, expand(argument))
+	}
+	return line
 }
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }

@@ -53,6 +53,7 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 		t.stage, t.launchedAt = launched, time.Now()
 		a.note(t, "")
 		// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
+		ready.command.Sidecars = a.sidecarsOf(t)
 		a.keeper.Launch(t.key(), a.confine(t, ready.command))
 		a.defendWithin(launchPatience)
 	}
@@ -60,6 +61,10 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 
 // hear takes in an event from the keeper.
 func (a *agent) hear(event keeper.Event) {
+	if event.Key.Part != "" {
+		a.hearOfPart(event)
+		return
+	}
 	t := a.tasks[event.Key.Placement]
 	if t == nil || t.stage != launched || t.key() != event.Key {
 		return
@@ -69,11 +74,19 @@ func (a *agent) hear(event keeper.Event) {
 		delete(a.lending.unheard, t)
 		a.lending.stale, a.room.stale = true, true
 	}
+	if event.Forgotten && t.launch != nil {
+		a.keeper.Remind(t.key(), a.confine(t, a.preparer.host.command(t.placement, t.launch, a.folder)))
+	}
 	switch process := event.Process; event.Kind {
 	case keeper.Output:
 		t.wakeFollowers()
 	case keeper.Absent:
 		a.neverLaunched(t)
+	case keeper.Held:
+		a.countSidecarExits(t, process)
+		a.heardHeld(t, process, inherited)
+	case keeper.Closing:
+		a.heardClosing(t)
 	case keeper.Running, keeper.Stuck:
 		t.wakeFollowers() // Their watch may have died with an earlier keeper.
 		a.observe(t, func(p *cell.Progress) {
@@ -85,6 +98,7 @@ func (a *agent) hear(event keeper.Event) {
 		})
 		a.follow(t, process, inherited)
 		a.followTemplates(t)
+		a.countSidecarExits(t, process)
 		a.watchHealth(t)
 		if a.halted(t) {
 			a.stopTask(t)
@@ -191,6 +205,7 @@ func (a *agent) stopTask(t *task) {
 		key, grace := t.key(), graceOf(t.spec())
 		if a.shutdown != nil && a.shutdown.hurried {
 			grace = 0
+			defer a.afterCommit(func() { a.keeper.Condemn(key, keeper.Verdict{}) }) // That reaches its sidecars too.
 		}
 		a.afterCommit(func() { a.keeper.Stop(key, grace) })
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"path/filepath"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -44,6 +45,10 @@ func (s *service) Poll(stream api.Borglet_PollServer) error {
 func (s *service) ReadLog(request *api.ReadLogRequest, stream api.Borglet_ReadLogServer) error {
 	a := s.agent
 	key := keeper.Key{Placement: request.PlacementId, Restarts: request.Restarts}
+	source, dir, err := a.logSource(key, request)
+	if err != nil {
+		return err
+	}
 	offsets := logs.Offsets{request.StdoutOffset, request.StderrOffset}
 	for {
 		// Looking before reading means that nothing can happen unnoticed in between.
@@ -55,7 +60,7 @@ func (s *service) ReadLog(request *api.ReadLogRequest, stream api.Borglet_ReadLo
 			return view.gone
 		}
 		// A launch that never got as far as a process has no folder, and an empty log.
-		if err := logs.Read(a.folder.Launch(key), &offsets, stream.Send); errors.Is(err, fs.ErrNotExist) && view.ran {
+		if err := logs.Read(dir, &offsets, stream.Send); errors.Is(err, fs.ErrNotExist) && view.ran && dir == a.folder.Launch(key) {
 			return errLogGone
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -64,13 +69,27 @@ func (s *service) ReadLog(request *api.ReadLogRequest, stream api.Borglet_ReadLo
 			return nil
 		}
 		seen := offsets
-		a.do(func() { a.keeper.Watch(key, seen) })
+		a.do(func() { a.keeper.Watch(source, seen) })
 		select {
 		case <-view.changed:
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
 		}
 	}
+}
+
+// logSource returns whose output of a launch a request asks for, and its folder.
+func (a *agent) logSource(key keeper.Key, request *api.ReadLogRequest) (source keeper.Key, dir string, err error) {
+	if request.Check {
+		return key, filepath.Join(a.folder.Launch(key), checkLog), nil
+	}
+	if request.Sidecar != "" {
+		if err := cell.CheckLabel(request.Sidecar); err != nil {
+			return key, "", status.Error(codes.InvalidArgument, err.Error())
+		}
+		key = key.Sidecar(request.Sidecar)
+	}
+	return key, a.folder.Launch(key), nil
 }
 
 var errLogGone = status.Error(codes.NotFound, "the machine no longer has that log")

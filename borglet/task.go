@@ -43,6 +43,8 @@ type task struct {
 	meter      *meter
 	// endChecks is set while a check of the current launch is being run.
 	endChecks context.CancelFunc
+	// awaited is how many sidecars of the current launch had begun when one was last waited for.
+	awaited int
 	// pendingExit is how a vacating alloc will end.
 	pendingExit *cell.Exit
 	// endTemplates is set while the templates of the current launch are kept up to date.
@@ -76,6 +78,7 @@ func (t *task) dropLaunch() {
 		t.releaseLogs()
 	}
 	t.stopChecking()
+	t.awaited = 0
 	if t.endTemplates != nil {
 		t.endTemplates()
 	}

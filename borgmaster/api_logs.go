@@ -1,8 +1,10 @@
 package borgmaster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,13 +45,19 @@ func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) erro
 		return err
 	}
 	var tasks taskRange
+	var spec *cell.JobSpec
 	if _, err = c.read(ctx, func(view *state.Cell) (err error) {
-		tasks, err = findTasks(view, name)
+		if tasks, err = findTasks(view, name); err == nil {
+			spec = view.JobNamed(tasks.job).Spec
+		}
 		return err
 	}); err != nil {
 		return err
 	}
 	if err := c.mayActFor(name.Owner); err != nil {
+		return err
+	}
+	if err := checkLogSource(request, spec); err != nil {
 		return err
 	}
 	if tasks.end-tasks.first > maxLoggedTasks {
@@ -68,6 +76,25 @@ func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) erro
 		group.Go(func() error { return relay.task(ctx, index, cursors[index]) })
 	}
 	return group.Wait()
+}
+
+// checkLogSource refuses a sidecar or a check that the job does not have. An earlier attempt may have had any.
+func checkLogSource(request *api.LogsRequest, spec *cell.JobSpec) error {
+	var names []string
+	hasCommandCheck := spec.Health.GetKind() == cell.HealthCheck_COMMAND
+	for _, sidecar := range spec.Sidecars {
+		names, hasCommandCheck = append(names, sidecar.Name), hasCommandCheck || sidecar.Ready.GetKind() == cell.HealthCheck_COMMAND
+	}
+	switch {
+	case request.Check && (request.Follow || request.Sidecar != ""):
+		return status.Error(codes.InvalidArgument, "a check's output is read by itself, and cannot be followed")
+	case request.Previous:
+	case request.Check && !hasCommandCheck:
+		return status.Errorf(codes.NotFound, "%s has no command_check, and only that has output: what another check saw is in the task's reason", spec.JobName())
+	case request.Sidecar != "" && spec.Sidecar(request.Sidecar) == nil:
+		return status.Errorf(codes.NotFound, "%s has no sidecar %q: it has %s", spec.JobName(), request.Sidecar, cmp.Or(strings.Join(names, ", "), "none"))
+	}
+	return nil
 }
 
 func (r *logRelay) send(reply *api.LogsReply) error {
@@ -157,6 +184,7 @@ func (r *logRelay) copyLog(ctx context.Context, p *cell.Placement, cursor *api.L
 	defer cancel()
 	source, err := r.openLog(ctx, p.Machine, &api.ReadLogRequest{
 		PlacementId: p.Id, Restarts: cursor.Restarts, Follow: r.request.Follow, StdoutOffset: cursor.StdoutOffset, StderrOffset: cursor.StderrOffset,
+		Sidecar: r.request.Sidecar, Check: r.request.Check,
 	})
 	if err != nil {
 		return err

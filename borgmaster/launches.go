@@ -50,6 +50,9 @@ func (r *logRelay) launchesOf(ctx context.Context, index uint32) (launches, erro
 	}
 	found.placements = slices.DeleteFunc(found.placements, func(p *cell.Placement) bool {
 		progress := p.Progress
+		if progress != nil && (r.request.Sidecar != "" || r.request.Check) { // Those begin before the task's command.
+			return false
+		}
 		return progress.GetStartedMs() == 0 && progress.GetRestarts() == 0 && !progress.GetExit().OwnFailure()
 	})
 	return found, err

@@ -30,6 +30,10 @@ func unseen() *End {
 // adopt takes over a launch from its record. It signals nothing that it cannot prove to be the task's.
 func (k *keeper) adopt(l *launch) {
 	k.launches[l.key] = l
+	k.resumeParts(l)
+	if l.Group != nil && l.Account == nil && l.Boot == k.boot && l.Group.Exists() {
+		l.witness = l.Group.Witness()
+	}
 	if err := k.startCapture(l); errors.Is(err, fs.ErrNotExist) && l.End != nil {
 		k.finish(l) // The FIFOs are the last thing to go, so it was finished before.
 		return
@@ -43,8 +47,9 @@ func (k *keeper) adopt(l *launch) {
 		k.finish(l)
 		return
 	}
-	if l.Group != nil && l.Account == nil && l.Group.Exists() {
-		l.witness = l.Group.Witness()
+	if l.Held {
+		k.resumeHeld(l)
+		return
 	}
 	if l.Starting != "" && l.End == nil {
 		l.adoptStarted()
@@ -67,7 +72,7 @@ func (k *keeper) adopt(l *launch) {
 		l.End = unseen()
 	}
 	// Any length of time may have passed, so the session's number alone proves nothing. A cgroup does.
-	if l.Group != nil || slices.ContainsFunc(l.writers(), func(p procfs.ProcStat) bool { return p.Session == l.PID }) {
+	if l.members() != nil || slices.ContainsFunc(l.writers(), func(p procfs.ProcStat) bool { return p.Session == l.PID }) {
 		k.mainEnded(l, l.End)
 		k.wakeReaper()
 		return

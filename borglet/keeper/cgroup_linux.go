@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"borgcell/borglet/isolate"
+	"borgcell/cell"
 )
 
 // oomCheckInterval is how long the rest of a task may outlive a process that cgroup v1 killed for memory.
@@ -47,7 +48,7 @@ func (k *keeper) killOOMSurvivors() {
 	}
 }
 
-// condemn kills a launch at once. One that is ending for another reason keeps that.
+// condemn kills a launch at once, and its sidecars too, unless the fault is its own and their grace delays nobody. One that is ending for another reason keeps that.
 func (k *keeper) condemn(l *launch, verdict Verdict) {
 	if l.finished {
 		return
@@ -56,18 +57,21 @@ func (k *keeper) condemn(l *launch, verdict Verdict) {
 		l.Verdict = &verdict
 		l.save()
 	}
+	if l.hurried = verdict.Cause != cell.Exit_LAUNCH_FAILED && verdict.Cause != cell.Exit_OVER_LIMIT; l.hurried && l.closing {
+		k.dismissAll(l)
+	}
 	k.kill(l)
 	k.wakeReaper()
 }
 
 // sweepGroup signals what is left in a launch's cgroup, and reports whether that was nothing.
 func (l *launch) sweepGroup() (empty bool) {
-	left := l.Group.Processes()
+	left := l.members().Processes()
 	switch {
 	case len(left) == 0:
 		return true
 	case l.killed:
-		l.Group.Kill()
+		l.members().Kill()
 	case !l.warned:
 		for _, pid := range left {
 			if group, err := unix.Getpgid(pid); err == nil && group != l.PID {

@@ -78,7 +78,7 @@ func connect(folders Folders) (*Conn, error) {
 	if err := c.shakeHands(); err != nil {
 		return nil, errors.Join(err, c.socket.Close())
 	}
-	go transmit(c.requests, gob.NewEncoder(c.socket), c.socket)
+	go transmit(c.requests, requestEncoder(c.socket), c.socket)
 	return c, nil
 }
 

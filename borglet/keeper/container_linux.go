@@ -42,7 +42,7 @@ func (l *launch) becomeContainer(pid int) {
 // adoptStarted passes over a runtime that did its work while there was no keeper. Only the cgroup proves whose the pid is.
 func (l *launch) adoptStarted() bool {
 	pid := l.startedPID()
-	if pid == 0 || !slices.Contains(l.Group.Processes(), pid) {
+	if pid == 0 || !slices.Contains(l.members().Processes(), pid) {
 		return false
 	}
 	l.becomeContainer(pid)
@@ -80,7 +80,7 @@ func (k *keeper) runtimeEnded(l *launch, end *End) {
 // containerRuns repeats any signal that only the runtime has had.
 func (k *keeper) containerRuns(l *launch) {
 	if l.killed {
-		l.Group.Kill()
+		l.members().Kill()
 	} else if l.Stopped || l.TimedOutMS != 0 {
 		l.terminate()
 	}

@@ -116,16 +116,21 @@ func (k *keeper) serve(connection *net.UnixConn) {
 	}
 	events := mailbox.New[Event]()
 	defer events.Close()
-	go transmit(events, encoder, connection)
+	go transmit(events, func(event Event) error { return encoder.Encode(event) }, connection)
 	k.setEvents(events)
 	// Launches that come in a row overlap. Anything else waits for them, and so finds them started.
 	var starting sync.WaitGroup
 	defer starting.Wait()
 	turns := make(chan struct{}, parallelStarts)
-	for decoder := gob.NewDecoder(connection); ; {
+	reader := &rightsReader{socket: connection}
+	defer reader.close()
+	for decoder := gob.NewDecoder(reader); ; {
 		var r request
 		if decoder.Decode(&r) != nil {
 			return
+		}
+		if r.Op == opAdmit {
+			r.files = reader.take()
 		}
 		if r.Op != opLaunch {
 			starting.Wait()
@@ -143,7 +148,9 @@ func (k *keeper) serve(connection *net.UnixConn) {
 func (k *keeper) setEvents(events *mailbox.Box[Event]) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.events = events
+	if k.events = events; events == nil {
+		k.killGuests()
+	}
 	k.changeGuard()
 	k.exitIfIdle()
 }
@@ -177,6 +184,7 @@ func (k *keeper) handle(r request) (unstarted *launch) {
 			k.tell(Output, l)
 		}
 	case r.Op != opLaunch && r.Op != opQuery:
+		k.handleForParts(r)
 	case l != nil:
 		k.tellAlive(l)
 	default:
@@ -198,12 +206,16 @@ func (k *keeper) handle(r request) (unstarted *launch) {
 // tell drops the event if no borglet is connected. The next one asks.
 func (k *keeper) tell(kind EventKind, l *launch) {
 	if k.events != nil && (kind != Running || l.Starting == "") {
-		k.events.Put(Event{Kind: kind, Key: l.key, Process: l.Process})
+		k.events.Put(Event{Kind: kind, Key: l.key, Process: l.Process, Forgotten: l.command == nil && (kind == Running || kind == Stuck || kind == Closing)})
 	}
 }
 
 func (k *keeper) tellAlive(l *launch) {
 	switch {
+	case l.closing && len(l.sidecars) > 0:
+		k.tell(Closing, l)
+	case l.Held:
+		k.tell(Held, l)
 	case l.stuck:
 		k.tell(Stuck, l)
 	case l.PID != 0:

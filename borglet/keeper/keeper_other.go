@@ -10,6 +10,8 @@ func RunIfInvoked() {}
 // CanExpose reports false: only Linux has mount namespaces.
 func CanExpose(string) bool { return false }
 
+type entry struct{}
+
 func watchExit(int) chan struct{} { return nil }
 
 // CanContain fails: containers need Linux.

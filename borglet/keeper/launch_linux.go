@@ -28,6 +28,9 @@ type launch struct {
 	// birth stays open while a runtime that is our child starts a container.
 	birth   *birth
 	watched atomic.Bool
+	// task is set if this is a part of another launch. Otherwise it may have a household.
+	task *launch
+	household
 
 	// killAt is when the grace of a stop ends.
 	killAt time.Time
@@ -35,9 +38,14 @@ type launch struct {
 	timer *time.Timer
 	// warned is set once processes outside the main group have had their SIGTERM.
 	warned, killed, stuck, finished bool
+	// forking is set while it waits for a process that is being started without the lock.
+	forking bool
 }
 
 func (l *launch) save() {
+	if l.dir == "" { // A guest has no record, since it is never adopted.
+		return
+	}
 	if err := l.write(l.dir); err != nil {
 		log.Printf("recording placement %d: %v", l.key.Placement, err)
 	}
@@ -55,7 +63,10 @@ func machineFault(err error) *End {
 func (k *keeper) start(l *launch, command Command) {
 	made := record{Boot: k.boot, Limit: command.Limit, Process: Process{Group: command.Group}}
 	if c := command.Container; c != nil {
-		made.Starting, made.StopSignal = c.Bundle, c.StopSignal
+		made.Starting, made.StopSignal, made.ContainerDir = c.Bundle, c.StopSignal, c.Dir
+	}
+	if len(command.Sidecars) > 0 {
+		k.expectSidecars(l, &made, &command)
 	}
 	err := made.write(l.dir)
 	if err == nil {
@@ -64,6 +75,10 @@ func (k *keeper) start(l *launch, command Command) {
 	if group := command.Group; err == nil && group != nil {
 		err = group.Create()
 		l.witness = group.Witness()
+	}
+	if made.Held = made.Held && err == nil; made.Held {
+		k.hold(l, made, command)
+		return
 	}
 	birth := k.expectChild()
 	if err != nil {
@@ -80,7 +95,7 @@ func (k *keeper) start(l *launch, command Command) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	l.record = made
+	l.record, l.command = made, &command
 	l.save()
 	if l.End != nil {
 		k.finish(l)
@@ -93,6 +108,9 @@ func (k *keeper) start(l *launch, command Command) {
 
 func (k *keeper) startCapture(l *launch) (err error) {
 	l.capture, err = logs.StartCapture(l.dir, func() {
+		for _, s := range l.sidecars {
+			s.wakeFeed()
+		}
 		if l.watched.Swap(false) {
 			k.mu.Lock()
 			defer k.mu.Unlock()
@@ -107,6 +125,9 @@ func (k *keeper) stop(l *launch, grace time.Duration) {
 		l.Stopped = true
 		l.terminate()
 	}
+	if l.Held {
+		k.kill(l)
+	}
 	k.killAfter(l, grace)
 }
 
@@ -120,7 +141,7 @@ func (l *launch) terminate() {
 // killAfter only ever brings the SIGKILL forward.
 func (k *keeper) killAfter(l *launch, grace time.Duration) {
 	killAt := time.Now().Add(grace)
-	if l.killed || l.finished || !l.killAt.IsZero() && l.killAt.Before(killAt) {
+	if l.killed || l.finished || l.closing || !l.killAt.IsZero() && l.killAt.Before(killAt) {
 		return
 	}
 	l.killAt = killAt
@@ -135,14 +156,17 @@ func (k *keeper) killAfter(l *launch, grace time.Duration) {
 }
 
 func (k *keeper) kill(l *launch) {
-	if l.killed {
+	if l.killed || l.closing {
 		return
 	}
-	l.killed = true
-	if l.Group == nil {
+	if l.killed = true; l.Held {
+		k.abandon(l, endedNow(cell.Exit_LAUNCH_FAILED, NoCode, "was ended while it waited for its sidecars"))
+		return
+	}
+	if members := l.members(); members == nil {
 		l.signalGroup(unix.SIGKILL)
 	} else if l.End == nil { // Otherwise the reaper is about to look, and mostly finds nothing.
-		l.Group.Kill()
+		members.Kill()
 	}
 	k.after(l, stuckAfter, func() {
 		l.stuck = true
@@ -153,7 +177,9 @@ func (k *keeper) kill(l *launch) {
 // signalGroup signals the main process's group. The number cannot be reused
 // while the session has a member, and the launch is finished as soon as it has none.
 func (l *launch) signalGroup(signal unix.Signal) {
-	_ = unix.Kill(-l.PID, signal) // The group may be empty.
+	if l.PID != 0 {
+		_ = unix.Kill(-l.PID, signal) // The group may be empty.
+	}
 }
 
 // after replaces the launch's timer. f runs under the lock, unless the launch has finished.
@@ -164,7 +190,7 @@ func (k *keeper) after(l *launch, delay time.Duration, f func()) {
 	l.timer = time.AfterFunc(delay, func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if !l.finished {
+		if !l.finished && !l.closing {
 			f()
 		}
 	})
@@ -180,6 +206,7 @@ func (k *keeper) mainEnded(l *launch, end *End) {
 	l.End = end
 	l.save()
 	k.ending[l] = struct{}{}
+	k.evictGuests(l)
 	if l.killAt.IsZero() {
 		k.kill(l)
 	}
@@ -187,16 +214,23 @@ func (k *keeper) mainEnded(l *launch, end *End) {
 
 // finish reports the end of a launch that has no process left, once its output is stored.
 func (k *keeper) finish(l *launch) {
-	l.finished = true
 	delete(k.ending, l)
 	if l.timer != nil {
 		l.timer.Stop()
 	}
+	if l.hasParts() {
+		k.windDown(l)
+		return
+	}
+	l.finished = true
 	go func() {
 		if l.capture != nil {
 			l.capture.Finish()
 		}
 		k.spawner.shm.release(l.scope)
+		if l.Compartment != nil {
+			removeCompartment(*l.Compartment)
+		}
 		if l.Group != nil {
 			k.settleGroup(l)
 		}
@@ -204,6 +238,9 @@ func (k *keeper) finish(l *launch) {
 		defer k.mu.Unlock()
 		delete(k.launches, l.key)
 		k.tell(Ended, l)
+		if l.task != nil {
+			k.partEnded(l)
+		}
 		k.exitIfIdle()
 	}()
 }

@@ -9,7 +9,6 @@
 package keeper
 
 import (
-	"encoding/gob"
 	"io"
 	"os"
 	"path/filepath"
@@ -28,7 +27,7 @@ import (
 const processName = "borg-keeper"
 
 // protocolVersion rises only for a change that gob cannot bridge: fields may be added without it.
-const protocolVersion = 3
+const protocolVersion = 4
 
 // Folders says where a keeper works. All are absolute, without symbolic links.
 type Folders struct {
@@ -44,6 +43,8 @@ type Folders struct {
 type Key struct {
 	Placement uint64
 	Restarts  uint32
+	// Part is empty for the task itself.
+	Part string
 }
 
 // Placement returns the folder that holds all launches of a placement.
@@ -53,7 +54,7 @@ func (f Folders) Placement(id uint64) string {
 
 // Launch returns the folder of a launch's logs and record.
 func (f Folders) Launch(key Key) string {
-	return filepath.Join(f.Placement(key.Placement), strconv.FormatUint(uint64(key.Restarts), 10))
+	return filepath.Join(f.Placement(key.Placement), strconv.FormatUint(uint64(key.Restarts), 10), key.Part)
 }
 
 // Command is a process to start.
@@ -75,6 +76,10 @@ type Command struct {
 	Views []View
 	// Container needs a Group and a UID.
 	Container *Container
+	// Sidecars start in this order, before the process, and outside its container.
+	Sidecars []Sidecar
+
+	entry entry
 }
 
 // View is a folder of the host that a launch sees at its own path, even if that is otherwise hidden from tasks.
@@ -120,6 +125,12 @@ type Process struct {
 	// Group is its cgroup, if it has one, and Account what that said at the end.
 	Group   *isolate.Group   `json:"group,omitempty"`
 	Account *isolate.Account `json:"account,omitempty"`
+	// Begun counts the sidecars that have been started, and SidecarExits how often one has died since.
+	Begun           int    `json:"begun,omitempty"`
+	SidecarExits    int    `json:"sidecar_exits,omitempty"`
+	LastSidecarExit string `json:"last_sidecar_exit,omitempty"`
+	// Outlived is set for a guest that was killed because its task had ended.
+	Outlived bool `json:"-"`
 }
 
 // Verdict is why the borglet has a launch killed. The keeper records it first, so that it survives the borglet.
@@ -142,6 +153,9 @@ const (
 	Ended
 	// Output answers a watch.
 	Output
+	// Held means that the main process waits for its sidecars, and Closing that only they are left.
+	Held
+	Closing
 )
 
 // Event is news of a launch.
@@ -149,6 +163,8 @@ type Event struct {
 	Kind    EventKind
 	Key     Key
 	Process Process
+	// Forgotten means that no part can be started until Remind.
+	Forgotten bool
 }
 
 type operation int
@@ -160,6 +176,10 @@ const (
 	opWatch
 	opCondemn
 	opHoldTree
+	opAdmit
+	opInterrupt
+	opProceed
+	opRemind
 	opSignal
 )
 
@@ -172,7 +192,11 @@ type request struct {
 	Verdict Verdict
 	Tree    isolate.Cgroup
 	RAM     int64
-	Signal  string
+	Guest   Guest
+	Begun   int
+	// files travel beside it.
+	files  []*os.File
+	Signal string
 }
 
 // greeting is the first thing that a keeper sends. The borglet answers with one byte, and only then does the
@@ -208,12 +232,12 @@ func runningBinary() (binary, error) {
 
 // transmit writes a box's items until it is closed. Neither side ever waits
 // for the other to read, so a frozen borglet cannot hold up tasks.
-func transmit[T any](box *mailbox.Box[T], encoder *gob.Encoder, connection io.Closer) {
+func transmit[T any](box *mailbox.Box[T], encode func(T) error, connection io.Closer) {
 	defer connection.Close()
 	defer box.Close()
 	for items := box.Take(); items != nil; items = box.Take() {
 		for _, item := range items {
-			if encoder.Encode(item) != nil {
+			if encode(item) != nil {
 				return
 			}
 		}

@@ -112,7 +112,7 @@ func (k *keeper) sweep(ending []*launch) bool {
 	k.mu.Lock()
 	for _, l := range ending {
 		switch {
-		case l.Group == nil:
+		case l.members() == nil:
 			sessions = append(sessions, l)
 		case l.sweepGroup():
 			k.finish(l)

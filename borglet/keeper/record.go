@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"borgcell/borglet/isolate"
 	"syscall"
 )
 
@@ -24,6 +26,14 @@ type record struct {
 	Boot       string `json:"boot"`
 	StartTicks uint64 `json:"start_ticks,omitempty"`
 	Limit      Limit  `json:"limit,omitzero"`
+	// Compartment holds the processes of a part, or those of a task that are not its sidecars'.
+	Compartment *isolate.Cgroup `json:"compartment,omitempty"`
+	Sidecars    []Sidecar       `json:"sidecars,omitempty"`
+	// Views are those of the sidecars, and ContainerDir is where the guests of a container work.
+	Views        []View `json:"views,omitempty"`
+	ContainerDir string `json:"container_dir,omitempty"`
+	// Held is set until the main process of a launch with sidecars is about to be started.
+	Held bool `json:"held,omitempty"`
 	// Starting is the bundle of a container, while the main process is still its runtime.
 	Starting   string         `json:"starting,omitempty"`
 	StopSignal syscall.Signal `json:"stop_signal,omitempty"`

@@ -29,9 +29,11 @@ type scope struct {
 	launches int
 }
 
-func currentNamespaces() (n namespaces, err error) {
+func currentNamespaces() (namespaces, error) { return namespacesOf("thread-self") }
+
+func namespacesOf(process string) (n namespaces, err error) {
 	for i, kind := range []string{"mnt", "ipc"} {
-		if n[i], err = os.Open("/proc/thread-self/ns/" + kind); err != nil {
+		if n[i], err = os.Open("/proc/" + process + "/ns/" + kind); err != nil {
 			n.close()
 			break
 		}

@@ -99,7 +99,14 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 	} else if os.Geteuid() == 0 {
 		return 0, machineFault(errors.New("tasks never run as root"))
 	}
-	for _, path := range logs.FIFOs(dir) {
+	for i, file := range command.entry.files {
+		attributes.Files = append(attributes.Files[:i], file.Fd())
+	}
+	if attributes.Sys.Setctty = command.entry.terminal; command.entry.guest {
+		attributes.Sys.Pdeathsig = syscall.SIGKILL
+	}
+	fifos := logs.FIFOs(dir)
+	for _, path := range fifos[len(attributes.Files)-1:] {
 		// Being its own reader, the task gets no SIGPIPE while there is no keeper.
 		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
@@ -115,7 +122,8 @@ func (s *spawner) spawn(command Command, dir string) (pid int, failure *End) {
 // executeConfined takes on the task's namespaces, cgroup and OOM score for the moment of the
 // fork. Set afterwards, they would miss a child that the task had started by then.
 func (s *spawner) executeConfined(thread *spawningThread, command Command, attributes *syscall.ProcAttr) (int, *End) {
-	if thread.home != nil {
+	joins := command.entry.joins
+	if thread.home != nil && joins == nil {
 		defer thread.home.comeBack()
 		if err := s.shm.enter(command.Scope); err != nil {
 			return 0, machineFault(err)
@@ -126,7 +134,7 @@ func (s *spawner) executeConfined(thread *spawningThread, command Command, attri
 	}
 	defer s.oomScore.Borrow(command.OOMScore)()
 	if command.Group != nil {
-		leave, err := thread.door.Enter(command.Group.Cgroup, attributes.Sys)
+		leave, err := thread.door.EnterCompartment(command.Group.Cgroup, command.entry.compartment, attributes.Sys)
 		defer func() {
 			if err := leave(); err != nil {
 				log.Fatalf("leaving a task's cgroup: %v", err) // The next keeper adopts the tasks.
@@ -136,7 +144,21 @@ func (s *spawner) executeConfined(thread *spawningThread, command Command, attri
 			return 0, machineFault(err)
 		}
 	}
+	// Last, since a task may have arranged its mounts so that the paths above lead elsewhere.
+	if thread.home != nil && joins != nil {
+		defer thread.home.comeBack()
+		if err := joins.enter(); err != nil {
+			return 0, machineFault(err)
+		}
+	}
 	if command.Container == nil {
+		// Last, since a task may have arranged its mounts so that the paths above lead elsewhere.
+		if thread.home != nil && joins != nil {
+			defer thread.home.comeBack()
+			if err := joins.enter(); err != nil {
+				return 0, machineFault(err)
+			}
+		}
 		return execute(command, attributes)
 	} else if thread.home == nil || command.Group == nil {
 		return 0, machineFault(errors.New("a container needs cgroups and mount namespaces"))

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -49,7 +51,8 @@ type handedLaunch struct {
 	Warned   bool `json:"warned"`
 	Killed   bool `json:"killed"`
 	// Grace is what is left of it, during a stop.
-	Grace *time.Duration `json:"grace"`
+	Grace   *time.Duration `json:"grace"`
+	Command *Command       `json:"command"`
 }
 
 type handedScope struct {
@@ -81,10 +84,8 @@ func (k *keeper) greet(connection *net.UnixConn) (*gob.Encoder, error) {
 }
 
 func receivedFile(rights []byte) (int, error) {
-	if messages, _ := unix.ParseSocketControlMessage(rights); len(messages) == 1 {
-		if files, _ := unix.ParseUnixRights(&messages[0]); len(files) == 1 {
-			return files[0], nil
-		}
+	if files := receivedFiles(rights); len(files) == 1 {
+		return files[0], nil
 	}
 	return 0, errors.New("no binary came with the request")
 }
@@ -103,8 +104,17 @@ func (k *keeper) upgrade(program int, connection *net.UnixConn) error {
 		h.Tree, h.RAM = &k.tree.Top, k.tree.RAM
 	}
 	for _, l := range k.launches {
+		if l.key.isGuest() { // It has been killed, and the next binary clears up.
+			continue
+		}
+		for _, s := range l.sidecars {
+			if feed := s.feed; feed != nil {
+				h.keep(feed.Pause())
+				defer feed.Resume()
+			}
+		}
 		_, ending := k.ending[l]
-		handed := handedLaunch{Key: l.key, Record: l.record, Followed: ending || k.children[l.PID] == l, Warned: l.warned, Killed: l.killed}
+		handed := handedLaunch{Key: l.key, Record: l.record, Followed: ending || k.children[l.PID] == l, Warned: l.warned, Killed: l.killed, Command: l.command}
 		if !l.killAt.IsZero() {
 			handed.Grace = new(time.Until(l.killAt))
 		}
@@ -134,7 +144,7 @@ func (k *keeper) lockWhenSettled() {
 		k.mu.Lock()
 		finishing := false
 		for _, l := range k.launches {
-			finishing = finishing || l.finished
+			finishing = finishing || l.finished || l.forking
 		}
 		if !finishing || time.Since(began) > settleWait {
 			return
@@ -213,6 +223,8 @@ func (k *keeper) takeOver(h *handover) (*net.UnixConn, error) {
 	if h.Tree != nil {
 		k.holdTree(*h.Tree, h.RAM)
 	}
+	// Parts come first, so that their tasks find them.
+	slices.SortStableFunc(h.Launches, func(a, b handedLaunch) int { return cmp.Compare(b.Key.Part, a.Key.Part) })
 	for _, handed := range h.Launches {
 		k.inherit(handed)
 	}
@@ -234,7 +246,7 @@ func (k *keeper) takeOver(h *handover) (*net.UnixConn, error) {
 
 func (k *keeper) inherit(handed handedLaunch) {
 	l := &launch{record: handed.Record, key: handed.Key, dir: k.folders.Launch(handed.Key), scope: handed.Scope, warned: handed.Warned}
-	if handed.Followed {
+	if l.command = handed.Command; handed.Followed {
 		k.follow(l)
 	} else {
 		k.adopt(l)
@@ -249,6 +261,7 @@ func (k *keeper) inherit(handed handedLaunch) {
 // follow is adopt for a launch that this process has never lost sight of.
 func (k *keeper) follow(l *launch) {
 	k.launches[l.key] = l
+	k.resumeParts(l)
 	if err := k.startCapture(l); err != nil {
 		log.Printf("placement %d has lost its output: %v", l.key.Placement, err)
 	}

@@ -47,16 +47,31 @@ func Create(dir string, uid int) error {
 		return err
 	}
 	for _, path := range FIFOs(dir) {
-		if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
-			return &fs.PathError{Op: "mkfifo", Path: path, Err: err}
-		}
-		if uid != -1 {
-			if err := os.Chown(path, uid, uid); err != nil {
-				return err
-			}
+		if err := createFIFO(path, uid); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func createFIFO(path string, uid int) error {
+	if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
+		return &fs.PathError{Op: "mkfifo", Path: path, Err: err}
+	}
+	if uid == -1 {
+		return nil
+	}
+	return os.Chown(path, uid, uid)
+}
+
+// Replace makes dir, whose parent must exist, a log that holds only this output.
+func Replace(dir string, output []byte) error {
+	next := filepath.Join(dir, ".next")
+	_ = os.Mkdir(dir, 0o700) // If that mattered, writing fails.
+	if err := os.WriteFile(next, output, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(next, segmentPath(dir, streams[0], 0))
 }
 
 // Hold opens the launch's FIFOs, if it has any, without reading them. A pipe

@@ -16,19 +16,26 @@ const pieceSize = 64 * cell.KiB
 // Read sends the output that lies past from, stdout before stderr, and moves from along.
 // It sends no more than was there when it looked, so that a flood on one stream cannot starve the other.
 func Read(dir string, from *Offsets, send func(*api.LogData) error) error {
-	for i, stream := range streams {
-		starts, err := segments(dir, stream)
-		if err != nil {
+	for i := range streams {
+		if err := readStream(dir, i, &from[i], send); err != nil {
 			return err
 		}
-		reader := reader{stream: api.LogData_Stream(i), offset: &from[i], send: send}
-		for n, start := range starts {
-			if n+1 < len(starts) && starts[n+1] <= from[i] {
-				continue
-			}
-			if err := reader.readSegment(segmentPath(dir, stream, start), start); err != nil {
-				return err
-			}
+	}
+	return nil
+}
+
+func readStream(dir string, i int, from *uint64, send func(*api.LogData) error) error {
+	starts, err := segments(dir, streams[i])
+	if err != nil {
+		return err
+	}
+	reader := reader{stream: api.LogData_Stream(i), offset: from, send: send}
+	for n, start := range starts {
+		if n+1 < len(starts) && starts[n+1] <= *from {
+			continue
+		}
+		if err := reader.readSegment(segmentPath(dir, streams[i], start), start); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -24,6 +24,9 @@ type LogOptions struct {
 	// Name is that of a job or a task.
 	Name             string
 	Follow, Previous bool
+	// Sidecar and Check ask for other output than that of the task's command.
+	Sidecar string
+	Check   bool
 	// JSON writes one object for each line, all to standard output.
 	JSON bool
 }
@@ -114,7 +117,7 @@ func (l *logReader) readAll(ctx context.Context) error {
 func (l *logReader) read(ctx context.Context) error {
 	return l.persist(ctx, func() error {
 		return receive(ctx, l.Session, l.Master.Logs, &api.LogsRequest{
-			Name: l.options.Name, Follow: l.options.Follow, Previous: l.options.Previous,
+			Name: l.options.Name, Follow: l.options.Follow, Previous: l.options.Previous, Sidecar: l.options.Sidecar, Check: l.options.Check,
 			After: slices.Collect(maps.Values(l.cursors)),
 		}, l.take)
 	})

@@ -153,7 +153,11 @@ standard error. With -o json each line is one object: task, stream and text.`,
 	}
 	verb.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on, through restarts, until the tasks have finished")
 	verb.Flags().BoolVarP(&options.Previous, "previous", "p", false, "print the attempt before the latest")
+	verb.Flags().StringVar(&options.Sidecar, "sidecar", "", "print the output of the sidecar of this `NAME`")
+	verb.Flags().BoolVar(&options.Check, "check", false, "print what the command of a health check wrote when it last failed")
 	verb.MarkFlagsMutuallyExclusive("follow", "previous")
+	verb.MarkFlagsMutuallyExclusive("check", "follow")
+	verb.MarkFlagsMutuallyExclusive("check", "sidecar")
 	a.addOutput(verb)
 	return verb
 }

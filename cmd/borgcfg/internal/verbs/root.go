@@ -35,7 +35,7 @@ func Main() int {
 	if a.finishRenewal != nil {
 		a.finishRenewal()
 	}
-	if _, passedOn := errors.AsType[taskStatus](err); verb.Name() == "run" && !passedOn && exit.Code(err) != exit.Interrupted {
+	if _, passedOn := errors.AsType[taskStatus](err); (verb.Name() == "run" || verb.Name() == "exec") && !passedOn && exit.Code(err) != exit.Interrupted {
 		err = exit.With(exit.RunFailed, err)
 	}
 	return exit.Report(a.console.Err, "borgcfg", err)
@@ -61,7 +61,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 	}{
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale()}},
 		{"Rollouts:", []*cobra.Command{a.restart(), a.rollback(), a.pause(), a.resume(), a.promote()}},
-		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs()}},
+		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs(), a.exec()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
 		{"Operating:", []*cobra.Command{a.token(), a.forget(), a.master(), a.backup(), a.unknownVerbs()}},
