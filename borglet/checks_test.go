@@ -16,8 +16,6 @@ import (
 	"borgcell/cell/api"
 )
 
-const idle = "echo up; exec sleep 3600"
-
 // quickCheck runs a shell command often, and is otherwise patient.
 func quickCheck(shell string) *cell.HealthCheck {
 	hour := durationpb.New(time.Hour)

@@ -35,14 +35,14 @@ func (r *rig) sidecarLog(o order, name string, follow bool) string {
 	return text[api.LogData_STDOUT] + text[api.LogData_STDERR]
 }
 
-// lingering is a shell command that notes its start and its SIGTERM.
-func lingering(name string) string {
+// narrated is a shell command that notes its start and its SIGTERM.
+func narrated(name string) string {
 	return fmt.Sprintf(`trap "echo %[1]s-stops >>story; exit" TERM; echo %[1]s-starts >>story; echo %[1]s; while :; do sleep 0.01; done 2>/dev/null`, name)
 }
 
 func TestASidecarStartsBeforeItsTaskAndStopsAfterIt(t *testing.T) {
 	r := started(t)
-	o := r.service(lingering("task")).with(&cell.Sidecar{Name: "proxy", Shell: gate("go") + "; " + lingering("proxy"), Ready: quickCheck("test -s story")})
+	o := r.service(narrated("task")).with(&cell.Sidecar{Name: "proxy", Shell: gate("go") + "; " + narrated("proxy"), Ready: quickCheck("test -s story")})
 	r.place(o)
 	r.Await(o.Id, func(p *cell.Progress) bool { return strings.Contains(p.Note, `waiting for the sidecar "proxy"`) })
 	r.restart()
