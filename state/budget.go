@@ -80,13 +80,6 @@ func (tx *Tx) mayStop(p *cell.Placement, allowance *Allowance) bool {
 	return !slices.ContainsFunc(tx.machines[p.Machine].TasksInside(p.Id), func(inside *cell.Placement) bool { return !tx.mayStop(inside, &Allowance{}) })
 }
 
-// spend follows the stop of a placement that mayStop allowed.
-func (tx *Tx) spend(p *cell.Placement, allowance *Allowance) {
-	if allowance.known && tx.matters(p) {
-		allowance.spare--
-	}
-}
-
 // matters reports whether anybody could notice the loss of a placement.
 func (c *Cell) matters(p *cell.Placement) bool {
 	return p.Serving() && !c.machines[p.Machine].Unreachable

@@ -34,6 +34,8 @@ type Job struct {
 	changes  uint64
 	holds    map[string]*cell.Hold
 	charge   charge
+	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
+	tendedMs, advancedMs int64
 }
 
 // machineCount counts a job's placements on a machine: those that max_per_machine limits, and those that are not leaving.

@@ -78,7 +78,9 @@ func (tx *Tx) rescale(job *Job, replicas uint32, because string) error {
 	tx.releaseHolds(job)
 	tx.stopTasksFrom(job, replicas, "the job was scaled down")
 	tx.rebind(job, replicas)
-	tx.updateJob(job, func(record *cell.Job) { record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, cmp.Or(tx.actor, record.ChangedBy) })
+	tx.updateJob(job, func(record *cell.Job) {
+		record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, cmp.Or(tx.actor, record.ChangedBy)
+	})
 	tx.logJob("scaled", job, "from %d to %d%s", before, replicas, because)
 	tx.settle(job)
 	tx.matchJob(job)

@@ -2,6 +2,7 @@ package state
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"borgcell/cell"
@@ -54,10 +55,18 @@ func (tx *Tx) ReplaceAs(p *cell.Placement, how *cell.Leaving, allowance *Allowan
 	case patient || !tx.mayStop(p, allowance):
 		return false
 	}
-	if tx.spend(p, allowance); !tx.handDown(job, p, how) {
+	tx.stopFirst(job, p, how, allowance)
+	return true
+}
+
+// stopFirst needs the consent of mayStop.
+func (tx *Tx) stopFirst(job *Job, p *cell.Placement, how *cell.Leaving, allowance *Allowance) {
+	if allowance.known && tx.matters(p) {
+		allowance.spare--
+	}
+	if !tx.handDown(job, p, how) {
 		tx.StopPlacement(p, how.Reason)
 	}
-	return true
 }
 
 // surge makes p's task pending beside it, unless the job or its quota forbids that.
@@ -150,18 +159,34 @@ func (tx *Tx) reconsiderReplacements(job *Job) {
 // TendReplacements stops each placement whose successor has taken over, or can start only in its room.
 func (tx *Tx) TendReplacements() {
 	for _, job := range tx.replacing.sorted() {
-		var allowance Allowance
-		for _, p := range job.Leaving() {
-			switch p, successor := tx.current(p), job.placements[p.Index]; {
-			case p.Stopping():
-			case p.Leaving.Way == cell.Leaving_MOVE && successor.GetMachine() == p.Machine && p.Serving() && tx.KeepPlacement(p):
-			case tx.Available(successor, tx.Now()):
-				tx.handOver(p, successor)
-			case successor == nil && p.Leaving.Way == cell.Leaving_SURGE && tx.now-p.Leaving.SinceMs >= roomPatience.Milliseconds():
-				tx.giveWay(job, p, &allowance)
-			}
+		if tx.rested(job, &job.tendedMs) {
+			tx.tend(job)
 		}
 	}
+}
+
+func (tx *Tx) tend(job *Job) {
+	var allowance Allowance
+	// This tells schedulers that are merely slow from a cell that is full. Either answer ends the wait, so it is not asked again and again.
+	fitsSomewhere := sync.OnceValue(func() bool {
+		return slices.ContainsFunc(tx.slots, func(m *Machine) bool { return m != nil && Check(job, m, tx.Now()).Cause == Fits })
+	})
+	for _, p := range job.Leaving() {
+		switch p, successor := tx.current(p), job.placements[p.Index]; {
+		case p.Stopping():
+		case p.Leaving.Way == cell.Leaving_MOVE && successor.GetMachine() == p.Machine && p.Serving() && tx.KeepPlacement(p):
+		case tx.Available(successor, tx.Now()):
+			tx.handOver(p, successor)
+		case tx.hasWaitedForRoom(job, p) && tx.mayStop(p, &allowance) && tx.FitsInPlaceOf(p, tx.Now()) && !tx.fitsBeside(job, p.Index, fitsSomewhere):
+			tx.stopFirst(job, p, p.Leaving, &allowance)
+		}
+	}
+}
+
+// hasWaitedForRoom reports whether p might stop first after all. It never does for a version that has failed.
+func (tx *Tx) hasWaitedForRoom(job *Job, p *cell.Placement) bool {
+	return p.Leaving.Way == cell.Leaving_SURGE && job.placements[p.Index] == nil && job.tasks[p.Index].GetNotBeforeMs() == 0 &&
+		tx.now-p.Leaving.SinceMs >= roomPatience.Milliseconds() && (job.Rollout.GetState() != cell.Rollout_FAILED || !job.Outdated(p))
 }
 
 func (tx *Tx) handOver(p, successor *cell.Placement) {
@@ -185,16 +210,6 @@ func (tx *Tx) vacate(alloc *cell.Placement) (vacated bool) {
 		}
 	}
 	return vacated
-}
-
-// giveWay stops p first after all, if that is the only way for its successor to start.
-func (tx *Tx) giveWay(job *Job, p *cell.Placement, allowance *Allowance) {
-	if job.tasks[p.Index].GetNotBeforeMs() != 0 || !tx.FitsInPlaceOf(p, tx.Now()) || !tx.mayStop(p, allowance) || tx.fitsBeside(job, p.Index) {
-		return
-	}
-	if tx.spend(p, allowance); !tx.handDown(job, p, p.Leaving) {
-		tx.StopPlacement(p, p.Leaving.Reason)
-	}
 }
 
 // FitsInPlaceOf reports whether a task of the job's current version would have room if p were gone.
@@ -222,17 +237,14 @@ func (c *Cell) FitsInPlaceOf(p *cell.Placement, now time.Time) bool {
 	return NewTrial(job.Class, m, others).Fits(now)
 }
 
-// fitsBeside tells schedulers that are merely slow from a cell that is full. Either answer ends the wait, so it is not asked again and again.
-func (tx *Tx) fitsBeside(job *Job, index uint32) bool {
+// fitsBeside reports whether a pending task could be placed now.
+func (tx *Tx) fitsBeside(job *Job, index uint32, fitsSomewhere func() bool) bool {
 	if job.Spec.Alloc != "" {
 		_, refusal := tx.CheckAlloc(job, index)
 		return refusal.Cause == Fits
 	}
-	anchor := tx.AnchorOf(job, index)
-	for m := range tx.Machines() {
-		if anchor.permits(m) && Check(job, m, tx.Now()).Cause == Fits {
-			return true
-		}
+	if m := tx.AnchorOf(job, index).Machine; m != nil {
+		return Check(job, m, tx.Now()).Cause == Fits
 	}
-	return false
+	return fitsSomewhere()
 }

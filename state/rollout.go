@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,23 @@ const afterOutage = 30 * time.Second
 
 // Rolling returns, by name, the jobs that have an unfinished rollout or outdated placements.
 func (c *Cell) Rolling() []*Job { return c.rolling.sorted() }
+
+// restPerTask keeps the commit loop from spending more than a few percent of its time on looking over a large job.
+const restPerTask = 10 * time.Microsecond
+
+// rested reports whether it is time to look over a job again, and if so notes that.
+func (tx *Tx) rested(job *Job, lastMs *int64) bool {
+	if since := tx.now - *lastMs; since >= 0 && since < (time.Duration(job.Replicas)*restPerTask).Milliseconds() {
+		return false
+	}
+	*lastMs = tx.now
+	return true
+}
+
+// RolloutsDue is Rolling without the large jobs that it returned only a moment ago.
+func (tx *Tx) RolloutsDue() []*Job {
+	return slices.DeleteFunc(tx.Rolling(), func(job *Job) bool { return !tx.rested(job, &job.advancedMs) })
+}
 
 func (c *Cell) noteRolling(job *Job, keep bool) {
 	swap(&c.rolling, job, struct{}{}, keep && job.Active() && (job.Placed.Outdated > 0 || job.Rollout.GetState() != cell.Rollout_DONE))

@@ -123,6 +123,11 @@ func (c *Cell) previousVersion(job *Job) uint32 {
 // restoreVersion admits a kept spec as Submit would. Its caller undoes it if it fails.
 func (tx *Tx) restoreVersion(job *Job, number uint32) (disrupted uint32, err error) {
 	spec, _ := tx.KeptSpec(job, number)
+	for _, use := range spec.SecretUses() {
+		if name := spec.Owner + "/" + use.Name; tx.secrets[name].Revision(use.Revision) == nil {
+			return 0, status.Errorf(codes.FailedPrecondition, "version %d needs a value of the secret %s that has been deleted", number, name)
+		}
+	}
 	charged, specs := charges{}, []*cell.JobSpec{spec}
 	charged.note(tx.Cell, spec)
 	disrupted = tx.updateService(job, spec, "", number)

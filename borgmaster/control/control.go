@@ -14,7 +14,7 @@ func Step(tx *state.Tx) {
 	tx.OpenGates()
 	giveUpLost(tx)
 	tx.TendReplacements()
-	for _, job := range tx.Rolling() {
+	for _, job := range tx.RolloutsDue() {
 		advanceRollout(tx, job)
 	}
 }

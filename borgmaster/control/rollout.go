@@ -15,6 +15,9 @@ const (
 	unhealthyExitsToFail = 2
 )
 
+// recordsPerStep bounds how long other commands wait behind one job's batch.
+const recordsPerStep = 8192
+
 // standing is how far a rollout has got.
 type standing struct {
 	// outdated is what has yet to be replaced: the unhealthy first, and then by index.
@@ -130,6 +133,7 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 		allowed = canaries - s.reached - len(s.underWay) + s.retiring
 	}
 	var allowance state.Allowance
+	start := tx.Size()
 	replaces := fmt.Sprintf("version %d replaces it", job.Version)
 	for _, p := range s.outdated {
 		// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
@@ -148,7 +152,8 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 			if _, leaving := job.Pair(p.Index); leaving.Surges() {
 				surge--
 			}
-		} else if allowance.Spent() {
+		}
+		if surge <= 0 && allowance.Spent() || tx.Size()-start >= recordsPerStep {
 			return
 		}
 	}

@@ -36,7 +36,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	counts := &api.TaskCounts{
 		Pending:  job.Pending() + job.Deferred(),
 		Starting: uint32(job.Placed.Starting), Running: uint32(job.Placed.Running), Stopping: uint32(job.Placed.Stopping),
-		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts),
+		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts), Unready: uint32(job.Placed.Running - job.Placed.Serving),
 	}
 	counts.Succeeded, counts.Failed = job.Finished()
 	countPairsOnce(job, counts)

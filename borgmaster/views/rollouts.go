@@ -41,7 +41,9 @@ func countPairsOnce(job *state.Job, counts *api.TaskCounts) {
 		case hidden.Stopping():
 			counts.Stopping--
 		case hidden.Progress.GetPhase() == cell.Progress_RUNNING:
-			counts.Running--
+			if counts.Running--; !hidden.Serving() {
+				counts.Unready--
+			}
 		default:
 			counts.Starting--
 		}

@@ -222,13 +222,13 @@ func tasksThere(job *api.JobStatus) uint32 {
 	case job.Kind == "batch":
 		return counts.GetSucceeded() + counts.GetFailed()
 	default:
-		return counts.GetRunning() - min(counts.GetRunning(), counts.GetOutdated())
+		return counts.GetRunning() - min(counts.GetRunning(), counts.GetOutdated()+counts.GetUnready())
 	}
 }
 
 // waiting counts the tasks that something may be holding up.
 func waiting(counts *api.TaskCounts) uint32 {
-	return counts.GetPending() + counts.GetStarting() + counts.GetStopping() + counts.GetReplacing()
+	return counts.GetPending() + counts.GetStarting() + counts.GetStopping() + counts.GetReplacing() + counts.GetUnready()
 }
 
 func (f *follower) explain(ctx context.Context, job *followed) {
@@ -249,6 +249,8 @@ func (f *follower) explain(ctx context.Context, job *followed) {
 		if sentence = job.status.Name + ": " + why.Rollout[1]; why.Pending > 0 {
 			sentence += " " + why.Summary
 		}
+	case why.Pending == 0 && len(why.Unhealthy) > 0:
+		sentence = why.Unhealthy[0]
 	case why.Pending == 0 && len(why.Behind) == 0:
 		return
 	case why.Pending == 0:

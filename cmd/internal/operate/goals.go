@@ -66,7 +66,7 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 	case job.State == "failed", stage == Running && counts.GetFailed() > 0:
 		return verdict{failure: batchFailure(job)}
 	case endless || stage == Running:
-		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable() == 0 && !Unfinished(job) {
+		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable()+counts.GetUnready() == 0 && !Unfinished(job) {
 			return verdict{reached: fmt.Sprintf("%s is up: %s.", job.Name, Summary(job))}
 		}
 	}
@@ -174,7 +174,7 @@ func Summary(job *api.JobStatus) string {
 	}{
 		{"succeeded", counts.GetSucceeded()}, {"failed", counts.GetFailed()}, {"running", counts.GetRunning()},
 		{"starting", counts.GetStarting()}, {"stopping", counts.GetStopping()}, {"pending", counts.GetPending()},
-		{"outdated", counts.GetOutdated()}, {"being replaced", counts.GetReplacing()}, {"unreachable", counts.GetUnreachable()},
+		{"not healthy", counts.GetUnready()}, {"outdated", counts.GetOutdated()}, {"being replaced", counts.GetReplacing()}, {"unreachable", counts.GetUnreachable()},
 	} {
 		if part.word == lead {
 			parts[0] = fmt.Sprintf("%d of %d %s", part.count, job.Replicas, lead)
