@@ -3,6 +3,7 @@ package borglet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -37,7 +38,7 @@ func (a *agent) commandProbe(t *task, check *cell.HealthCheck) health.Probe {
 			unkillable = g
 			return err
 		case err != nil:
-			return health.ErrUndecided
+			return fmt.Errorf("%w: %s", health.ErrUndecided, validText(err.Error()))
 		case end.Cause == cell.Exit_EXITED && end.Code == 0:
 			return nil
 		case !errors.Is(ctx.Err(), context.Canceled):

@@ -4,9 +4,11 @@ package borglet
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -169,4 +171,25 @@ func TestIsolationEndsAllOfAnExecWhenAnythingThatItNeedsGoes(t *testing.T) {
 	if exit := r.end(o); strings.Contains(exit.Reason, "outlasted") {
 		t.Errorf("the task ended with %v", exit)
 	}
+}
+
+func TestIsolationPutsChecksAndExecInAContainerAndSidecarsBesideIt(t *testing.T) {
+	h := startedHarbour(t)
+	o := h.service("cat /dev/shm/greeting; touch /only-here; exec sleep 1000").inImage(h.push(v1.Config{Env: []string{"FROM=image"}})).
+		checked(quickCheck(`test -e /only-here -a "$FROM" = image && echo . >>/task/probes`)).
+		with(&cell.Sidecar{
+			Name: "ship", Stdin: cell.FromStdout, Ready: quickCheck("test -s /dev/shm/greeting"),
+			Shell: "echo $$ >>pids; echo hello >/dev/shm/greeting; test -e /only-here || cat >>$HOME/shipped",
+		})
+	h.place(o)
+	h.awaitHealth(o, cell.Healthy)
+	h.awaitWords(o, "shipped", 1)
+	wantText(t, h.execShell(o, "ls /only-here; pwd; kill -9 $(cat pids)").finish(0), "/only-here\n/task\n")
+	h.awaitWords(o, "pids", 2)
+	h.execShell(o, fmt.Sprintf("echo again >/proc/%d/fd/1", h.Latest(o.Id).Pid)).finish(0)
+	wantText(t, strings.Join(h.awaitWords(o, "shipped", 2), " "), "hello again")
+	h.killKeeper()
+	h.awaitWords(o, "probes", len(h.words(o, "probes"))+2)
+	h.place(o.stopping())
+	h.end(o)
 }

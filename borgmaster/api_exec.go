@@ -16,6 +16,8 @@ import (
 	"borgcell/state"
 )
 
+const execEvent = "exec"
+
 type (
 	execCaller = grpc.BidiStreamingServer[api.ExecRequest, api.ExecReply]
 	execCallee = grpc.BidiStreamingClient[api.ExecRequest, api.ExecReply]
@@ -98,7 +100,7 @@ func (c call) admitExec(ctx context.Context, start *api.ExecStart) (*cell.Event,
 		return nil, err
 	}
 	start.Machine, start.PlacementId = p.Machine, p.Id
-	return &cell.Event{Kind: "exec", Job: name.JobName(), Index: new(p.Index), Machine: p.Machine, Actor: c.who.Name, Message: views.Exec(start)}, nil
+	return &cell.Event{Kind: execEvent, Job: name.JobName(), Index: new(p.Index), Machine: p.Machine, Actor: c.who.Name, Message: views.Exec(start)}, nil
 }
 
 func runningPlacement(view *state.Cell, name cell.Name) (*cell.Placement, error) {
@@ -149,6 +151,9 @@ func (t *term) recordEvent(ctx context.Context, event *cell.Event) error {
 }
 
 func (replicaAPI) RecordEvent(ctx context.Context, event *cell.Event) (*api.RecordEventReply, error) {
+	if event.Kind != execEvent {
+		return nil, status.Error(codes.InvalidArgument, "every other kind of event comes with a change to the cell")
+	}
 	return &api.RecordEventReply{}, callOf(ctx).term.recordEvent(ctx, event)
 }
 

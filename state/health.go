@@ -51,7 +51,8 @@ func (tx *Tx) reviewHealth(job *Job, old, p *cell.Placement) {
 func (tx *Tx) machineSeemsAtFault(job *Job, p *cell.Placement) bool {
 	avoid := p.Past.GetAvoid()
 	movable := len(avoid) < maxAvoided && !slices.Contains(avoid, p.Machine) || tx.now-p.PlacedMs > settledAfter.Milliseconds()
-	if !keepsFailingCheck(p.Progress) || !movable || p.AllocId != 0 || len(tx.machines) == 1 {
+	pinned := p.AllocId != 0 || job.Spec.Anchored()
+	if !keepsFailingCheck(p.Progress) || !movable || pinned || len(tx.machines) == 1 {
 		return false
 	}
 	peers, well := 0, 0

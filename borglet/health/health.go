@@ -15,10 +15,12 @@ const (
 	firstPause, longestStartPause = 10 * time.Millisecond, time.Second
 	// Each change of what the check saw costs the cell a commit, so a mere change of words is told only so often.
 	firstTelling, retelling = time.Second, 10 * time.Second
+	// A task that cannot be probed for this long is failing, whoever is at fault.
+	longestDoubt = time.Minute
 )
 
-// ErrUndecided is the result of a probe that could not be made, for no fault of the task's.
-var ErrUndecided = errors.New("the probe could not be made")
+// ErrUndecided is wrapped by the result of a probe that says nothing about the task.
+var ErrUndecided = errors.New("it could not be probed")
 
 // A Probe returns nil if the task passes, or else what it saw. That is shown to every
 // user of the cell, and so never quotes the task. A probe returns soon after its context ends.
@@ -41,11 +43,15 @@ type Standing struct {
 // It gives up only on a failure that it has seen itself, however long ago the standing was taken.
 func Watch(ctx context.Context, check *cell.HealthCheck, now Standing, probe Probe, tell func(Standing)) {
 	var against uint32 // Results in a row that contradict the standing.
-	mayRetell := now.Since.Add(firstTelling)
+	mayRetell, decided := now.Since.Add(firstTelling), time.Now()
 	for ctx.Err() == nil && !now.GivenUp {
 		began := time.Now()
 		failure := attempt(ctx, check.Timeout.AsDuration(), probe)
-		if ctx.Err() == nil && !errors.Is(failure, ErrUndecided) {
+		undecided := errors.Is(failure, ErrUndecided)
+		if !undecided {
+			decided = began
+		}
+		if ctx.Err() == nil && (!undecided || began.Sub(decided) >= max(longestDoubt, 3*check.Interval.AsDuration())) {
 			if against++; now.Healthy == (failure == nil) {
 				against = 0
 			}

@@ -153,7 +153,7 @@ func (p Port) explain(err error) error {
 	errno, fromKernel := errors.AsType[syscall.Errno](err)
 	switch {
 	case errno == syscall.EMFILE, errno == syscall.ENFILE, errno == syscall.EADDRNOTAVAIL:
-		return ErrUndecided
+		return fmt.Errorf("%w: %w", ErrUndecided, errno)
 	case errno == syscall.ECONNREFUSED:
 		return fmt.Errorf("nothing listens on port %d", p.Number)
 	case errno == syscall.ECONNRESET, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):

@@ -104,7 +104,9 @@ func (f *Feed) copy(stream int, last bool) error {
 		held = held[size:]
 		return err
 	})
-	if err == nil && last && len(held) > 0 {
+	if err == nil && len(held) == 0 {
+		f.fed[stream] = offset // It is further on only after a gap, which is then not told again.
+	} else if err == nil && last {
 		err = f.write(stream, append(held, '\n'), offset-uint64(len(held)))
 	}
 	return err

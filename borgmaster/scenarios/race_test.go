@@ -133,8 +133,9 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 				w.offer(worker)
 			}
 		},
-		"obey": func(*rapid.T) { w.obey() },
-		"exit": onPlacement(func(t *rapid.T, p *cell.Placement) { w.end(p, anyExit.Draw(t, "exit")) }),
+		"obey":   func(*rapid.T) { w.obey() },
+		"exit":   onPlacement(func(t *rapid.T, p *cell.Placement) { w.end(p, anyExit.Draw(t, "exit")) }),
+		"health": onPlacement(w.anyHealth),
 		"crash": onPlacement(func(_ *rapid.T, p *cell.Placement) {
 			if w.cell.VersionOf(p).Spec.Kind == cell.JobSpec_SERVICE {
 				w.crash(p, &cell.Exit{Code: new(int32(127))})

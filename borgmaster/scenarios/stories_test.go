@@ -134,6 +134,8 @@ func (s *step) run() error {
 				s.say("%s holds room for %d on %s", job.Name, hold.Tasks, hold.Machine)
 			}
 		}
+	case "unhealthy", "healthy", "late-report", "fail-check":
+		s.health()
 	case "exit", "crash":
 		s.exit()
 	case "advance":

@@ -40,6 +40,9 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	}
 	counts.Succeeded, counts.Failed = job.Finished()
 	countPairsOnce(job, counts)
+	if job.IsBatch() { // Its tasks are unready only while their sidecars finish.
+		counts.Unready = 0
+	}
 	if c.UnreachableCount() > 0 {
 		for p := range job.Placements() {
 			if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
