@@ -34,7 +34,7 @@ func (a *agent) shutDown(ctx context.Context) error {
 		a.closing.Store(true)
 		a.retained.wakeJanitor()
 		for _, t := range a.tasks {
-			longestGrace = max(longestGrace, graceOf(t.spec())+sidecarsGrace(t.spec()))
+			longestGrace = max(longestGrace, graceOf(t.spec())+t.spec().SidecarGrace())
 			a.stopTask(t)
 		}
 	}); err != nil {

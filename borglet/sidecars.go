@@ -48,14 +48,6 @@ func (a *agent) sidecarsOf(t *task) (sidecars []keeper.Sidecar) {
 	return sidecars
 }
 
-// sidecarsGrace is how much longer than its own grace a task may take to stop.
-func sidecarsGrace(spec *cell.JobSpec) (longest time.Duration) {
-	for _, s := range spec.GetSidecars() {
-		longest = max(longest, s.Grace.AsDuration())
-	}
-	return longest
-}
-
 // awaitSidecar checks the last sidecar that has begun, and lets the keeper go on once that is ready. It may be repeated.
 func (a *agent) awaitSidecar(t *task, begun int) {
 	sidecar := t.spec().Sidecars[begun-1]

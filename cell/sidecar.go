@@ -31,6 +31,25 @@ func (s *JobSpec) Sidecar(name string) *Sidecar {
 	return nil
 }
 
+// SidecarGrace is how much longer than its own grace a task may take to stop.
+func (s *JobSpec) SidecarGrace() (longest time.Duration) {
+	for _, sidecar := range s.GetSidecars() {
+		longest = max(longest, sidecar.Grace.AsDuration())
+	}
+	return longest
+}
+
+// SidecarTime is the most that sidecars add to an attempt, before its command and after it.
+func (s *JobSpec) SidecarTime() time.Duration {
+	total := s.SidecarGrace()
+	for _, sidecar := range s.Sidecars {
+		if ready := sidecar.Ready; ready != nil {
+			total += ready.StartWithin.AsDuration() + ready.Interval.AsDuration() + ready.Timeout.AsDuration()
+		}
+	}
+	return total
+}
+
 func (s *JobSpec) fillSidecarDefaults() {
 	for _, sidecar := range s.Sidecars {
 		sidecar.Grace = cmp.Or(sidecar.Grace, durationpb.New(DefaultSidecarGrace))

@@ -52,7 +52,7 @@ func runtime(spec *cell.JobSpec, retries uint32) time.Duration {
 	if spec.TimeLimit == nil {
 		return 0
 	}
-	attempt := spec.TimeLimit.AsDuration() + spec.Grace.AsDuration()
+	attempt := spec.TimeLimit.AsDuration() + spec.Grace.AsDuration() + spec.SidecarTime()
 	if spec.Gang { // It is placed anew for each retry.
 		retries = 0
 	}
