@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"borgcell/borglet/enrol"
@@ -44,6 +45,17 @@ func loadEnrolment(path string) (*enrolment, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return e, nil
+}
+
+// Identify returns the name and credentials of the machine whose folder is dir. Its borglet may be running.
+func Identify(dir string) (string, *identity.Credentials, error) {
+	e, err := loadEnrolment(filepath.Join(dir, enrolmentFile))
+	if err != nil {
+		return "", nil, err
+	} else if !e.admitted() {
+		return "", nil, ErrNotEnrolled
+	}
+	return e.Name, &e.Credentials, nil
 }
 
 func (e *enrolment) save(path string) error {

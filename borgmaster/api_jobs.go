@@ -22,7 +22,10 @@ import (
 )
 
 // userAPI serves api.Master.
-type userAPI struct{ api.UnsafeMasterServer }
+type userAPI struct {
+	api.UnsafeMasterServer
+	drainAPI
+}
 
 const (
 	maxProblems     = 50

@@ -19,7 +19,10 @@ import (
 )
 
 // machineAPI serves api.Enrolment.
-type machineAPI struct{ api.UnsafeEnrolmentServer }
+type machineAPI struct {
+	api.UnsafeEnrolmentServer
+	drainAPI
+}
 
 func (machineAPI) Certify(ctx context.Context, request *api.CertifyRequest) (*api.CertifyReply, error) {
 	c := callOf(ctx)

@@ -87,6 +87,11 @@ var methodAccess = map[string]access{
 	api.Master_DeleteSecret_FullMethodName:    ownersOnly,
 	api.Master_DeleteVolume_FullMethodName:    ownersOnly,
 
+	api.Master_DescribeDrain_FullMethodName:    allUsers,
+	api.Enrolment_Drain_FullMethodName:         machinesOnly,
+	api.Enrolment_Undrain_FullMethodName:       machinesOnly,
+	api.Enrolment_DescribeDrain_FullMethodName: machinesOnly,
+
 	api.Master_Login_FullMethodName:           tokenBearers,
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
 	api.Enrolment_Register_FullMethodName:     newMachines,

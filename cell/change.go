@@ -36,7 +36,10 @@ var effects = map[string]struct {
 	"stop_delay":      {InPlace, func(s *JobSpec) { s.StopDelay = nil }},
 	"update":          {InPlace, func(s *JobSpec) { s.Update = nil }},
 	"max_unavailable": {InPlace, func(s *JobSpec) { s.MaxUnavailable = nil }},
+	"repack":          {InPlace, func(s *JobSpec) { s.NoRepack = false }},
 
+	"beside":          {effect: Move},
+	"away_from":       {effect: Move},
 	"cpu":             {effect: Move},
 	"ram":             {effect: Move},
 	"disk":            {effect: Move},

@@ -22,8 +22,9 @@ const (
 func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	full := proto.CloneOf(s)
 	full.Owner = cmp.Or(full.Owner, submitter)
-	full.fillAutoscale()
-	full.Replicas = cmp.Or(full.Replicas, new(uint32(1)))
+	if full.fillAutoscale(); !full.EveryMachine {
+		full.Replicas = cmp.Or(full.Replicas, new(uint32(1)))
+	}
 	band := Production
 	if full.Kind == JobSpec_BATCH {
 		band = Batch

@@ -235,7 +235,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{14, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type Exit_Cause int32
@@ -319,7 +319,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -335,7 +335,11 @@ type Job struct {
 	FirstVersion uint32 `protobuf:"varint,5,opt,name=first_version,json=firstVersion,proto3" json:"first_version,omitempty"`
 	// The live count, which `scale` may have moved away from the spec's.
 	Replicas uint32 `protobuf:"varint,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	Stopped  bool   `protobuf:"varint,7,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// Ranges of indexes below replicas that are no task. Only an every_machine job has any: machines that left.
+	Vacant []uint32 `protobuf:"varint,60,rep,packed,name=vacant,proto3" json:"vacant,omitempty"`
+	// A repack for it was called off, and no other begins before this time.
+	RepackAfterMs int64 `protobuf:"varint,61,opt,name=repack_after_ms,json=repackAfterMs,proto3" json:"repack_after_ms,omitempty"`
+	Stopped       bool  `protobuf:"varint,7,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	// Indexes of finished tasks: see Ranges.
 	Succeeded []uint32 `protobuf:"varint,8,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
 	Failed    []uint32 `protobuf:"varint,9,rep,packed,name=failed,proto3" json:"failed,omitempty"`
@@ -432,6 +436,20 @@ func (x *Job) GetFirstVersion() uint32 {
 func (x *Job) GetReplicas() uint32 {
 	if x != nil {
 		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Job) GetVacant() []uint32 {
+	if x != nil {
+		return x.Vacant
+	}
+	return nil
+}
+
+func (x *Job) GetRepackAfterMs() int64 {
+	if x != nil {
+		return x.RepackAfterMs
 	}
 	return 0
 }
@@ -1194,6 +1212,8 @@ type Placement struct {
 	Lost bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
 	// It is older than a restore, and may have come and gone since the backup. So it is never launched.
 	Inherited bool `protobuf:"varint,17,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	// It took over from a healthy placement that a repack moved.
+	Moved bool `protobuf:"varint,60,opt,name=moved,proto3" json:"moved,omitempty"`
 	// That of its Version.
 	VersionIncarnation uint64 `protobuf:"varint,18,opt,name=version_incarnation,json=versionIncarnation,proto3" json:"version_incarnation,omitempty"`
 	// Set while it makes way for another placement of its task, which may then exist beside it.
@@ -1355,6 +1375,13 @@ func (x *Placement) GetLost() bool {
 func (x *Placement) GetInherited() bool {
 	if x != nil {
 		return x.Inherited
+	}
+	return false
+}
+
+func (x *Placement) GetMoved() bool {
+	if x != nil {
+		return x.Moved
 	}
 	return false
 }
@@ -1613,7 +1640,9 @@ type Hold struct {
 	Tasks   uint32                 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	SinceMs int64                  `protobuf:"varint,5,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
 	// When time limits guarantee the room, or zero if they do not. A task that will have ended by then may use it meanwhile.
-	ReadyByMs     int64 `protobuf:"varint,6,opt,name=ready_by_ms,json=readyByMs,proto3" json:"ready_by_ms,omitempty"`
+	ReadyByMs int64 `protobuf:"varint,6,opt,name=ready_by_ms,json=readyByMs,proto3" json:"ready_by_ms,omitempty"`
+	// Set if the room comes free because services move away.
+	Repack        *Repack `protobuf:"bytes,60,opt,name=repack,proto3" json:"repack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1690,6 +1719,68 @@ func (x *Hold) GetReadyByMs() int64 {
 	return 0
 }
 
+func (x *Hold) GetRepack() *Repack {
+	if x != nil {
+		return x.Repack
+	}
+	return nil
+}
+
+// Repack is the moves that make room on a held machine.
+type Repack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The placements that leave.
+	PlacementIds []uint64 `protobuf:"varint,1,rep,packed,name=placement_ids,json=placementIds,proto3" json:"placement_ids,omitempty"`
+	// It is called off if they have not been replaced by then.
+	DeadlineMs    int64 `protobuf:"varint,2,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repack) Reset() {
+	*x = Repack{}
+	mi := &file_cell_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repack) ProtoMessage() {}
+
+func (x *Repack) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repack.ProtoReflect.Descriptor instead.
+func (*Repack) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Repack) GetPlacementIds() []uint64 {
+	if x != nil {
+		return x.PlacementIds
+	}
+	return nil
+}
+
+func (x *Repack) GetDeadlineMs() int64 {
+	if x != nil {
+		return x.DeadlineMs
+	}
+	return 0
+}
+
 // Progress is what a borglet has observed of a placement. It only moves
 // forward, by restarts and then by phase.
 type Progress struct {
@@ -1725,7 +1816,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +1828,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +1841,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{14}
+	return file_cell_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -1868,7 +1959,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +1971,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +1984,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{15}
+	return file_cell_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Health) GetSaw() string {
@@ -1941,7 +2032,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2044,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2057,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16}
+	return file_cell_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -2025,7 +2116,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2128,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2141,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17}
+	return file_cell_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -2113,14 +2204,16 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xb9\x05\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xf9\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12)\n" +
 	"\x10runnable_version\x18\x04 \x01(\rR\x0frunnableVersion\x12#\n" +
 	"\rfirst_version\x18\x05 \x01(\rR\ffirstVersion\x12\x1a\n" +
-	"\breplicas\x18\x06 \x01(\rR\breplicas\x12\x18\n" +
+	"\breplicas\x18\x06 \x01(\rR\breplicas\x12\x16\n" +
+	"\x06vacant\x18< \x03(\rR\x06vacant\x12&\n" +
+	"\x0frepack_after_ms\x18= \x01(\x03R\rrepackAfterMs\x12\x18\n" +
 	"\astopped\x18\a \x01(\bR\astopped\x12\x1c\n" +
 	"\tsucceeded\x18\b \x03(\rR\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\t \x03(\rR\x06failed\x12\x16\n" +
@@ -2203,7 +2296,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
-	"\x04home\x18P \x01(\tR\x04home\"\xcb\x05\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\xe1\x05\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -2224,7 +2317,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x05gated\x18\x0e \x01(\bR\x05gated\x12\x18\n" +
 	"\aevicted\x18\x0f \x01(\bR\aevicted\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1c\n" +
-	"\tinherited\x18\x11 \x01(\bR\tinherited\x12/\n" +
+	"\tinherited\x18\x11 \x01(\bR\tinherited\x12\x14\n" +
+	"\x05moved\x18< \x01(\bR\x05moved\x12/\n" +
 	"\x13version_incarnation\x18\x12 \x01(\x04R\x12versionIncarnation\x12+\n" +
 	"\aleaving\x18\x1e \x01(\v2\x11.borgcell.LeavingR\aleaving\x12\x18\n" +
 	"\arestart\x18\x1f \x01(\bR\arestart\x12\x1f\n" +
@@ -2252,14 +2346,19 @@ const file_cell_job_proto_rawDesc = "" +
 	"atMostOnce\"9\n" +
 	"\aIdRange\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x18\n" +
-	"\athrough\x18\x02 \x01(\x04R\athrough\"\xa2\x01\n" +
+	"\athrough\x18\x02 \x01(\x04R\athrough\"\xcc\x01\n" +
 	"\x04Hold\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x14\n" +
 	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x19\n" +
 	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x1e\n" +
-	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\"\xa0\x04\n" +
+	"\vready_by_ms\x18\x06 \x01(\x03R\treadyByMs\x12(\n" +
+	"\x06repack\x18< \x01(\v2\x10.borgcell.RepackR\x06repack\"N\n" +
+	"\x06Repack\x12#\n" +
+	"\rplacement_ids\x18\x01 \x03(\x04R\fplacementIds\x12\x1f\n" +
+	"\vdeadline_ms\x18\x02 \x01(\x03R\n" +
+	"deadlineMs\"\xa0\x04\n" +
 	"\bProgress\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.borgcell.Progress.PhaseR\x05phase\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x10\n" +
@@ -2333,7 +2432,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_cell_job_proto_goTypes = []any{
 	(Rollout_State)(0),  // 0: borgcell.Rollout.State
 	(Rollout_Kind)(0),   // 1: borgcell.Rollout.Kind
@@ -2354,12 +2453,13 @@ var file_cell_job_proto_goTypes = []any{
 	(*Unknown)(nil),     // 16: borgcell.Unknown
 	(*IdRange)(nil),     // 17: borgcell.IdRange
 	(*Hold)(nil),        // 18: borgcell.Hold
-	(*Progress)(nil),    // 19: borgcell.Progress
-	(*Health)(nil),      // 20: borgcell.Health
-	(*Exit)(nil),        // 21: borgcell.Exit
-	(*Event)(nil),       // 22: borgcell.Event
-	(*JobSpec)(nil),     // 23: borgcell.JobSpec
-	(*Resources)(nil),   // 24: borgcell.Resources
+	(*Repack)(nil),      // 19: borgcell.Repack
+	(*Progress)(nil),    // 20: borgcell.Progress
+	(*Health)(nil),      // 21: borgcell.Health
+	(*Exit)(nil),        // 22: borgcell.Exit
+	(*Event)(nil),       // 23: borgcell.Event
+	(*JobSpec)(nil),     // 24: borgcell.JobSpec
+	(*Resources)(nil),   // 25: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	10, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
@@ -2370,28 +2470,29 @@ var file_cell_job_proto_depIdxs = []int32{
 	6,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
 	0,  // 6: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
 	1,  // 7: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
-	21, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
-	23, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	22, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
+	24, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
 	13, // 10: borgcell.Task.past:type_name -> borgcell.Past
-	21, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	22, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
 	13, // 12: borgcell.Placement.past:type_name -> borgcell.Past
-	19, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
+	20, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
 	15, // 14: borgcell.Placement.leaving:type_name -> borgcell.Leaving
-	24, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	25, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
 	2,  // 16: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
 	14, // 17: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	24, // 18: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	3,  // 19: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	21, // 20: borgcell.Progress.exit:type_name -> borgcell.Exit
-	20, // 21: borgcell.Progress.health:type_name -> borgcell.Health
-	4,  // 22: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	24, // 23: borgcell.Exit.peak:type_name -> borgcell.Resources
-	14, // 24: borgcell.Event.ended:type_name -> borgcell.Placement
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	25, // 18: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	19, // 19: borgcell.Hold.repack:type_name -> borgcell.Repack
+	3,  // 20: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	22, // 21: borgcell.Progress.exit:type_name -> borgcell.Exit
+	21, // 22: borgcell.Progress.health:type_name -> borgcell.Health
+	4,  // 23: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	25, // 24: borgcell.Exit.peak:type_name -> borgcell.Resources
+	14, // 25: borgcell.Event.ended:type_name -> borgcell.Placement
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -2400,15 +2501,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[16].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[17].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

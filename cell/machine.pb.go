@@ -77,6 +77,57 @@ func (Machine_Survey) EnumDescriptor() ([]byte, []int) {
 	return file_cell_machine_proto_rawDescGZIP(), []int{0, 0}
 }
 
+type Drain_Phase int32
+
+const (
+	// Tasks move away or finish. Those of every_machine jobs go on.
+	Drain_MOVING Drain_Phase = 0
+	// Those are being stopped too.
+	Drain_CLOSING Drain_Phase = 1
+	Drain_DRAINED Drain_Phase = 2
+)
+
+// Enum value maps for Drain_Phase.
+var (
+	Drain_Phase_name = map[int32]string{
+		0: "MOVING",
+		1: "CLOSING",
+		2: "DRAINED",
+	}
+	Drain_Phase_value = map[string]int32{
+		"MOVING":  0,
+		"CLOSING": 1,
+		"DRAINED": 2,
+	}
+)
+
+func (x Drain_Phase) Enum() *Drain_Phase {
+	p := new(Drain_Phase)
+	*p = x
+	return p
+}
+
+func (x Drain_Phase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Drain_Phase) Descriptor() protoreflect.EnumDescriptor {
+	return file_cell_machine_proto_enumTypes[1].Descriptor()
+}
+
+func (Drain_Phase) Type() protoreflect.EnumType {
+	return &file_cell_machine_proto_enumTypes[1]
+}
+
+func (x Drain_Phase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Drain_Phase.Descriptor instead.
+func (Drain_Phase) EnumDescriptor() ([]byte, []int) {
+	return file_cell_machine_proto_rawDescGZIP(), []int{1, 0}
+}
+
 // Machine is an enrolled borglet.
 type Machine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -94,7 +145,9 @@ type Machine struct {
 	LastFault          string         `protobuf:"bytes,8,opt,name=last_fault,json=lastFault,proto3" json:"last_fault,omitempty"`
 	Survey             Machine_Survey `protobuf:"varint,9,opt,name=survey,proto3,enum=borgcell.Machine_Survey" json:"survey,omitempty"`
 	// Absent until it has been polled.
-	Certificate   *CertificateStanding `protobuf:"bytes,10,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	Certificate *CertificateStanding `protobuf:"bytes,10,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// Set from `drain` until `undrain`.
+	Drain         *Drain `protobuf:"bytes,60,opt,name=drain,proto3" json:"drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +252,85 @@ func (x *Machine) GetCertificate() *CertificateStanding {
 	return nil
 }
 
+func (x *Machine) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+// Drain is an order to clear a machine of tasks.
+type Drain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Phase Drain_Phase            `protobuf:"varint,1,opt,name=phase,proto3,enum=borgcell.Drain_Phase" json:"phase,omitempty"`
+	// What is left then is stopped, whatever its job's budget.
+	DeadlineMs int64 `protobuf:"varint,2,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
+	// The user who ordered it. Empty if the machine itself did.
+	By string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	// How many tasks the machine had then.
+	Tasks         uint32 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_cell_machine_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_machine_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_cell_machine_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Drain) GetPhase() Drain_Phase {
+	if x != nil {
+		return x.Phase
+	}
+	return Drain_MOVING
+}
+
+func (x *Drain) GetDeadlineMs() int64 {
+	if x != nil {
+		return x.DeadlineMs
+	}
+	return 0
+}
+
+func (x *Drain) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *Drain) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
 // CertificateStanding is what a master has seen of a machine's certificate.
 type CertificateStanding struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -211,7 +343,7 @@ type CertificateStanding struct {
 
 func (x *CertificateStanding) Reset() {
 	*x = CertificateStanding{}
-	mi := &file_cell_machine_proto_msgTypes[1]
+	mi := &file_cell_machine_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -223,7 +355,7 @@ func (x *CertificateStanding) String() string {
 func (*CertificateStanding) ProtoMessage() {}
 
 func (x *CertificateStanding) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_machine_proto_msgTypes[1]
+	mi := &file_cell_machine_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -236,7 +368,7 @@ func (x *CertificateStanding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateStanding.ProtoReflect.Descriptor instead.
 func (*CertificateStanding) Descriptor() ([]byte, []int) {
-	return file_cell_machine_proto_rawDescGZIP(), []int{1}
+	return file_cell_machine_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CertificateStanding) GetExpiresMs() int64 {
@@ -292,7 +424,7 @@ type MachineInfo struct {
 
 func (x *MachineInfo) Reset() {
 	*x = MachineInfo{}
-	mi := &file_cell_machine_proto_msgTypes[2]
+	mi := &file_cell_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +436,7 @@ func (x *MachineInfo) String() string {
 func (*MachineInfo) ProtoMessage() {}
 
 func (x *MachineInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_machine_proto_msgTypes[2]
+	mi := &file_cell_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +449,7 @@ func (x *MachineInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineInfo.ProtoReflect.Descriptor instead.
 func (*MachineInfo) Descriptor() ([]byte, []int) {
-	return file_cell_machine_proto_rawDescGZIP(), []int{2}
+	return file_cell_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MachineInfo) GetCapacity() *Resources {
@@ -469,7 +601,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_cell_machine_proto_msgTypes[3]
+	mi := &file_cell_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +613,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_machine_proto_msgTypes[3]
+	mi := &file_cell_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +626,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_cell_machine_proto_rawDescGZIP(), []int{3}
+	return file_cell_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Usage) GetReclaimed() *Resources {
@@ -557,7 +689,7 @@ var File_cell_machine_proto protoreflect.FileDescriptor
 
 const file_cell_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xb5\x03\n" +
+	"\x12cell/machine.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xdc\x03\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x15\n" +
@@ -570,13 +702,25 @@ const file_cell_machine_proto_rawDesc = "" +
 	"last_fault\x18\b \x01(\tR\tlastFault\x120\n" +
 	"\x06survey\x18\t \x01(\x0e2\x18.borgcell.Machine.SurveyR\x06survey\x12?\n" +
 	"\vcertificate\x18\n" +
-	" \x01(\v2\x1d.borgcell.CertificateStandingR\vcertificate\"<\n" +
+	" \x01(\v2\x1d.borgcell.CertificateStandingR\vcertificate\x12%\n" +
+	"\x05drain\x18< \x01(\v2\x0f.borgcell.DrainR\x05drain\"<\n" +
 	"\x06Survey\x12\f\n" +
 	"\bSURVEYED\x10\x00\x12\v\n" +
 	"\aAWAITED\x10\x01\x12\v\n" +
 	"\aOVERDUE\x10\x02\x12\n" +
 	"\n" +
-	"\x06JOINED\x10\x03\"N\n" +
+	"\x06JOINED\x10\x03\"\xaa\x01\n" +
+	"\x05Drain\x12+\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x15.borgcell.Drain.PhaseR\x05phase\x12\x1f\n" +
+	"\vdeadline_ms\x18\x02 \x01(\x03R\n" +
+	"deadlineMs\x12\x0e\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\rR\x05tasks\"-\n" +
+	"\x05Phase\x12\n" +
+	"\n" +
+	"\x06MOVING\x10\x00\x12\v\n" +
+	"\aCLOSING\x10\x01\x12\v\n" +
+	"\aDRAINED\x10\x02\"N\n" +
 	"\x13CertificateStanding\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\x01 \x01(\x03R\texpiresMs\x12\x18\n" +
@@ -632,29 +776,33 @@ func file_cell_machine_proto_rawDescGZIP() []byte {
 	return file_cell_machine_proto_rawDescData
 }
 
-var file_cell_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_cell_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_cell_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_cell_machine_proto_goTypes = []any{
 	(Machine_Survey)(0),         // 0: borgcell.Machine.Survey
-	(*Machine)(nil),             // 1: borgcell.Machine
-	(*CertificateStanding)(nil), // 2: borgcell.CertificateStanding
-	(*MachineInfo)(nil),         // 3: borgcell.MachineInfo
-	(*Usage)(nil),               // 4: borgcell.Usage
-	nil,                         // 5: borgcell.MachineInfo.AttrsEntry
-	(*Resources)(nil),           // 6: borgcell.Resources
+	(Drain_Phase)(0),            // 1: borgcell.Drain.Phase
+	(*Machine)(nil),             // 2: borgcell.Machine
+	(*Drain)(nil),               // 3: borgcell.Drain
+	(*CertificateStanding)(nil), // 4: borgcell.CertificateStanding
+	(*MachineInfo)(nil),         // 5: borgcell.MachineInfo
+	(*Usage)(nil),               // 6: borgcell.Usage
+	nil,                         // 7: borgcell.MachineInfo.AttrsEntry
+	(*Resources)(nil),           // 8: borgcell.Resources
 }
 var file_cell_machine_proto_depIdxs = []int32{
-	3, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
+	5, // 0: borgcell.Machine.info:type_name -> borgcell.MachineInfo
 	0, // 1: borgcell.Machine.survey:type_name -> borgcell.Machine.Survey
-	2, // 2: borgcell.Machine.certificate:type_name -> borgcell.CertificateStanding
-	6, // 3: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
-	5, // 4: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
-	6, // 5: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 2: borgcell.Machine.certificate:type_name -> borgcell.CertificateStanding
+	3, // 3: borgcell.Machine.drain:type_name -> borgcell.Drain
+	1, // 4: borgcell.Drain.phase:type_name -> borgcell.Drain.Phase
+	8, // 5: borgcell.MachineInfo.capacity:type_name -> borgcell.Resources
+	7, // 6: borgcell.MachineInfo.attrs:type_name -> borgcell.MachineInfo.AttrsEntry
+	8, // 7: borgcell.Usage.reclaimed:type_name -> borgcell.Resources
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_cell_machine_proto_init() }
@@ -668,8 +816,8 @@ func file_cell_machine_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_machine_proto_rawDesc), len(file_cell_machine_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   5,
+			NumEnums:      2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

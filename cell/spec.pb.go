@@ -160,6 +160,13 @@ type JobSpec struct {
 	Spread []string `protobuf:"bytes,16,rep,name=spread,proto3" json:"spread,omitempty"`
 	// Zero means no limit.
 	MaxPerMachine uint32 `protobuf:"varint,17,opt,name=max_per_machine,json=maxPerMachine,proto3" json:"max_per_machine,omitempty"`
+	// Service only: one task on each machine that it suits, in place of replicas.
+	EveryMachine bool `protobuf:"varint,60,opt,name=every_machine,json=everyMachine,proto3" json:"every_machine,omitempty"`
+	// Jobs, as job or owner/job. A task's machine must have a task of each of the first, and of none of the second.
+	Beside   []string `protobuf:"bytes,61,rep,name=beside,proto3" json:"beside,omitempty"`
+	AwayFrom []string `protobuf:"bytes,62,rep,name=away_from,json=awayFrom,proto3" json:"away_from,omitempty"`
+	// Service only: its tasks are not moved to make room for others, or to even out their spread.
+	NoRepack bool `protobuf:"varint,63,opt,name=no_repack,json=noRepack,proto3" json:"no_repack,omitempty"`
 	// Time between SIGTERM and SIGKILL.
 	Grace *durationpb.Duration `protobuf:"bytes,18,opt,name=grace,proto3" json:"grace,omitempty"`
 	// Wait before the first restart. It doubles with each failure in a row.
@@ -371,6 +378,34 @@ func (x *JobSpec) GetMaxPerMachine() uint32 {
 		return x.MaxPerMachine
 	}
 	return 0
+}
+
+func (x *JobSpec) GetEveryMachine() bool {
+	if x != nil {
+		return x.EveryMachine
+	}
+	return false
+}
+
+func (x *JobSpec) GetBeside() []string {
+	if x != nil {
+		return x.Beside
+	}
+	return nil
+}
+
+func (x *JobSpec) GetAwayFrom() []string {
+	if x != nil {
+		return x.AwayFrom
+	}
+	return nil
+}
+
+func (x *JobSpec) GetNoRepack() bool {
+	if x != nil {
+		return x.NoRepack
+	}
+	return false
 }
 
 func (x *JobSpec) GetGrace() *durationpb.Duration {
@@ -1347,7 +1382,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb5\x0f\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xac\x10\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1370,7 +1405,11 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\vconstraints\x18\x0e \x03(\tR\vconstraints\x125\n" +
 	"\x06prefer\x18\x0f \x03(\v2\x1d.borgcell.JobSpec.PreferEntryR\x06prefer\x12\x16\n" +
 	"\x06spread\x18\x10 \x03(\tR\x06spread\x12&\n" +
-	"\x0fmax_per_machine\x18\x11 \x01(\rR\rmaxPerMachine\x12/\n" +
+	"\x0fmax_per_machine\x18\x11 \x01(\rR\rmaxPerMachine\x12#\n" +
+	"\revery_machine\x18< \x01(\bR\feveryMachine\x12\x16\n" +
+	"\x06beside\x18= \x03(\tR\x06beside\x12\x1b\n" +
+	"\taway_from\x18> \x03(\tR\bawayFrom\x12\x1b\n" +
+	"\tno_repack\x18? \x01(\bR\bnoRepack\x12/\n" +
 	"\x05grace\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
 	"\abackoff\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12\x18\n" +
 	"\aretries\x18\x14 \x01(\rR\aretries\x128\n" +

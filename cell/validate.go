@@ -78,6 +78,8 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	v.placement()
 	v.update()
 	v.overrides()
+	v.everyMachine()
+	v.neighbours()
 	return v.problems
 }
 

@@ -101,6 +101,6 @@ func (v *validator) alloc() {
 	}
 	v.forbid(fmt.Sprintf("a job in an alloc runs where the alloc is: set this on the alloc set %s", quote(s.Alloc)),
 		use{"constraints", len(s.Constraints) > 0}, use{"prefer", len(s.Prefer) > 0}, use{"spread", len(s.Spread) > 0},
-		use{"max_per_machine", s.MaxPerMachine > 0}, use{"pool", s.Pool != ""})
+		use{"max_per_machine", s.MaxPerMachine > 0}, use{"pool", s.Pool != ""}, use{"beside", len(s.Beside) > 0}, use{"away_from", len(s.AwayFrom) > 0})
 	v.forbid("a job in an alloc cannot be a gang: each of its tasks starts when its own alloc has room", use{"gang", s.Gang})
 }

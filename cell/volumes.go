@@ -20,7 +20,7 @@ func (s *JobSpec) NamesVolumes() bool {
 }
 
 // Anchored reports whether the job's tasks have data on their machines, and so are never moved.
-func (s *JobSpec) Anchored() bool { return s.Writes() || s.NamesVolumes() }
+func (s *JobSpec) Anchored() bool { return !s.EveryMachine && (s.Writes() || s.NamesVolumes()) }
 
 // VolumeOf returns the full name of the volume that a mount gives to one of the job's tasks.
 func (s *JobSpec) VolumeOf(mount *Mount, index uint32) string {

@@ -69,7 +69,7 @@ func explainAnchor(c *state.Cell, job *state.Job, explanation *api.Explanation, 
 	default:
 		s := &survey{cell: c, job: job, now: now, nearest: m}
 		explanation.Outlook, explanation.Behind = blocked, s.behind()
-		explanation.Summary = fmt.Sprintf("%s: task %d is pinned to %s by %s, and %[3]s %[5]s.", waiting, index, m.Name, anchor.Data, s.describeNearest())
+		explanation.Summary = fmt.Sprintf("%s: task %d is pinned to %s by %s, and %[3]s %[5]s.", waiting, index, m.Name, anchor.Data, s.describeMachine(m))
 		if m.Suits(job.Class) && !job.AtLimitOn(m) && m.MayComeFree(job.Class, 1) {
 			explanation.Outlook = notYet
 		}

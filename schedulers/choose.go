@@ -54,7 +54,7 @@ type chooser struct {
 
 func (r *round) chooserFor(job *state.Job) *chooser {
 	spec, apart := job.Spec, r.policy.Apart && job.Replicas > 1
-	shared := !apart && len(spec.Spread)+len(spec.Packages) == 0 && spec.MaxPerMachine == 0 && !spec.Gang
+	shared := !apart && len(spec.Spread)+len(spec.Packages) == 0 && spec.MachineLimit() == 0 && !spec.Gang
 	if known := r.choosers[job.Class]; known != nil && shared {
 		return known
 	}

@@ -39,7 +39,7 @@ type prospect struct {
 // With piecemeal it counts only on the ends of smaller tasks. Where one exit frees enough, the fair order alone decides who gets it.
 func prospectOn(c *state.Cell, job *state.Job, m *state.Machine, wanted uint32, piecemeal bool, now time.Time) *prospect {
 	class := job.Class
-	if limit := job.Spec.MaxPerMachine; limit > 0 {
+	if limit := job.Spec.MachineLimit(); limit > 0 {
 		wanted = min(wanted, limit-min(job.CountOn(m), limit))
 	}
 	if wanted == 0 || !m.MayComeFree(class, 1) || !m.Suits(class) {
@@ -232,7 +232,7 @@ func (r *round) waitFor(hold *cell.Hold) (time.Duration, bool) {
 // dropVainHolds releases those on machines that have gained something that never ends, or have failed.
 func (r *round) dropVainHolds() {
 	for _, name := range slices.Sorted(maps.Keys(r.doubtful)) {
-		if m := r.cell.Machine(name); m != nil && m.Hold != nil && r.policy.takes(m.Holder) {
+		if m := r.cell.Machine(name); m != nil && m.Hold != nil && m.Hold.Repack == nil && r.policy.takes(m.Holder) {
 			if _, useful := r.waitFor(m.Hold); !useful {
 				r.release(m.Hold)
 			}
@@ -256,7 +256,7 @@ func (r *round) reviewHolds() {
 	reviewed := map[*state.Job]bool{}
 	for _, hold := range slices.SortedFunc(r.cell.Holds(), func(a, b *cell.Hold) int { return cmp.Compare(a.Machine, b.Machine) }) {
 		job := r.cell.Job(hold.JobId)
-		if reviewed[job] || !r.policy.takes(job) || isTimedGang(job) || r.now.UnixMilli()-hold.SinceMs < reviewInterval.Milliseconds() {
+		if reviewed[job] || hold.Repack != nil || !r.policy.takes(job) || isTimedGang(job) || r.now.UnixMilli()-hold.SinceMs < reviewInterval.Milliseconds() {
 			continue
 		}
 		together := []*cell.Hold{hold}

@@ -52,7 +52,7 @@ func newMixes() mixes {
 func (ms *mixes) noteJob(job *state.Job) {
 	before, now := ms.jobs[job], jobDemand{}
 	if succeeded, failed := job.Finished(); job.Active() && job.Spec.Alloc == "" {
-		now = jobDemand{job.Class, int(job.Replicas - succeeded - failed)}
+		now = jobDemand{job.Class, int(job.Size() - succeeded - failed)}
 	}
 	if ms.jobs[job] = now; now.class == nil {
 		delete(ms.jobs, job)

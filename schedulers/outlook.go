@@ -30,6 +30,9 @@ func (s *survey) outlook() (outlook, sentence string) {
 	if job.Spec.Gang {
 		needed = job.Replicas
 	}
+	if slices.ContainsFunc(job.Holds(), isRepack) {
+		return notYet, "Not yet: other tasks are moving to make room."
+	}
 	var ever, inTime uint32
 	mayBorrow := false
 	for m := range s.cell.Machines() {
@@ -122,6 +125,10 @@ func (s *survey) held() []string {
 	var sentences []string
 	holds := s.job.Holds()
 	for _, hold := range holds[:min(len(holds), namedJobs)] {
+		if isRepack(hold) {
+			sentences = append(sentences, s.repackUnderWay(hold))
+			continue
+		}
 		when := "as the tasks there end"
 		if hold.ReadyByMs > s.now.UnixMilli() {
 			when = "within " + cell.FormatDuration(max(time.UnixMilli(hold.ReadyByMs).Sub(s.now).Round(time.Second), time.Second)) + ", by the time limits of the tasks there"
@@ -161,6 +168,8 @@ func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation,
 	case state.NoRuntime, state.OtherArchitecture:
 		conclude(blocked, fmt.Sprintf("%s, which has the alloc %s, cannot run the image", alloc.Machine, name),
 			"Give "+setName+" constraints that keep it to machines with runc or crun, and of the image's architecture")
+	case state.Draining:
+		conclude(notYet, fmt.Sprintf("the alloc %s is on %s, which is draining", name, alloc.Machine), "Wait for the alloc to move")
 	case state.NoRoom:
 		m, d, outlook := c.Machine(alloc.Machine), refusal.Dimension, notYet
 		size := c.SpaceOf(alloc).Capacity[d]

@@ -14,6 +14,8 @@ type queue struct {
 	asleep bool
 	// blockedSince is when it first fell asleep.
 	blockedSince time.Time
+	// searched is when tasks to move for it were last looked for.
+	searched time.Time
 	// behindHolds is set while a gang could have room held but for the holds of others.
 	behindHolds bool
 }
@@ -49,6 +51,8 @@ type queues struct {
 	hopeful queueSet
 	// timedGangs holds the queues of gangs with a time limit, awake or not.
 	timedGangs queueSet
+	// sociable holds the queues that must be beside some job, awake or not.
+	sociable queueSet
 	// improved names the machines that may take something now that they did not before. It
 	// says for each whether more of it may also come free in the end.
 	improved      map[string]bool
@@ -59,13 +63,13 @@ type queues struct {
 func newQueues() queues {
 	return queues{
 		byKey: map[queueKey]*queue{}, byJob: map[uint64]*queue{},
-		awake: queueSet{}, asleep: queueSet{}, hopeful: queueSet{}, timedGangs: queueSet{}, improved: map[string]bool{},
+		awake: queueSet{}, asleep: queueSet{}, hopeful: queueSet{}, timedGangs: queueSet{}, sociable: queueSet{}, improved: map[string]bool{},
 	}
 }
 
 func (qs *queues) add(job *state.Job) {
 	key := queueKey{class: job.Class}
-	if job.Spec.MaxPerMachine > 0 || job.Spec.Gang || job.Spec.Alloc != "" || job.Spec.Anchored() {
+	if job.Spec.MachineLimit() > 0 || job.Spec.Gang || job.Spec.Alloc != "" || job.Spec.Anchored() {
 		key.job, key.version = job.Id, job.Version
 	}
 	if q := qs.byJob[job.Id]; q != nil && q.key == key {
@@ -80,6 +84,9 @@ func (qs *queues) add(job *state.Job) {
 		q = &queue{key: key, jobs: map[uint64]*state.Job{}}
 		if qs.byKey[key], qs.awake[q] = q, struct{}{}; isTimedGang(job) {
 			qs.timedGangs[q] = struct{}{}
+		}
+		if len(job.Spec.Beside) > 0 {
+			qs.sociable[q] = struct{}{}
 		}
 	}
 	q.jobs[job.Id], qs.byJob[job.Id] = job, q
@@ -96,6 +103,7 @@ func (qs *queues) remove(jobID uint64) {
 		delete(qs.byKey, q.key)
 		delete(qs.awake, q)
 		delete(qs.timedGangs, q)
+		delete(qs.sociable, q)
 	}
 }
 
@@ -124,6 +132,15 @@ func (qs *queues) wakeAll() {
 func (qs *queues) noteImproved(machine string, forGood bool) {
 	if len(qs.asleep) > 0 {
 		qs.improved[machine] = qs.improved[machine] || forGood
+	}
+}
+
+// noteArrival is for a task that has been placed, which others may be waiting to be beside.
+func (qs *queues) noteArrival(c *state.Cell, p *cell.Placement) {
+	for q := range qs.sociable {
+		if q.key.class.Needs(c.VersionOf(p).Spec.JobName()) {
+			qs.noteImproved(p.Machine, true)
+		}
 	}
 }
 

@@ -53,6 +53,15 @@ func (s *survey) changeFor(refusal state.Refusal, example *state.Machine) string
 		}
 	case state.Unreachable:
 		return "Bring back what is unreachable, such as " + example.Name
+	case state.Draining:
+		return "Undrain what is ready for it, such as with `borgcfg undrain " + example.Name + "`"
+	case state.NotBeside:
+		if other := s.cell.JobNamed(refusal.Neighbour.Job); other == nil || !other.Active() {
+			return "Bring up " + refusal.Neighbour.Job + ", which is not running, or drop it from beside"
+		}
+		return "Drop " + refusal.Neighbour.Job + " from beside"
+	case state.NotAway:
+		return "Drop " + refusal.Neighbour.Job + " from away_from"
 	case state.Condition, state.Quarantined:
 		return "Mend what is wrong with " + example.Name + " and any like it"
 	case state.OtherOwner:

@@ -52,6 +52,7 @@ type Scheduler struct {
 	domains  domainIndex
 	packages packageIndex
 	recent   recent
+	repacker repacker
 	// doubtful names the held machines that have changed since the last round.
 	doubtful map[string]struct{}
 	// review is when to look at holds and minimums again, or zero if there is no need.
@@ -69,9 +70,11 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 		policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)),
 		queues: newQueues(), scores: newScoreCache(own), doubtful: map[string]struct{}{},
 		mixes: newMixes(), domains: domainIndex{}, packages: newPackageIndex(), disordered: true,
+		repacker: repacker{mobile: map[uint64]*state.Job{}, evener: evener{doubted: map[*state.Job]time.Time{}, arrived: map[string]time.Time{}}},
 	}
 	for job := range own.Jobs() {
 		s.mixes.noteJob(job)
+		s.repacker.noteJob(job)
 		s.consider(job)
 		for p := range job.Placements() {
 			s.packages.note(own, p)
@@ -88,6 +91,8 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			s.packages.forget(s.cell.Machine(m.Name))
 			s.recent = recent{}
 			s.queues.wakeAnchored()
+		} else if m != nil {
+			s.repacker.noteMachine(s.cell.Machine(m.Name), m)
 		}
 		s.cell.Apply(record)
 		s.disordered = s.disordered || record.GetHold() == nil
@@ -99,6 +104,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 				continue
 			}
 			job := s.cell.Job(kind.Job.Id)
+			s.repacker.noteJob(job)
 			if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
 				s.queues.allocsChanged = true
 			}
@@ -141,6 +147,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 	for id := range changed {
 		if job := s.cell.Job(id); job != nil {
 			s.consider(job)
+			s.repacker.doubt(job)
 		}
 	}
 }
@@ -155,6 +162,7 @@ func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
 	if deleted || p.Stopping() {
 		s.queues.noteImproved(p.Machine, kind != cell.JobSpec_BATCH)
 	} else {
+		s.queues.noteArrival(s.cell, p)
 		s.doubt(p.Machine)
 	}
 }
@@ -188,7 +196,7 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	if s.cell.Paused() {
-		s.review = time.Time{}
+		s.review, s.repacker.due = time.Time{}, time.Time{}
 		return state.Proposal{}
 	}
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
@@ -216,6 +224,7 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 		r = s.newRound(tx)
 		r.reorderGangs()
 	}
+	r.proposal.Repacks = s.reviewRepacks(tx)
 	if s.review.IsZero() && (s.holdsOnGuesses() || s.queues.mayReclaim(s.cell)) {
 		s.review = now.Add(reviewInterval)
 	}
@@ -227,10 +236,19 @@ func (s *Scheduler) NextReview() time.Time {
 	if !s.resume.IsZero() {
 		return s.resume
 	}
-	if due, needed := s.nextReordering(); needed && (s.review.IsZero() || due.Before(s.review)) {
+	next := earlier(s.review, s.repacker.due)
+	if due, needed := s.nextReordering(); needed && (next.IsZero() || due.Before(next)) {
 		return due
 	}
-	return s.review
+	return next
+}
+
+// earlier takes zero for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 const reviewInterval = state.ReclaimAfter

@@ -90,6 +90,9 @@ func (r *round) evictable(m *state.Machine, occupants []state.Occupant, class *s
 	gangs, lost := map[uint64]*victim{}, map[string]cell.Amount{}
 	for _, occupant := range slices.Backward(occupants) {
 		owner := occupant.Spec.Owner
+		if r.cell.KeepsCompany(occupant, class) {
+			continue
+		}
 		v := gangs[occupant.JobId]
 		if v == nil {
 			if !cell.Evicts(class.Priority, occupant.Priority()) && (!reclaims || !r.cell.Borrows(occupant, class, lost[owner])) {

@@ -19,8 +19,10 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	explanation := &api.Explanation{Job: job.Name, Pending: pending + job.Deferred(), Machines: uint32(c.MachineCount())}
 	waiting := fmt.Sprintf("%s of %s %s pending", cell.Count(explanation.Pending, "task"), job.Name, plural(explanation.Pending, "is", "are"))
 	switch {
+	case job.Spec.EveryMachine && job.Active() && !c.Paused():
+		explainEveryMachine(c, job, explanation, now)
 	case explanation.Pending == 0:
-		explanation.Summary = nothingPending(job) + anchorNote(job)
+		explanation.Summary = nothingPending(job) + anchorNote(job) + strayNote(c, job, now)
 		explainPlaced(c, job, explanation)
 	case c.MachineCount() == 0:
 		explanation.Outlook, explanation.Summary = never, waiting+": the cell has no machines."
@@ -52,6 +54,11 @@ func (s *survey) explain(explanation *api.Explanation, waiting string) {
 	var outlook, cause string
 	explanation.Outlook, outlook = s.outlook()
 	explanation.Held = s.held()
+	if prospect, likely := s.repackProspect(); explanation.Outlook == blocked && prospect != "" {
+		if explanation.Held = append(explanation.Held, prospect); likely {
+			explanation.Outlook, outlook = notYet, "Not yet: it waits for other tasks to be moved."
+		}
+	}
 	if s.room > 0 {
 		cause = fmt.Sprintf("The gang starts all at once, and there is room for only %d.", s.room)
 		explanation.Remedies = []string{fmt.Sprintf("Make the gang %d tasks or fewer, or add machines.", s.room)}
@@ -60,13 +67,35 @@ func (s *survey) explain(explanation *api.Explanation, waiting string) {
 		_, cause = s.sentence(state.Check(job, s.nearest, s.now))
 		cause, explanation.Remedies = "No machine can take one: "+cause, s.remedies()
 	}
+	if slices.ContainsFunc(job.Holds(), isRepack) && job.HeldTasks() == job.Pending() {
+		explanation.Remedies = nil
+	}
 	if s.room == 0 {
-		explanation.Nearest = fmt.Sprintf("The nearest fit is %s, which %s.", s.nearest.Name, s.describeNearest())
+		explanation.Nearest = fmt.Sprintf("The nearest fit is %s, which %s.", s.nearest.Name, s.describeMachine(s.nearest))
 	}
 	if s.nearest != nil && explanation.Outlook != never {
 		explanation.Behind = s.behind()
 	}
 	explanation.Summary = fmt.Sprintf("%s, asking for %s%s. %s %s", waiting, job.Class.Demand, plural(explanation.Pending, "", " each"), cause, outlook)
+}
+
+// RuledOut says in a phrase why no machine takes another task of an active job.
+func RuledOut(c *state.Cell, job *state.Job, now time.Time) string {
+	var phrases []string
+	for _, cause := range surveyOf(c, job, now).causes() {
+		phrases = append(phrases, strings.TrimSuffix(cause.Sentence, "."))
+	}
+	return strings.Join(phrases, "; ")
+}
+
+// strayNote names a task whose beside or away_from no longer holds.
+func strayNote(c *state.Cell, job *state.Job, now time.Time) string {
+	for _, m := range job.Strayed() {
+		if p, misfit := m.PlacementsOf(job)[0], m.Misfit(job.Class); misfit.Neighbour != nil && !c.HasPlaceFor(job, now) {
+			return fmt.Sprintf(" Task %d stays on %s although %s, since no machine can take it: %s.", p.Index, m.Name, misfit.Neighbour.Rule(), RuledOut(c, job, now))
+		}
+	}
+	return ""
 }
 
 func nothingPending(job *state.Job) string {
@@ -139,18 +168,16 @@ type tally struct {
 	largest  cell.Amount
 }
 
+func addTo(tallies map[state.Refusal]*tally, refusal state.Refusal, m *state.Machine) {
+	if tallies[refusal] == nil {
+		tallies[refusal] = &tally{example: m}
+	}
+	t := tallies[refusal]
+	t.machines, t.largest = t.machines+1, t.largest.Max(m.Capacity)
+}
+
 func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 	s := &survey{cell: c, job: job, now: now, first: map[state.Refusal]*tally{}, only: map[state.Refusal]*tally{}}
-	add := func(tallies map[state.Refusal]*tally, refusal state.Refusal, m *state.Machine) {
-		if tallies[refusal] == nil {
-			tallies[refusal] = &tally{example: m}
-		}
-		t := tallies[refusal]
-		t.machines++
-		for d, capacity := range m.Capacity {
-			t.largest[d] = max(t.largest[d], capacity)
-		}
-	}
 	for m := range c.Machines() {
 		refusals := state.Refusals(job, m, now)
 		if len(refusals) == 0 {
@@ -162,12 +189,12 @@ func surveyOf(c *state.Cell, job *state.Job, now time.Time) *survey {
 			}
 			continue
 		}
-		add(s.first, refusals[0], m)
+		addTo(s.first, refusals[0], m)
 		if len(refusals) == 1 {
-			add(s.only, refusals[0], m)
+			addTo(s.only, refusals[0], m)
 			if refusal := refusals[0]; refusal.Cause == state.Unmatched && refusal.Verdict != constraints.Differs {
 				refusal.Verdict = constraints.Differs // Dropping the constraint would let it in, too.
-				add(s.only, refusal, m)
+				addTo(s.only, refusal, m)
 			}
 		}
 		distance := s.distanceOf(m, refusals)
@@ -244,6 +271,12 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		return "held", verb("holds its", "hold their") + " free room for a job that goes first" + example(t.example.Holder.Name)
 	case state.Unreachable:
 		return "unreachable", verb("is", "are") + " unreachable"
+	case state.Draining:
+		return "draining", verb("is", "are") + " draining or drained"
+	case state.NotBeside:
+		return "beside", verb("has", "have") + " no task of " + refusal.Neighbour.Job + ", which it must be beside"
+	case state.NotAway:
+		return "away_from", verb("has", "have") + " a task of " + refusal.Neighbour.Job + ", which it must be away from"
 	case state.Condition:
 		return "condition", verb("takes", "take") + " no new tasks" + example(t.example.Info.Condition)
 	case state.Quarantined:
@@ -285,9 +318,8 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 	return "max_per_machine", fmt.Sprintf("already %s %s of the job, its max_per_machine", verb("has", "have"), cell.Count(s.job.Spec.MaxPerMachine, "task"))
 }
 
-func (s *survey) describeNearest() string {
+func (s *survey) describeMachine(m *state.Machine) string {
 	var parts []string
-	m := s.nearest
 	for _, refusal := range state.Refusals(s.job, m, s.now) {
 		_, part := s.describeCause(refusal, &tally{machines: 1, example: m})
 		if d := refusal.Dimension; refusal.Cause == state.NoRoom && d != cell.GPU {

@@ -77,7 +77,7 @@ func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 	next := charge{account: c.account(job.Spec)}
 	if active && job.Spec.Alloc == "" {
 		next.slots, next.each = job.Replicas, job.Class.Demand
-		unfinished := job.Replicas
+		unfinished := job.Size()
 		if !job.Spec.Gang { // A gang may have to run its finished tasks again.
 			succeeded, failed := job.Finished()
 			unfinished -= succeeded + failed

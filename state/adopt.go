@@ -58,7 +58,7 @@ func (tx *Tx) matchTask(jobName string, index uint32) {
 
 // wants reports whether the task has yet to finish.
 func (j *Job) wants(index uint32) bool {
-	return j.Active() && index < j.Replicas && !cell.Ranges(j.Succeeded).Contains(index) && !cell.Ranges(j.Failed).Contains(index)
+	return j.Active() && j.HasTask(index) && !cell.Ranges(j.Succeeded).Contains(index) && !cell.Ranges(j.Failed).Contains(index)
 }
 
 func (c *Cell) pinningCopy(job *Job, index uint32) *cell.Unknown {
@@ -131,8 +131,10 @@ func (c *Cell) Obstacle(unknown *cell.Unknown) string {
 		return "the cell has no such job"
 	case !job.Active():
 		return "its job is down or has finished"
-	case p.Index >= job.Replicas:
-		return "its job has only " + cell.Count(job.Replicas, "task")
+	case !job.HasTask(p.Index):
+		return "its job has only " + cell.Count(job.Size(), "task")
+	case job.Spec.EveryMachine && job.CountOn(m) > 0:
+		return "its machine has another task of the job"
 	case !job.Spec.Gang && !job.wants(p.Index):
 		return "its task has finished"
 	case !bytes.Equal(unknown.Fingerprint, c.fingerprintOf(job, p.Index)) || !matchesSpec(unknown, job.Spec):

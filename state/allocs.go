@@ -40,6 +40,9 @@ func (c *Cell) CheckAlloc(job *Job, index uint32) (alloc *cell.Placement, first 
 	if job.Class.Container && !m.runsImage(job.Class, first.keep) {
 		return alloc, first
 	}
+	if m.Drain != nil && job.IsBatch() { // It would hold the alloc up. A service's task just follows it later.
+		return alloc, Refusal{Cause: Draining}
+	}
 	if d, short := space.Shortage(m.Inside(alloc.Id), job.Class.Demand); short {
 		return alloc, Refusal{Cause: NoRoom, Dimension: d}
 	}

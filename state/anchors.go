@@ -82,11 +82,13 @@ func (c *Cell) volumeAnchor(name string, readOnly bool) Anchor {
 	return anchor
 }
 
-func (a Anchor) permits(m *Machine) bool { return a.Trouble == nil && (a.Machine == nil || a.Machine == m) }
+func (a Anchor) permits(m *Machine) bool {
+	return a.Trouble == nil && (a.Machine == nil || a.Machine == m)
+}
 
 // homeAfter returns the machine that the task of an ended placement must return to, if any. Its version must still be in the cell.
 func (c *Cell) homeAfter(ended *cell.Placement) string {
-	if ended.Progress.StartedMs != 0 && slices.ContainsFunc(c.VersionOf(ended).Spec.Volumes, (*cell.Mount).WritesHostPath) {
+	if spec := c.VersionOf(ended).Spec; ended.Progress.StartedMs != 0 && spec.Anchored() && slices.ContainsFunc(spec.Volumes, (*cell.Mount).WritesHostPath) {
 		return ended.Machine
 	}
 	return ended.Past.GetHome()

@@ -48,7 +48,7 @@ func (c *Cell) Unavailable(job *Job, now time.Time) []uint32 {
 // Spare returns how many more of a service's tasks may be made unavailable now. Whatever stops a healthy
 // task by choice goes by it, as Replace does. It looks at every task, unless the counts show that the answer is none.
 func (c *Cell) Spare(job *Job, now time.Time) int {
-	budget, counts := job.Spec.Budget(job.Replicas), job.Placed
+	budget, counts := job.Spec.Budget(job.Size()), job.Placed
 	if counts.Starting+counts.Running-counts.Serving+len(job.tasks)-2*len(job.leaving) >= budget || budget == 0 {
 		return 0
 	}

@@ -57,6 +57,12 @@ type Cell struct {
 	autoscaled jobSet
 	endedJobs  int
 
+	standings standings
+	// repacks holds those of the holds whose room is made by moves.
+	repacks map[string]*cell.Hold
+	// draining leaves out the machines that are drained.
+	draining map[*Machine]struct{}
+
 	classes map[string]*Class
 	sets    map[string]*sharedSet
 	// priorities counts the placements of each priority, and minimums the owners that have one.

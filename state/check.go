@@ -11,18 +11,21 @@ import (
 // Cause is a reason why a machine cannot take a task.
 type Cause uint8
 
-// The causes, in the order in which they are looked for. Those before NoRoom do not depend on what is on the machine.
+// The causes, in the order in which they are looked for. Those before NoRoom stand whatever room is made.
 const (
 	Fits Cause = iota
 	OtherPool
 	Barred
 	Unreachable
+	Draining
 	Condition
 	Quarantined
 	OtherOwner
 	NoRuntime
 	OtherArchitecture
 	Unmatched
+	NotBeside
+	NotAway
 	Ephemeral
 	PathBarred
 	// PathWritten does depend on what is there, but no eviction helps: the writer must have gone.
@@ -42,6 +45,8 @@ type Refusal struct {
 	// For Unmatched.
 	Constraint *constraints.Set
 	Verdict    constraints.Verdict
+	// For NotBeside and NotAway.
+	Neighbour *Neighbour
 	// For NoRoom.
 	Dimension cell.Dimension
 	// For PortTaken.
@@ -77,7 +82,8 @@ func CheckClass(class *Class, m *Machine, now time.Time) (first Refusal) {
 
 // AtLimitOn is the rest of Check.
 func (j *Job) AtLimitOn(m *Machine) bool {
-	return j.Spec.MaxPerMachine > 0 && j.CountOn(m) >= j.Spec.MaxPerMachine
+	limit := j.Spec.MachineLimit()
+	return limit > 0 && j.CountOn(m) >= limit
 }
 
 // Suits reports whether m would take a task of the class if it had the room.
@@ -107,6 +113,7 @@ func (m *Machine) objections(class *Class, more more) bool {
 	if info.Pool != class.Pool && !more(Refusal{Cause: OtherPool}) ||
 		info.Pool == class.Pool && class.barred && !more(Refusal{Cause: Barred}) ||
 		m.outOfTouch() && !more(Refusal{Cause: Unreachable}) ||
+		m.closedTo(class) && !more(Refusal{Cause: Draining}) ||
 		info.Condition != "" && !more(Refusal{Cause: Condition}) ||
 		m.QuarantinedUntilMs != 0 && !more(Refusal{Cause: Quarantined}) ||
 		info.SoleOwner != "" && info.SoleOwner != class.Owner && !more(Refusal{Cause: OtherOwner}) ||
@@ -119,7 +126,7 @@ func (m *Machine) objections(class *Class, more more) bool {
 			return false
 		}
 	}
-	return len(class.Mounts) == 0 || m.mountObjections(class, more)
+	return (class.Neighbours == nil || m.neighbourObjections(class, more)) && (len(class.Mounts) == 0 || m.mountObjections(class, more))
 }
 
 func (m *Machine) shortages(class *Class, now time.Time, more more) bool {

@@ -29,9 +29,13 @@ type Class struct {
 	// Container is set for tasks with an image. Architectures, unless empty, are all that it is built for.
 	Container     bool
 	Architectures []string
+	// Neighbours are the jobs that it must be beside or away from.
+	Neighbours   []Neighbour
+	EveryMachine bool
 
 	// barred is set while the owner may not use the pool.
 	barred bool
+	cell   *Cell
 	stake  *stake
 	key    string
 	jobs   int
@@ -66,6 +70,7 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	class := &Class{
 		Kind: spec.Kind, Owner: spec.Owner, Priority: spec.GetPriority(), Demand: spec.Resources.Amount(),
 		Pool: spec.Pool, Runtime: runtime(spec, spec.Retries), barred: !c.pools[spec.Pool].admits(spec.Owner), stake: c.stakeOf(spec),
+		Neighbours: neighboursOf(spec), EveryMachine: spec.EveryMachine, cell: c,
 	}
 	for _, port := range spec.Ports {
 		if port.Number == 0 {
@@ -82,7 +87,10 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 		class.Container, class.Architectures = true, spec.Image.Architectures
 		class.key += fmt.Sprintf(" image %q", class.Architectures)
 	}
-	if spec.Gang || spec.Alloc != "" { // Whether these fit is a matter of the job.
+	if class.Neighbours != nil {
+		class.key += fmt.Sprint(" ", class.Neighbours)
+	}
+	if spec.Gang || spec.Alloc != "" || spec.EveryMachine { // Whether these fit is a matter of the job.
 		class.key += " " + spec.Name
 	}
 	if known := c.classes[class.key]; known != nil {

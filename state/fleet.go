@@ -181,7 +181,7 @@ func (tx *Tx) Forget(name string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	tasks := len(m.Placements) + len(m.Unknown)
+	tasks := m.Tasks()
 	if tasks > 0 && !m.Unreachable {
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is up and has %s, which would then run twice: shut it down first", name, cell.Count(tasks, "task"))
 	}

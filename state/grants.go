@@ -123,6 +123,7 @@ func (c *Cell) setPool(pool *Pool, keep bool) *Pool {
 	for m := range c.Machines() {
 		if m.Info.Pool == pool.Name {
 			c.touch(m)
+			c.assessMachine(m)
 		}
 	}
 	return old

@@ -29,6 +29,7 @@ func (j *Job) HeldTasks() (tasks uint32) {
 func (c *Cell) setHold(hold *cell.Hold, keep bool) *cell.Hold {
 	m := c.machines[hold.Machine]
 	old := swap(&c.holds, hold.Machine, hold, keep)
+	swap(&c.repacks, hold.Machine, hold, keep && hold.Repack != nil)
 	count := func(hold *cell.Hold, sign int64) {
 		job, v := c.jobs[hold.JobId], c.versions[versionKey{hold.JobId, hold.Version}]
 		amount := v.demand.Times(sign * int64(hold.Tasks))

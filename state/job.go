@@ -28,7 +28,7 @@ type Job struct {
 	leaving    map[uint32][]*cell.Placement
 	tasks      map[uint32]*cell.Task
 	perMachine map[*Machine]machineCount
-	// busy holds the indexes that are placed or deferred.
+	// busy holds the indexes that are placed, deferred or vacant.
 	busy     bitset.BitSet
 	deferred uint32
 	changes  uint64
@@ -36,6 +36,9 @@ type Job struct {
 	charge   charge
 	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
 	tendedMs, advancedMs int64
+	standing             *standing
+	// vainSearch only spares the committer work.
+	vainSearch vainSearch
 }
 
 // machineCount counts a job's placements on a machine: those that max_per_machine limits, and those that are not leaving.
@@ -219,6 +222,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	job.changes++
 	swap(&c.jobs, record.Id, job, keep)
 	swap(&c.jobsByName, record.Name, job, keep)
+	job.markVacant(old)
 
 	if old.GetEndedMs() != 0 {
 		c.endedJobs--
@@ -260,7 +264,7 @@ func (c *Cell) reclassify(job *Job, oldSource string, active bool) {
 		swap(&siblings, job, struct{}{}, true)
 		c.bySource[job.Source] = siblings
 	}
-	if oldClass != nil {
+	if c.restand(job, oldClass); oldClass != nil {
 		c.releaseClass(oldClass)
 	}
 }
@@ -283,7 +287,7 @@ func (c *Cell) setTask(record *cell.Task, keep bool) *cell.Task {
 
 func (j *Job) markBusy(index uint32) {
 	staying, leaving := j.Pair(index)
-	j.busy.SetTo(uint(index), staying != nil && !staying.Lost || leaving.Stopping() || j.tasks[index].GetNotBeforeMs() != 0)
+	j.busy.SetTo(uint(index), staying != nil && !staying.Lost || leaving.Stopping() || j.tasks[index].GetNotBeforeMs() != 0 || cell.Ranges(j.Vacant).Contains(index))
 }
 
 // file adds a placement to its slot, or takes it out.
@@ -356,6 +360,7 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	swap(&job.perMachine, machine, count, count != machineCount{})
 	job.markBusy(p.Index)
 	c.touch(machine)
+	c.assessPlacement(job, machine, version.Spec)
 }
 
 func (j *Job) count(p *cell.Placement, sign int) {

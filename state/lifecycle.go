@@ -52,6 +52,8 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 		return 0, err
 	case job.Stopped:
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is down: bring it up from its file first", name)
+	case job.Spec.EveryMachine:
+		return 0, status.Errorf(codes.FailedPrecondition, "%s has one task on every machine that it matches: change its constraints in its file", name)
 	case replicas > cell.MaxReplicas:
 		return 0, status.Errorf(codes.InvalidArgument, "%d replicas is over the limit of %d", replicas, cell.MaxReplicas)
 	case replicas == 0 && job.IsBatch():

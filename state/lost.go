@@ -34,6 +34,8 @@ func (tx *Tx) GiveUp(silence *Silence) bool {
 			continue
 		}
 		switch job := tx.jobs[p.JobId]; {
+		case job.Spec.EveryMachine && !p.Stopping(): // It has no other machine to go to.
+			waitFor(cell.DefaultLostAfter)
 		case tx.pinned(p):
 			awaited = true
 		case waitFor(job.Spec.LostAfter.AsDuration()):

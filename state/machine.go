@@ -137,5 +137,7 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 		delete(c.machines, record.Name)
 		c.slots[m.Slot], c.freeSlots = nil, append(c.freeSlots, m.Slot)
 	}
+	swap(&c.draining, m, struct{}{}, keep && record.Drain != nil && record.Drain.Phase != cell.Drain_DRAINED)
+	c.assessMachine(m)
 	return old
 }

@@ -29,10 +29,13 @@ type Proposal struct {
 	Releases []*cell.Hold
 	Claims   []Claim
 	Holds    []*cell.Hold
+	Repacks  []Repack
 }
 
 // Empty reports whether nothing is asked for.
-func (p *Proposal) Empty() bool { return len(p.Releases)+len(p.Claims)+len(p.Holds) == 0 }
+func (p *Proposal) Empty() bool {
+	return len(p.Releases)+len(p.Claims)+len(p.Holds)+len(p.Repacks) == 0
+}
 
 // Outcome counts what was made of a proposal.
 type Outcome struct {
@@ -61,6 +64,15 @@ func (tx *Tx) Accept(proposal Proposal) (outcome Outcome) {
 	for holds := range units(tx.Cell, proposal.Holds, (*cell.Hold).GetJobId) {
 		if !tx.Hold(holds) {
 			outcome.Conflicts += len(holds)
+		}
+	}
+	for _, plan := range proposal.Repacks {
+		if !tx.Repack(plan) {
+			outcome.Conflicts += len(plan.Moves)
+			continue
+		}
+		for _, move := range plan.Moves {
+			outcome.Placed, outcome.Evicted = outcome.Placed+1, outcome.Evicted+len(move.To.Victims)
 		}
 	}
 	return outcome

@@ -71,7 +71,7 @@ func (tx *Tx) stopFirst(job *Job, p *cell.Placement, how *cell.Leaving, allowanc
 
 // surge makes p's task pending beside it, unless the job or its quota forbids that.
 func (tx *Tx) surge(job *Job, p *cell.Placement, how *cell.Leaving) bool {
-	return !job.Spec.AtMostOnce && !tx.VersionOf(p).Spec.AtMostOnce && tx.Try(func() bool {
+	return !job.Spec.EveryMachine && !job.Spec.AtMostOnce && !tx.VersionOf(p).Spec.AtMostOnce && tx.Try(func() bool {
 		charged := charges{}
 		charged.note(tx.Cell, job.Spec)
 		tx.markLeaving(p, how, how.Way)
@@ -91,6 +91,8 @@ func (c *Cell) SurgeObstacle(p *cell.Placement, now time.Time) string {
 	spec := c.VersionOf(p).Spec
 	if c.jobs[p.JobId].Spec.AtMostOnce || spec.AtMostOnce {
 		return "it is at_most_once"
+	} else if spec.EveryMachine {
+		return "it runs on every machine"
 	}
 	if key := accountKeyOf(spec); p.AllocId == 0 && c.quotaRefusal(key, c.Account(key).Charged, c.Account(key).Charged.Plus(spec.Resources.Amount()), now.UnixMilli()) != "" {
 		return "the " + key.Band.String() + " quota of " + key.Owner + " has no room for a second copy"
@@ -207,6 +209,8 @@ func (tx *Tx) vacate(alloc *cell.Placement) (vacated bool) {
 		if !tx.occupant(p).EndsByItself() {
 			tx.Replace(p, "its alloc is replaced: "+alloc.Leaving.Reason)
 			vacated = vacated && tx.current(p).Stopping()
+		} else if tx.machines[alloc.Machine].Drain != nil && !p.Stopping() { // A drain lets batch tasks finish.
+			vacated = false
 		}
 	}
 	return vacated
@@ -229,7 +233,7 @@ func (c *Cell) FitsInPlaceOf(p *cell.Placement, now time.Time) bool {
 		}
 		return within(job.Class.Demand, c.SpaceOf(alloc).Capacity.Minus(others))
 	}
-	if limit := job.Spec.MaxPerMachine; !m.Suits(job.Class) || limit > 0 && job.CountOn(m) > limit {
+	if limit := job.Spec.MachineLimit(); !m.Suits(job.Class) || limit > 0 && job.CountOn(m) > limit {
 		return false
 	}
 	// What it may evict counts as gone too.

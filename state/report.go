@@ -50,7 +50,7 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 	tx.put(placementRecord(p))
 	if progress.Phase == cell.Progress_BACKOFF && progress.Compare(old.Progress) > 0 {
 		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason()})
-		if avoid := p.Past.GetAvoid(); p.AllocId == 0 && cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
+		if avoid := p.Past.GetAvoid(); p.AllocId == 0 && !job.Spec.EveryMachine && cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
 			tx.StopPlacement(p, "it could not be launched on "+m.Name)
 		}
 	}

@@ -89,6 +89,10 @@ func (tx *Tx) Surveyed(m *Machine, found []*cell.Unknown) {
 			added = append(added, described)
 		}
 	}
+	if len(added) > 0 && m.Drain != nil {
+		tx.updateMachine(m, func(record *cell.Machine) { record.Drain = nil })
+		tx.logMachine("undrained", m, "it was given tasks after the backup")
+	}
 	for _, unknown := range added {
 		tx.matchTask(unknown.Job, unknown.Placement.Index)
 	}

@@ -97,6 +97,8 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string, charged charges) (*api.Jo
 	case job.Spec.Kind != spec.Kind:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is running as %s(): take it down before you define it with %s()",
 			job.Name, job.Spec.Kind.Word(), spec.Kind.Word())
+	case job.Spec.EveryMachine != spec.EveryMachine:
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is running: take it down before you change its every_machine", job.Name)
 	case job.IsBatch():
 		change.Action, change.Disrupted = api.JobChange_REPLACE, liveTasks(job)
 		charged.discount(job)
@@ -167,11 +169,14 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	}
 	tx.reconsiderReplacements(job)
 	tx.reconsiderLost(job)
+	if spec.EveryMachine {
+		tx.resize(job, job.Shortfall())
+	}
 	var origin string
 	if restores := keptVersion(record, record.Version).GetRestores(); restores != 0 {
 		origin = fmt.Sprintf(", rolling back to version %d", restores)
 	}
-	tx.logJob("submitted", job, "version %d, %s%s", job.Version, cell.Count(job.Replicas, "task"), origin)
+	tx.logJob("submitted", job, "version %d, %s%s", job.Version, cell.Count(job.Size(), "task"), origin)
 	return job
 }
 
@@ -203,10 +208,10 @@ func liveTasks(job *Job) uint32 {
 
 // liveSpec returns the job's spec with its live count.
 func liveSpec(job *Job) *cell.JobSpec {
-	if job.Replicas == job.Spec.GetReplicas() {
+	if job.Size() == job.Spec.GetReplicas() {
 		return job.Spec
 	}
 	spec := proto.CloneOf(job.Spec)
-	spec.Replicas = new(job.Replicas)
+	spec.Replicas = new(job.Size())
 	return spec
 }

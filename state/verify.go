@@ -43,12 +43,15 @@ func (c *Cell) Verify() error {
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
 	}
-	return errors.Join(problems...)
+	return errors.Join(append(problems, c.verifyStandings(rebuilt))...)
 }
 
 func (c *Cell) verifyMachine(m, rebuilt *Machine) error {
 	if m.Used.Amount != rebuilt.Used.Amount || m.prod != rebuilt.prod || !slices.Equal(m.tiers, rebuilt.tiers) || !maps.Equal(m.ports, rebuilt.ports) || len(m.allocs) != len(rebuilt.allocs) {
 		return fmt.Errorf("the counts of %s have drifted", m.Name)
+	}
+	if m.Drain.GetPhase() == cell.Drain_DRAINED && len(m.Placements) > 0 {
+		return fmt.Errorf("%s is drained, and has tasks", m.Name)
 	}
 	// What is stopping may overlap with what waits for it, but nothing else may.
 	ports, loads := map[uint32]bool{}, map[uint64]*cell.Load{}
@@ -99,11 +102,11 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	for index := range job.Replicas {
 		placed, waiting := job.placements[index] != nil && !job.placements[index].Lost, job.tasks[index] != nil
 		succeeded, failed := cell.Ranges(job.Succeeded).Contains(index), cell.Ranges(job.Failed).Contains(index)
-		if count(placed, waiting, succeeded, failed) > 1 {
+		if count(placed, waiting, succeeded, failed, !job.HasTask(index)) > 1 {
 			return fmt.Errorf("%s is in two states", cell.TaskName(job.Name, index))
 		}
 		_, leaving := job.Pair(index)
-		ready := job.Active() && count(placed, leaving.Stopping(), succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
+		ready := job.Active() && job.HasTask(index) && count(placed, leaving.Stopping(), succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
 		if next, ok := job.NextPending(index); ready != (ok && next == index) {
 			return fmt.Errorf("%s is wrongly taken for pending, or passed over", cell.TaskName(job.Name, index))
 		}

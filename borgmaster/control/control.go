@@ -14,6 +14,16 @@ func Step(tx *state.Tx) {
 	tx.OpenGates()
 	giveUpLost(tx)
 	tx.TendReplacements()
+	tx.TendRepacks()
+	drainMachines(tx) // Before rollouts, which have no deadline as hard, take the budgets.
+	for _, job := range tx.Everywhere() {
+		followMachines(tx, job)
+	}
+	for _, job := range tx.Astray() {
+		if !job.Spec.EveryMachine {
+			rejoinNeighbours(tx, job)
+		}
+	}
 	for _, job := range tx.RolloutsDue() {
 		advanceRollout(tx, job)
 	}

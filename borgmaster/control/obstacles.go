@@ -114,7 +114,7 @@ func describePlacement(c *state.Cell, p *cell.Placement) string {
 }
 
 func describeBudget(c *state.Cell, job *state.Job, now time.Time) string {
-	text := fmt.Sprintf("max_unavailable is %d", job.Spec.Budget(job.Replicas))
+	text := fmt.Sprintf("max_unavailable is %d", job.Spec.Budget(job.Size()))
 	switch down := c.Unavailable(job, now); len(down) {
 	case 0:
 		return text

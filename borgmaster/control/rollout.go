@@ -85,7 +85,7 @@ func advanceRollout(tx *state.Tx, job *state.Job) {
 	case cell.Rollout_DONE:
 		tx.ReopenRollout(job)
 	case cell.Rollout_PAUSED, cell.Rollout_FAILED: // It may still come to its end, by what was under way.
-		if job.Placed.Outdated > 0 || job.Placed.Serving < int(job.Replicas) {
+		if job.Placed.Outdated > 0 || job.Placed.Serving < int(job.Size()) {
 			return
 		}
 	}
@@ -127,7 +127,7 @@ func Deadline(job *state.Job) time.Time {
 
 // replaceMore fills the batch.
 func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
-	room, surge := job.Spec.BatchSize(job.Replicas)-len(s.underWay), job.Spec.SurgeSize(job.Replicas)-s.surging
+	room, surge := job.Spec.BatchSize(job.Size())-len(s.underWay), job.Spec.SurgeSize(job.Size())-s.surging
 	allowed := len(s.outdated)
 	if canaries := job.Canaries(); canaries > 0 {
 		allowed = canaries - s.reached - len(s.underWay) + s.retiring

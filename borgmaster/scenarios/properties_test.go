@@ -27,7 +27,7 @@ func checkNothingSleepsThatFits(w *world) {
 			if !job.Placeable() || job.Spec.Gang || job.Spec.Alloc != "" {
 				break
 			}
-			higher := slices.DeleteFunc(w.cell.Occupants(m), func(o state.Occupant) bool { return cell.Evicts(job.Class.Priority, o.Priority()) })
+			higher := w.cell.Outlasting(job.Class, m)
 			_, possible := m.EvictionLevel(&state.Class{Priority: job.Class.Priority}, false)
 			evicts := possible && len(higher) < len(w.cell.Occupants(m)) && m.Suits(job.Class) && !job.AtLimitOn(m) && state.NewTrial(job.Class, m, higher).Fits(w.now)
 			if evicts || state.Check(job, m, w.now).Cause == state.Fits {
@@ -75,7 +75,7 @@ func quotaCheck(w *world) func(*rapid.T) {
 						asks[key] = amount
 					}
 				}
-				if job.Active() && index < job.Replicas && (job.Spec.Gang || !views.Finished(views.TaskState(job, index))) {
+				if job.Active() && job.HasTask(index) && (job.Spec.Gang || !views.Finished(views.TaskState(job, index))) {
 					ask(job.Spec)
 				}
 				// Of two placements, one that ran beside its successor counts in full, and any other for what it has beyond its slot.

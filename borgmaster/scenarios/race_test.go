@@ -68,6 +68,7 @@ func anySpec(t *rapid.T) *cell.JobSpec {
 	spec.Prefer = rapid.SampledFrom([]map[string]int32{nil, {`attrs.zone == "b"`: 5}}).Draw(t, "prefer")
 	spec.Spread = rapid.SampledFrom([][]string{nil, {"zone"}}).Draw(t, "spread")
 	spec.MaxPerMachine = rapid.SampledFrom([]uint32{0, 0, 1, 2}).Draw(t, "max_per_machine")
+	anyStanding(t, spec)
 	return spec
 }
 
@@ -178,6 +179,7 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 			actions[name](t)
 		}
 		maps.Copy(actions, rolloutActions(w))
+		maps.Copy(actions, maintenanceActions(w))
 		checkQuota := quotaCheck(w)
 		actions[""] = func(t *rapid.T) {
 			checkQuota(t)
@@ -191,6 +193,8 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 		}
 		checkEvictionsComeToAnEnd(w)
 		checkNothingSleepsThatFits(w)
+		checkDrainsEnd(w)
+		checkEveryMachineIsServed(w)
 		checkNoFinishedTaskRanAgain(w)
 		checkNoPinnedTaskWasGivenUp(w)
 		checkQuotaIsAllGivenBack(w)

@@ -113,7 +113,7 @@ func (w *world) servingTasks(job *state.Job) map[uint32]bool {
 func (w *world) keepingBudgets(command func(*state.Tx)) {
 	before := map[*state.Job]map[uint32]bool{}
 	for job := range w.cell.Jobs() {
-		if job.Spec.Kind == cell.JobSpec_SERVICE && job.Active() {
+		if job.Spec.Kind == cell.JobSpec_SERVICE && job.Active() && !w.isTurnedOut(job) {
 			before[job] = w.servingTasks(job)
 		}
 	}
@@ -126,7 +126,7 @@ func (w *world) keepingBudgets(command func(*state.Tx)) {
 				down++
 			}
 		}
-		if budget := job.Spec.Budget(job.Replicas); len(served) > 0 && down > budget {
+		if budget := job.Spec.Budget(job.Size()); len(served) > 0 && down > budget {
 			w.t.Fatalf("%s lost the tasks %v, which leaves %d unavailable and its budget is %d", job.Name, served, down, budget)
 		}
 	}

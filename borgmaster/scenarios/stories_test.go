@@ -96,6 +96,8 @@ func (s *step) run() error {
 		return s.restoring()
 	case "pause", "resume", "promote", "restart", "rollback", "versions", "rollout", "roll", "replace", "move", "keep":
 		return s.rolling()
+	case "drain", "undrain", "waits", "live":
+		return s.maintain()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])

@@ -14,13 +14,19 @@ import (
 // Machine describes a machine, whose usage may be nil.
 func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	status := &api.MachineStatus{
-		Name: m.Name, State: "up", Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
-		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(len(m.Placements) + len(m.Unknown)),
+		Name: m.Name, State: DrainState(m), Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
+		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(m.Tasks()),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.ReclaimedIf(m.Lends(usage.GetReclaimed())).Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral,
 	}
-	if m.Unreachable {
+	// A machine that is shut down for its maintenance is still drained.
+	if m.Unreachable && m.Drain == nil {
 		status.State = "unreachable"
+	} else if m.Unreachable {
+		status.Notes = append(status.Notes, "unreachable")
+	}
+	if m.Drain != nil {
+		status.Notes = append(status.Notes, "by order of "+cmp.Or(m.Drain.By, "the machine itself"))
 	}
 	if m.Info.Ephemeral {
 		status.Notes = append(status.Notes, "ephemeral")

@@ -15,7 +15,7 @@ func TaskState(job *state.Job, index uint32) string {
 	switch p := job.Placement(index); {
 	case p != nil:
 		return placementState(p)
-	case index >= job.Replicas:
+	case !job.HasTask(index):
 		return ""
 	case cell.Ranges(job.Succeeded).Contains(index):
 		return Succeeded

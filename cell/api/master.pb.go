@@ -1307,6 +1307,252 @@ func (x *ForgetReply) GetTasks() uint32 {
 	return 0
 }
 
+type DrainRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Machines  []string               `protobuf:"bytes,2,rep,name=machines,proto3" json:"machines,omitempty"`
+	// From now. Absent means an hour, or no change if the machine is draining already.
+	Deadline      *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainRequest) Reset() {
+	*x = DrainRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainRequest) ProtoMessage() {}
+
+func (x *DrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
+func (*DrainRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *DrainRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *DrainRequest) GetMachines() []string {
+	if x != nil {
+		return x.Machines
+	}
+	return nil
+}
+
+func (x *DrainRequest) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+type DescribeDrainRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Machines      []string               `protobuf:"bytes,1,rep,name=machines,proto3" json:"machines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeDrainRequest) Reset() {
+	*x = DescribeDrainRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeDrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeDrainRequest) ProtoMessage() {}
+
+func (x *DescribeDrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeDrainRequest.ProtoReflect.Descriptor instead.
+func (*DescribeDrainRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DescribeDrainRequest) GetMachines() []string {
+	if x != nil {
+		return x.Machines
+	}
+	return nil
+}
+
+type DrainReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Drains        []*DrainStatus         `protobuf:"bytes,1,rep,name=drains,proto3" json:"drains,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainReply) Reset() {
+	*x = DrainReply{}
+	mi := &file_cell_api_master_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainReply) ProtoMessage() {}
+
+func (x *DrainReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainReply.ProtoReflect.Descriptor instead.
+func (*DrainReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DrainReply) GetDrains() []*DrainStatus {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+type UndrainRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Machines      []string               `protobuf:"bytes,2,rep,name=machines,proto3" json:"machines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndrainRequest) Reset() {
+	*x = UndrainRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndrainRequest) ProtoMessage() {}
+
+func (x *UndrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndrainRequest.ProtoReflect.Descriptor instead.
+func (*UndrainRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *UndrainRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *UndrainRequest) GetMachines() []string {
+	if x != nil {
+		return x.Machines
+	}
+	return nil
+}
+
+type UndrainReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that were draining or drained.
+	Machines      []string `protobuf:"bytes,1,rep,name=machines,proto3" json:"machines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndrainReply) Reset() {
+	*x = UndrainReply{}
+	mi := &file_cell_api_master_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndrainReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndrainReply) ProtoMessage() {}
+
+func (x *UndrainReply) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndrainReply.ProtoReflect.Descriptor instead.
+func (*UndrainReply) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *UndrainReply) GetMachines() []string {
+	if x != nil {
+		return x.Machines
+	}
+	return nil
+}
+
 type RemoveMasterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -1317,7 +1563,7 @@ type RemoveMasterRequest struct {
 
 func (x *RemoveMasterRequest) Reset() {
 	*x = RemoveMasterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1575,7 @@ func (x *RemoveMasterRequest) String() string {
 func (*RemoveMasterRequest) ProtoMessage() {}
 
 func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1588,7 @@ func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMasterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RemoveMasterRequest) GetRequestId() string {
@@ -1369,7 +1615,7 @@ type RemoveMasterReply struct {
 
 func (x *RemoveMasterReply) Reset() {
 	*x = RemoveMasterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1627,7 @@ func (x *RemoveMasterReply) String() string {
 func (*RemoveMasterReply) ProtoMessage() {}
 
 func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1640,7 @@ func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterReply.ProtoReflect.Descriptor instead.
 func (*RemoveMasterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RemoveMasterReply) GetMasters() uint32 {
@@ -1415,7 +1661,7 @@ type MissingPackagesRequest struct {
 
 func (x *MissingPackagesRequest) Reset() {
 	*x = MissingPackagesRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1673,7 @@ func (x *MissingPackagesRequest) String() string {
 func (*MissingPackagesRequest) ProtoMessage() {}
 
 func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1686,7 @@ func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesRequest.ProtoReflect.Descriptor instead.
 func (*MissingPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MissingPackagesRequest) GetOwner() string {
@@ -1466,7 +1712,7 @@ type MissingPackagesReply struct {
 
 func (x *MissingPackagesReply) Reset() {
 	*x = MissingPackagesReply{}
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1724,7 @@ func (x *MissingPackagesReply) String() string {
 func (*MissingPackagesReply) ProtoMessage() {}
 
 func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1737,7 @@ func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesReply.ProtoReflect.Descriptor instead.
 func (*MissingPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MissingPackagesReply) GetDigests() []string {
@@ -1513,7 +1759,7 @@ type UploadPackageRequest struct {
 
 func (x *UploadPackageRequest) Reset() {
 	*x = UploadPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1771,7 @@ func (x *UploadPackageRequest) String() string {
 func (*UploadPackageRequest) ProtoMessage() {}
 
 func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1784,7 @@ func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageRequest.ProtoReflect.Descriptor instead.
 func (*UploadPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadPackageRequest) GetOwner() string {
@@ -1570,7 +1816,7 @@ type UploadPackageReply struct {
 
 func (x *UploadPackageReply) Reset() {
 	*x = UploadPackageReply{}
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1828,7 @@ func (x *UploadPackageReply) String() string {
 func (*UploadPackageReply) ProtoMessage() {}
 
 func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1841,7 @@ func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageReply.ProtoReflect.Descriptor instead.
 func (*UploadPackageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
 }
 
 type ListRequest struct {
@@ -1608,7 +1854,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1866,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1879,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListRequest) GetName() string {
@@ -1657,7 +1903,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1915,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1928,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -1718,7 +1964,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1976,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1989,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -1769,7 +2015,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +2027,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +2040,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -1813,7 +2059,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +2071,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +2084,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -1857,7 +2103,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +2115,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +2128,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -1901,7 +2147,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2159,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2172,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -1945,7 +2191,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2203,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2216,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -1990,7 +2236,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2248,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2261,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -2034,7 +2280,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2292,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2305,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -2088,7 +2334,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2346,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2359,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -2172,7 +2418,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2430,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2443,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -2248,7 +2494,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2506,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2519,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -2310,7 +2556,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2568,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2581,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -2369,7 +2615,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2627,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2640,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -2421,7 +2667,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2679,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2692,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -2471,7 +2717,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2729,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2742,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 type AddUserRequest struct {
@@ -2513,7 +2759,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2525,7 +2771,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2538,7 +2784,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -2580,7 +2826,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2838,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2605,7 +2851,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -2635,7 +2881,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2647,7 +2893,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2660,7 +2906,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -2701,7 +2947,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +2959,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +2972,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -2754,7 +3000,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +3012,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +3025,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -2820,7 +3066,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +3078,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3091,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -2908,7 +3154,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3166,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3179,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -2990,7 +3236,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3248,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3261,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -3051,7 +3297,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3063,7 +3309,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3076,7 +3322,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -3108,7 +3354,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +3366,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +3379,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
 }
 
 type SizeRequest struct {
@@ -3145,7 +3391,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3157,7 +3403,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3170,7 +3416,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -3189,7 +3435,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3201,7 +3447,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3214,7 +3460,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -3233,7 +3479,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3245,7 +3491,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3258,7 +3504,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -3277,7 +3523,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3289,7 +3535,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3302,7 +3548,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -3321,7 +3567,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3579,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,7 +3592,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -3365,7 +3611,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3377,7 +3623,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3390,7 +3636,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -3409,7 +3655,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3421,7 +3667,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3434,7 +3680,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -3452,7 +3698,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3464,7 +3710,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3477,7 +3723,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
 }
 
 type BackupData struct {
@@ -3489,7 +3735,7 @@ type BackupData struct {
 
 func (x *BackupData) Reset() {
 	*x = BackupData{}
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3501,7 +3747,7 @@ func (x *BackupData) String() string {
 func (*BackupData) ProtoMessage() {}
 
 func (x *BackupData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3514,7 +3760,7 @@ func (x *BackupData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupData.ProtoReflect.Descriptor instead.
 func (*BackupData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *BackupData) GetData() []byte {
@@ -3533,7 +3779,7 @@ type UnknownPage struct {
 
 func (x *UnknownPage) Reset() {
 	*x = UnknownPage{}
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3545,7 +3791,7 @@ func (x *UnknownPage) String() string {
 func (*UnknownPage) ProtoMessage() {}
 
 func (x *UnknownPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3558,7 +3804,7 @@ func (x *UnknownPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownPage.ProtoReflect.Descriptor instead.
 func (*UnknownPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *UnknownPage) GetTasks() []*UnknownStatus {
@@ -3582,7 +3828,7 @@ type StopUnknownRequest struct {
 
 func (x *StopUnknownRequest) Reset() {
 	*x = StopUnknownRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3594,7 +3840,7 @@ func (x *StopUnknownRequest) String() string {
 func (*StopUnknownRequest) ProtoMessage() {}
 
 func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3607,7 +3853,7 @@ func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownRequest.ProtoReflect.Descriptor instead.
 func (*StopUnknownRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *StopUnknownRequest) GetRequestId() string {
@@ -3647,7 +3893,7 @@ type StopUnknownReply struct {
 
 func (x *StopUnknownReply) Reset() {
 	*x = StopUnknownReply{}
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3659,7 +3905,7 @@ func (x *StopUnknownReply) String() string {
 func (*StopUnknownReply) ProtoMessage() {}
 
 func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3672,7 +3918,7 @@ func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownReply.ProtoReflect.Descriptor instead.
 func (*StopUnknownReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *StopUnknownReply) GetTasks() uint32 {
@@ -3694,7 +3940,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3706,7 +3952,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3719,7 +3965,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -3756,7 +4002,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3768,7 +4014,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3781,7 +4027,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -3819,7 +4065,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3831,7 +4077,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3844,7 +4090,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -3881,7 +4127,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3893,7 +4139,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3906,7 +4152,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -3940,7 +4186,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3952,7 +4198,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3965,7 +4211,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -3991,7 +4237,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4249,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4262,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -4129,7 +4375,23 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
 	"\amachine\x18\x02 \x01(\tR\amachine\"#\n" +
 	"\vForgetReply\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\rR\x05tasks\"N\n" +
+	"\x05tasks\x18\x01 \x01(\rR\x05tasks\"\x80\x01\n" +
+	"\fDrainRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bmachines\x18\x02 \x03(\tR\bmachines\x125\n" +
+	"\bdeadline\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\"2\n" +
+	"\x14DescribeDrainRequest\x12\x1a\n" +
+	"\bmachines\x18\x01 \x03(\tR\bmachines\"?\n" +
+	"\n" +
+	"DrainReply\x121\n" +
+	"\x06drains\x18\x01 \x03(\v2\x19.borgcell.api.DrainStatusR\x06drains\"K\n" +
+	"\x0eUndrainRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bmachines\x18\x02 \x03(\tR\bmachines\"*\n" +
+	"\fUndrainReply\x12\x1a\n" +
+	"\bmachines\x18\x01 \x03(\tR\bmachines\"N\n" +
 	"\x13RemoveMasterRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
@@ -4306,7 +4568,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xbc\x1a\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x8f\x1c\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -4316,7 +4578,10 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\aRestart\x12\x1c.borgcell.api.RestartRequest\x1a\x17.borgcell.api.JobChange\x12F\n" +
 	"\bRollback\x12\x1d.borgcell.api.RollbackRequest\x1a\x1b.borgcell.api.RollbackReply\x12F\n" +
 	"\fListVersions\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.VersionPage0\x01\x12@\n" +
-	"\x06Forget\x12\x1b.borgcell.api.ForgetRequest\x1a\x19.borgcell.api.ForgetReply\x12R\n" +
+	"\x06Forget\x12\x1b.borgcell.api.ForgetRequest\x1a\x19.borgcell.api.ForgetReply\x12=\n" +
+	"\x05Drain\x12\x1a.borgcell.api.DrainRequest\x1a\x18.borgcell.api.DrainReply\x12C\n" +
+	"\aUndrain\x12\x1c.borgcell.api.UndrainRequest\x1a\x1a.borgcell.api.UndrainReply\x12M\n" +
+	"\rDescribeDrain\x12\".borgcell.api.DescribeDrainRequest\x1a\x18.borgcell.api.DrainReply\x12R\n" +
 	"\fRemoveMaster\x12!.borgcell.api.RemoveMasterRequest\x1a\x1f.borgcell.api.RemoveMasterReply\x12[\n" +
 	"\x0fMissingPackages\x12$.borgcell.api.MissingPackagesRequest\x1a\".borgcell.api.MissingPackagesReply\x12W\n" +
 	"\rUploadPackage\x12\".borgcell.api.UploadPackageRequest\x1a .borgcell.api.UploadPackageReply(\x01\x12I\n" +
@@ -4360,12 +4625,15 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x01\x12A\n" +
 	"\x06Backup\x12\x1b.borgcell.api.BackupRequest\x1a\x18.borgcell.api.BackupData0\x01\x12E\n" +
 	"\vListUnknown\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.UnknownPage0\x01\x12O\n" +
-	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\xbc\x02\n" +
+	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\x8f\x04\n" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12R\n" +
 	"\fFetchSecrets\x12!.borgcell.api.FetchSecretsRequest\x1a\x1f.borgcell.api.FetchSecretsReply\x12N\n" +
-	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x012[\n" +
+	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x01\x12=\n" +
+	"\x05Drain\x12\x1a.borgcell.api.DrainRequest\x1a\x18.borgcell.api.DrainReply\x12C\n" +
+	"\aUndrain\x12\x1c.borgcell.api.UndrainRequest\x1a\x1a.borgcell.api.UndrainReply\x12M\n" +
+	"\rDescribeDrain\x12\".borgcell.api.DescribeDrainRequest\x1a\x18.borgcell.api.DrainReply2[\n" +
 	"\bRecovery\x12O\n" +
 	"\vInviteAdmin\x12 .borgcell.api.InviteAdminRequest\x1a\x1e.borgcell.api.CreateTokenReplyB\x13Z\x11borgcell/cell/apib\x06proto3"
 
@@ -4382,7 +4650,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(SteerRequest_Action)(0),       // 1: borgcell.api.SteerRequest.Action
@@ -4407,237 +4675,257 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*VersionPage)(nil),            // 20: borgcell.api.VersionPage
 	(*ForgetRequest)(nil),          // 21: borgcell.api.ForgetRequest
 	(*ForgetReply)(nil),            // 22: borgcell.api.ForgetReply
-	(*RemoveMasterRequest)(nil),    // 23: borgcell.api.RemoveMasterRequest
-	(*RemoveMasterReply)(nil),      // 24: borgcell.api.RemoveMasterReply
-	(*MissingPackagesRequest)(nil), // 25: borgcell.api.MissingPackagesRequest
-	(*MissingPackagesReply)(nil),   // 26: borgcell.api.MissingPackagesReply
-	(*UploadPackageRequest)(nil),   // 27: borgcell.api.UploadPackageRequest
-	(*UploadPackageReply)(nil),     // 28: borgcell.api.UploadPackageReply
-	(*ListRequest)(nil),            // 29: borgcell.api.ListRequest
-	(*ListTasksRequest)(nil),       // 30: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 31: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 32: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 33: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 34: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 35: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 36: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 37: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 38: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 39: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 40: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 41: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 42: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 43: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 44: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 45: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 46: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 47: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 48: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 49: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 50: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 51: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 52: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 53: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 54: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 55: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 56: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 57: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 58: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 59: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 60: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 61: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 62: borgcell.api.AllocPage
-	(*BackupRequest)(nil),          // 63: borgcell.api.BackupRequest
-	(*BackupData)(nil),             // 64: borgcell.api.BackupData
-	(*UnknownPage)(nil),            // 65: borgcell.api.UnknownPage
-	(*StopUnknownRequest)(nil),     // 66: borgcell.api.StopUnknownRequest
-	(*StopUnknownReply)(nil),       // 67: borgcell.api.StopUnknownReply
-	(*CertifyRequest)(nil),         // 68: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 69: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 70: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 71: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 72: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 73: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 74: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 75: borgcell.JobSpec
-	(*VersionStatus)(nil),          // 76: borgcell.api.VersionStatus
-	(*JobStatus)(nil),              // 77: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 78: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 79: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 80: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 81: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 82: borgcell.api.LogData
-	(*durationpb.Duration)(nil),    // 83: google.protobuf.Duration
-	(*UserStatus)(nil),             // 84: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 85: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 86: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 87: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 88: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 89: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 90: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 91: borgcell.api.AllocStatus
-	(*UnknownStatus)(nil),          // 92: borgcell.api.UnknownStatus
-	(*SetSecretRequest)(nil),       // 93: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 94: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 95: borgcell.api.DeleteVolumeRequest
-	(*ExecRequest)(nil),            // 96: borgcell.api.ExecRequest
-	(*FetchSecretsRequest)(nil),    // 97: borgcell.api.FetchSecretsRequest
-	(*SetSecretReply)(nil),         // 98: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 99: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 100: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 101: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 102: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 103: borgcell.AddressChange
-	(*Explanation)(nil),            // 104: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 105: borgcell.api.Sizing
-	(*ExecReply)(nil),              // 106: borgcell.api.ExecReply
-	(*FetchSecretsReply)(nil),      // 107: borgcell.api.FetchSecretsReply
+	(*DrainRequest)(nil),           // 23: borgcell.api.DrainRequest
+	(*DescribeDrainRequest)(nil),   // 24: borgcell.api.DescribeDrainRequest
+	(*DrainReply)(nil),             // 25: borgcell.api.DrainReply
+	(*UndrainRequest)(nil),         // 26: borgcell.api.UndrainRequest
+	(*UndrainReply)(nil),           // 27: borgcell.api.UndrainReply
+	(*RemoveMasterRequest)(nil),    // 28: borgcell.api.RemoveMasterRequest
+	(*RemoveMasterReply)(nil),      // 29: borgcell.api.RemoveMasterReply
+	(*MissingPackagesRequest)(nil), // 30: borgcell.api.MissingPackagesRequest
+	(*MissingPackagesReply)(nil),   // 31: borgcell.api.MissingPackagesReply
+	(*UploadPackageRequest)(nil),   // 32: borgcell.api.UploadPackageRequest
+	(*UploadPackageReply)(nil),     // 33: borgcell.api.UploadPackageReply
+	(*ListRequest)(nil),            // 34: borgcell.api.ListRequest
+	(*ListTasksRequest)(nil),       // 35: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 36: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 37: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 38: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 39: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 40: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 41: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 42: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 43: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 44: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 45: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 46: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 47: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 48: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 49: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 50: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 51: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 52: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 53: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 54: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 55: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 56: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 57: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 58: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 59: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 60: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 61: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 62: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 63: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 64: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 65: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 66: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 67: borgcell.api.AllocPage
+	(*BackupRequest)(nil),          // 68: borgcell.api.BackupRequest
+	(*BackupData)(nil),             // 69: borgcell.api.BackupData
+	(*UnknownPage)(nil),            // 70: borgcell.api.UnknownPage
+	(*StopUnknownRequest)(nil),     // 71: borgcell.api.StopUnknownRequest
+	(*StopUnknownReply)(nil),       // 72: borgcell.api.StopUnknownReply
+	(*CertifyRequest)(nil),         // 73: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 74: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 75: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 76: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 77: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 78: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 79: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 80: borgcell.JobSpec
+	(*VersionStatus)(nil),          // 81: borgcell.api.VersionStatus
+	(*durationpb.Duration)(nil),    // 82: google.protobuf.Duration
+	(*DrainStatus)(nil),            // 83: borgcell.api.DrainStatus
+	(*JobStatus)(nil),              // 84: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 85: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 86: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 87: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 88: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 89: borgcell.api.LogData
+	(*UserStatus)(nil),             // 90: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 91: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 92: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 93: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 94: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 95: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 96: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 97: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 98: borgcell.api.UnknownStatus
+	(*SetSecretRequest)(nil),       // 99: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 100: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 101: borgcell.api.DeleteVolumeRequest
+	(*ExecRequest)(nil),            // 102: borgcell.api.ExecRequest
+	(*FetchSecretsRequest)(nil),    // 103: borgcell.api.FetchSecretsRequest
+	(*SetSecretReply)(nil),         // 104: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 105: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 106: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 107: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 108: borgcell.api.VolumePage
+	(*cell.AddressChange)(nil),     // 109: borgcell.AddressChange
+	(*Explanation)(nil),            // 110: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 111: borgcell.api.Sizing
+	(*ExecReply)(nil),              // 112: borgcell.api.ExecReply
+	(*FetchSecretsReply)(nil),      // 113: borgcell.api.FetchSecretsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	74,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	75,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	79,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	80,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	7,   // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	10,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,   // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	75,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	75,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	80,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	80,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
 	1,   // 7: borgcell.api.SteerRequest.action:type_name -> borgcell.api.SteerRequest.Action
 	10,  // 8: borgcell.api.RollbackReply.change:type_name -> borgcell.api.JobChange
-	76,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
-	77,  // 10: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	78,  // 11: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	79,  // 12: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	80,  // 13: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	81,  // 14: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	40,  // 15: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	40,  // 16: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	82,  // 17: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	83,  // 18: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	81,  // 19: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	83,  // 20: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	84,  // 21: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	85,  // 22: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	85,  // 23: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	83,  // 24: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	86,  // 25: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	87,  // 26: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	84,  // 27: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	88,  // 28: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	89,  // 29: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	90,  // 30: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	91,  // 31: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	92,  // 32: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	5,   // 33: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	8,   // 34: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	11,  // 35: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	13,  // 36: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	15,  // 37: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
-	17,  // 38: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
-	18,  // 39: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
-	29,  // 40: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
-	21,  // 41: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	23,  // 42: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	25,  // 43: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	27,  // 44: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	93,  // 45: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	94,  // 46: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	29,  // 47: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	95,  // 48: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	29,  // 49: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	29,  // 50: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	30,  // 51: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	29,  // 52: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	31,  // 53: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	29,  // 54: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	37,  // 55: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	29,  // 56: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	38,  // 57: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	29,  // 58: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	56,  // 59: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	39,  // 60: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	96,  // 61: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	42,  // 62: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	44,  // 63: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	46,  // 64: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	47,  // 65: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 66: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	49,  // 67: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	50,  // 68: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	51,  // 69: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	54,  // 70: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	52,  // 71: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	53,  // 72: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	29,  // 73: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	29,  // 74: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	29,  // 75: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	29,  // 76: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	29,  // 77: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	63,  // 78: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	29,  // 79: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	66,  // 80: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	68,  // 81: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	70,  // 82: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	97,  // 83: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	72,  // 84: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	2,   // 85: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 86: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 87: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 88: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 89: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	16,  // 90: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 91: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 92: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 93: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 94: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	24,  // 95: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	26,  // 96: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	28,  // 97: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	98,  // 98: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	99,  // 99: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	100, // 100: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	101, // 101: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	102, // 102: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	32,  // 103: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	33,  // 104: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	34,  // 105: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	35,  // 106: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	36,  // 107: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	32,  // 108: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	103, // 109: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	104, // 110: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	57,  // 111: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	105, // 112: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	41,  // 113: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	106, // 114: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	43,  // 115: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	45,  // 116: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	43,  // 117: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	48,  // 118: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 119: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	84,  // 120: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	84,  // 121: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	88,  // 122: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	55,  // 123: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	89,  // 124: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	90,  // 125: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	58,  // 126: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	59,  // 127: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	60,  // 128: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	61,  // 129: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	62,  // 130: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	64,  // 131: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	65,  // 132: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	67,  // 133: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	69,  // 134: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	71,  // 135: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	107, // 136: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	73,  // 137: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	43,  // 138: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	86,  // [86:139] is the sub-list for method output_type
-	33,  // [33:86] is the sub-list for method input_type
-	33,  // [33:33] is the sub-list for extension type_name
-	33,  // [33:33] is the sub-list for extension extendee
-	0,   // [0:33] is the sub-list for field type_name
+	81,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
+	82,  // 10: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
+	83,  // 11: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
+	84,  // 12: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	85,  // 13: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	86,  // 14: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	87,  // 15: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	88,  // 16: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	45,  // 17: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	45,  // 18: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	89,  // 19: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	82,  // 20: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	88,  // 21: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	82,  // 22: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	90,  // 23: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	91,  // 24: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	91,  // 25: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	82,  // 26: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	92,  // 27: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	93,  // 28: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	90,  // 29: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	94,  // 30: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	95,  // 31: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	96,  // 32: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	97,  // 33: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	98,  // 34: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	5,   // 35: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	8,   // 36: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	11,  // 37: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	13,  // 38: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	15,  // 39: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	17,  // 40: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	18,  // 41: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	34,  // 42: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	21,  // 43: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	23,  // 44: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 45: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 46: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	28,  // 47: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	30,  // 48: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	32,  // 49: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	99,  // 50: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	100, // 51: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	34,  // 52: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	101, // 53: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	34,  // 54: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	34,  // 55: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	35,  // 56: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	34,  // 57: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	36,  // 58: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	34,  // 59: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	42,  // 60: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	34,  // 61: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	43,  // 62: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	34,  // 63: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	61,  // 64: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	44,  // 65: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	102, // 66: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	47,  // 67: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	49,  // 68: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	51,  // 69: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	52,  // 70: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 71: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	54,  // 72: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	55,  // 73: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	56,  // 74: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	59,  // 75: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	57,  // 76: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	58,  // 77: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	34,  // 78: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	34,  // 79: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	34,  // 80: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	34,  // 81: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	34,  // 82: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	68,  // 83: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 84: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	71,  // 85: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	73,  // 86: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	75,  // 87: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	103, // 88: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	77,  // 89: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	23,  // 90: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 91: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 92: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 93: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 94: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 95: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 96: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 97: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	16,  // 98: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 99: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 100: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 101: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 102: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 103: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 104: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 105: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 106: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 107: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 108: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	104, // 109: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	105, // 110: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	106, // 111: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	107, // 112: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	108, // 113: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	37,  // 114: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	38,  // 115: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	39,  // 116: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	40,  // 117: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	41,  // 118: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	37,  // 119: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	109, // 120: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	110, // 121: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	62,  // 122: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	111, // 123: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	46,  // 124: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	112, // 125: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	48,  // 126: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	50,  // 127: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	48,  // 128: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	53,  // 129: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 130: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	90,  // 131: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	90,  // 132: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	94,  // 133: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	60,  // 134: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	95,  // 135: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	96,  // 136: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	63,  // 137: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	64,  // 138: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	65,  // 139: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	66,  // 140: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	67,  // 141: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	69,  // 142: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	70,  // 143: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	72,  // 144: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	74,  // 145: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	76,  // 146: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	113, // 147: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	78,  // 148: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	25,  // 149: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 150: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 151: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	48,  // 152: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	94,  // [94:153] is the sub-list for method output_type
+	35,  // [35:94] is the sub-list for method input_type
+	35,  // [35:35] is the sub-list for extension type_name
+	35,  // [35:35] is the sub-list for extension extendee
+	0,   // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -4649,14 +4937,14 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_exec_proto_init()
 	file_cell_api_storage_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[49].OneofWrappers = []any{}
+	file_cell_api_master_proto_msgTypes[54].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   72,
+			NumMessages:   77,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

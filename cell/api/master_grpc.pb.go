@@ -29,6 +29,9 @@ const (
 	Master_Rollback_FullMethodName        = "/borgcell.api.Master/Rollback"
 	Master_ListVersions_FullMethodName    = "/borgcell.api.Master/ListVersions"
 	Master_Forget_FullMethodName          = "/borgcell.api.Master/Forget"
+	Master_Drain_FullMethodName           = "/borgcell.api.Master/Drain"
+	Master_Undrain_FullMethodName         = "/borgcell.api.Master/Undrain"
+	Master_DescribeDrain_FullMethodName   = "/borgcell.api.Master/DescribeDrain"
 	Master_RemoveMaster_FullMethodName    = "/borgcell.api.Master/RemoveMaster"
 	Master_MissingPackages_FullMethodName = "/borgcell.api.Master/MissingPackages"
 	Master_UploadPackage_FullMethodName   = "/borgcell.api.Master/UploadPackage"
@@ -103,6 +106,11 @@ type MasterClient interface {
 	ListVersions(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VersionPage], error)
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetReply, error)
+	// Drain has machines take no more tasks, and moves away those that they have. Ordered again, it changes only the deadline.
+	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error)
+	Undrain(ctx context.Context, in *UndrainRequest, opts ...grpc.CallOption) (*UndrainReply, error)
+	// DescribeDrain says what machines that are draining still wait for.
+	DescribeDrain(ctx context.Context, in *DescribeDrainRequest, opts ...grpc.CallOption) (*DrainReply, error)
 	// RemoveMaster takes a replica out of the cell for good.
 	RemoveMaster(ctx context.Context, in *RemoveMasterRequest, opts ...grpc.CallOption) (*RemoveMasterReply, error)
 	MissingPackages(ctx context.Context, in *MissingPackagesRequest, opts ...grpc.CallOption) (*MissingPackagesReply, error)
@@ -266,6 +274,36 @@ func (c *masterClient) Forget(ctx context.Context, in *ForgetRequest, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetReply)
 	err := c.cc.Invoke(ctx, Master_Forget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainReply)
+	err := c.cc.Invoke(ctx, Master_Drain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Undrain(ctx context.Context, in *UndrainRequest, opts ...grpc.CallOption) (*UndrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndrainReply)
+	err := c.cc.Invoke(ctx, Master_Undrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) DescribeDrain(ctx context.Context, in *DescribeDrainRequest, opts ...grpc.CallOption) (*DrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainReply)
+	err := c.cc.Invoke(ctx, Master_DescribeDrain_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -863,6 +901,11 @@ type MasterServer interface {
 	ListVersions(*ListRequest, grpc.ServerStreamingServer[VersionPage]) error
 	// Forget removes a machine that will not return, and places its tasks elsewhere.
 	Forget(context.Context, *ForgetRequest) (*ForgetReply, error)
+	// Drain has machines take no more tasks, and moves away those that they have. Ordered again, it changes only the deadline.
+	Drain(context.Context, *DrainRequest) (*DrainReply, error)
+	Undrain(context.Context, *UndrainRequest) (*UndrainReply, error)
+	// DescribeDrain says what machines that are draining still wait for.
+	DescribeDrain(context.Context, *DescribeDrainRequest) (*DrainReply, error)
 	// RemoveMaster takes a replica out of the cell for good.
 	RemoveMaster(context.Context, *RemoveMasterRequest) (*RemoveMasterReply, error)
 	MissingPackages(context.Context, *MissingPackagesRequest) (*MissingPackagesReply, error)
@@ -959,6 +1002,15 @@ func (UnimplementedMasterServer) ListVersions(*ListRequest, grpc.ServerStreaming
 }
 func (UnimplementedMasterServer) Forget(context.Context, *ForgetRequest) (*ForgetReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedMasterServer) Drain(context.Context, *DrainRequest) (*DrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
+}
+func (UnimplementedMasterServer) Undrain(context.Context, *UndrainRequest) (*UndrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Undrain not implemented")
+}
+func (UnimplementedMasterServer) DescribeDrain(context.Context, *DescribeDrainRequest) (*DrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeDrain not implemented")
 }
 func (UnimplementedMasterServer) RemoveMaster(context.Context, *RemoveMasterRequest) (*RemoveMasterReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveMaster not implemented")
@@ -1249,6 +1301,60 @@ func _Master_Forget_Handler(srv interface{}, ctx context.Context, dec func(inter
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MasterServer).Forget(ctx, req.(*ForgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Drain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Drain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Drain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Drain(ctx, req.(*DrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Undrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Undrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Undrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Undrain(ctx, req.(*UndrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_DescribeDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).DescribeDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_DescribeDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).DescribeDrain(ctx, req.(*DescribeDrainRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1847,6 +1953,18 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_Forget_Handler,
 		},
 		{
+			MethodName: "Drain",
+			Handler:    _Master_Drain_Handler,
+		},
+		{
+			MethodName: "Undrain",
+			Handler:    _Master_Undrain_Handler,
+		},
+		{
+			MethodName: "DescribeDrain",
+			Handler:    _Master_DescribeDrain_Handler,
+		},
+		{
 			MethodName: "RemoveMaster",
 			Handler:    _Master_RemoveMaster_Handler,
 		},
@@ -2035,10 +2153,13 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Enrolment_Certify_FullMethodName      = "/borgcell.api.Enrolment/Certify"
-	Enrolment_Register_FullMethodName     = "/borgcell.api.Enrolment/Register"
-	Enrolment_FetchSecrets_FullMethodName = "/borgcell.api.Enrolment/FetchSecrets"
-	Enrolment_FetchPackage_FullMethodName = "/borgcell.api.Enrolment/FetchPackage"
+	Enrolment_Certify_FullMethodName       = "/borgcell.api.Enrolment/Certify"
+	Enrolment_Register_FullMethodName      = "/borgcell.api.Enrolment/Register"
+	Enrolment_FetchSecrets_FullMethodName  = "/borgcell.api.Enrolment/FetchSecrets"
+	Enrolment_FetchPackage_FullMethodName  = "/borgcell.api.Enrolment/FetchPackage"
+	Enrolment_Drain_FullMethodName         = "/borgcell.api.Enrolment/Drain"
+	Enrolment_Undrain_FullMethodName       = "/borgcell.api.Enrolment/Undrain"
+	Enrolment_DescribeDrain_FullMethodName = "/borgcell.api.Enrolment/DescribeDrain"
 )
 
 // EnrolmentClient is the client API for Enrolment service.
@@ -2057,6 +2178,10 @@ type EnrolmentClient interface {
 	FetchSecrets(ctx context.Context, in *FetchSecretsRequest, opts ...grpc.CallOption) (*FetchSecretsReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(ctx context.Context, in *FetchPackageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error)
+	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
+	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error)
+	Undrain(ctx context.Context, in *UndrainRequest, opts ...grpc.CallOption) (*UndrainReply, error)
+	DescribeDrain(ctx context.Context, in *DescribeDrainRequest, opts ...grpc.CallOption) (*DrainReply, error)
 }
 
 type enrolmentClient struct {
@@ -2116,6 +2241,36 @@ func (c *enrolmentClient) FetchPackage(ctx context.Context, in *FetchPackageRequ
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Enrolment_FetchPackageClient = grpc.ServerStreamingClient[PackageData]
 
+func (c *enrolmentClient) Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainReply)
+	err := c.cc.Invoke(ctx, Enrolment_Drain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *enrolmentClient) Undrain(ctx context.Context, in *UndrainRequest, opts ...grpc.CallOption) (*UndrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndrainReply)
+	err := c.cc.Invoke(ctx, Enrolment_Undrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *enrolmentClient) DescribeDrain(ctx context.Context, in *DescribeDrainRequest, opts ...grpc.CallOption) (*DrainReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainReply)
+	err := c.cc.Invoke(ctx, Enrolment_DescribeDrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // EnrolmentServer is the server API for Enrolment service.
 // All implementations must embed UnimplementedEnrolmentServer
 // for forward compatibility.
@@ -2132,6 +2287,10 @@ type EnrolmentServer interface {
 	FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error
+	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
+	Drain(context.Context, *DrainRequest) (*DrainReply, error)
+	Undrain(context.Context, *UndrainRequest) (*UndrainReply, error)
+	DescribeDrain(context.Context, *DescribeDrainRequest) (*DrainReply, error)
 	mustEmbedUnimplementedEnrolmentServer()
 }
 
@@ -2153,6 +2312,15 @@ func (UnimplementedEnrolmentServer) FetchSecrets(context.Context, *FetchSecretsR
 }
 func (UnimplementedEnrolmentServer) FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error {
 	return status.Error(codes.Unimplemented, "method FetchPackage not implemented")
+}
+func (UnimplementedEnrolmentServer) Drain(context.Context, *DrainRequest) (*DrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
+}
+func (UnimplementedEnrolmentServer) Undrain(context.Context, *UndrainRequest) (*UndrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Undrain not implemented")
+}
+func (UnimplementedEnrolmentServer) DescribeDrain(context.Context, *DescribeDrainRequest) (*DrainReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeDrain not implemented")
 }
 func (UnimplementedEnrolmentServer) mustEmbedUnimplementedEnrolmentServer() {}
 func (UnimplementedEnrolmentServer) testEmbeddedByValue()                   {}
@@ -2240,6 +2408,60 @@ func _Enrolment_FetchPackage_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Enrolment_FetchPackageServer = grpc.ServerStreamingServer[PackageData]
 
+func _Enrolment_Drain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnrolmentServer).Drain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Enrolment_Drain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnrolmentServer).Drain(ctx, req.(*DrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Enrolment_Undrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnrolmentServer).Undrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Enrolment_Undrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnrolmentServer).Undrain(ctx, req.(*UndrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Enrolment_DescribeDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnrolmentServer).DescribeDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Enrolment_DescribeDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnrolmentServer).DescribeDrain(ctx, req.(*DescribeDrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Enrolment_ServiceDesc is the grpc.ServiceDesc for Enrolment service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2258,6 +2480,18 @@ var Enrolment_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FetchSecrets",
 			Handler:    _Enrolment_FetchSecrets_Handler,
+		},
+		{
+			MethodName: "Drain",
+			Handler:    _Enrolment_Drain_Handler,
+		},
+		{
+			MethodName: "Undrain",
+			Handler:    _Enrolment_Undrain_Handler,
+		},
+		{
+			MethodName: "DescribeDrain",
+			Handler:    _Enrolment_DescribeDrain_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -42,6 +42,8 @@ type JobStatus struct {
 	// For batch, the first task that failed for good. For a service, the task that keeps exiting most.
 	Failure   *TaskFailure `protobuf:"bytes,11,opt,name=failure,proto3" json:"failure,omitempty"`
 	ChangedBy string       `protobuf:"bytes,12,opt,name=changed_by,json=changedBy,proto3" json:"changed_by,omitempty"`
+	// Its replicas follow the machines.
+	EveryMachine bool `protobuf:"varint,60,opt,name=every_machine,json=everyMachine,proto3" json:"every_machine,omitempty"`
 	// The latest, if there has been one.
 	Rollout       *RolloutStatus `protobuf:"bytes,30,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -160,6 +162,13 @@ func (x *JobStatus) GetChangedBy() string {
 		return x.ChangedBy
 	}
 	return ""
+}
+
+func (x *JobStatus) GetEveryMachine() bool {
+	if x != nil {
+		return x.EveryMachine
+	}
+	return false
 }
 
 func (x *JobStatus) GetRollout() *RolloutStatus {
@@ -767,7 +776,7 @@ func (x *TaskStatus) GetOther() *TaskStatus {
 type MachineStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// up or unreachable.
+	// up, unreachable, draining or drained.
 	State     string            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	Attrs     map[string]string `protobuf:"bytes,3,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Address   string            `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
@@ -926,6 +935,94 @@ func (x *MachineStatus) GetEphemeral() bool {
 	return false
 }
 
+// DrainStatus is how far the drain of a machine has come.
+type DrainStatus struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Machine string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	// draining or drained, or else up.
+	State    string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// How many tasks it had when the drain began, and has now.
+	Tasks uint32 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Left  uint32 `protobuf:"varint,5,opt,name=left,proto3" json:"left,omitempty"`
+	// What those wait for, with the tasks of a job that wait for the same together.
+	Waits         []*DrainStatus_Wait `protobuf:"bytes,6,rep,name=waits,proto3" json:"waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainStatus) Reset() {
+	*x = DrainStatus{}
+	mi := &file_cell_api_views_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainStatus) ProtoMessage() {}
+
+func (x *DrainStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainStatus.ProtoReflect.Descriptor instead.
+func (*DrainStatus) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DrainStatus) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *DrainStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *DrainStatus) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *DrainStatus) GetLeft() uint32 {
+	if x != nil {
+		return x.Left
+	}
+	return 0
+}
+
+func (x *DrainStatus) GetWaits() []*DrainStatus_Wait {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
 // UnknownStatus is a task that a machine runs and a restored cell has not adopted.
 type UnknownStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -947,7 +1044,7 @@ type UnknownStatus struct {
 
 func (x *UnknownStatus) Reset() {
 	*x = UnknownStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1056,7 @@ func (x *UnknownStatus) String() string {
 func (*UnknownStatus) ProtoMessage() {}
 
 func (x *UnknownStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[7]
+	mi := &file_cell_api_views_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1069,7 @@ func (x *UnknownStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownStatus.ProtoReflect.Descriptor instead.
 func (*UnknownStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UnknownStatus) GetName() string {
@@ -1054,7 +1151,7 @@ type MasterStatus struct {
 
 func (x *MasterStatus) Reset() {
 	*x = MasterStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1163,7 @@ func (x *MasterStatus) String() string {
 func (*MasterStatus) ProtoMessage() {}
 
 func (x *MasterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[8]
+	mi := &file_cell_api_views_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1176,7 @@ func (x *MasterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MasterStatus.ProtoReflect.Descriptor instead.
 func (*MasterStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MasterStatus) GetAddress() string {
@@ -1139,7 +1236,7 @@ type EventStatus struct {
 
 func (x *EventStatus) Reset() {
 	*x = EventStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1248,7 @@ func (x *EventStatus) String() string {
 func (*EventStatus) ProtoMessage() {}
 
 func (x *EventStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[9]
+	mi := &file_cell_api_views_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1261,7 @@ func (x *EventStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventStatus.ProtoReflect.Descriptor instead.
 func (*EventStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EventStatus) GetTime() *timestamppb.Timestamp {
@@ -1224,7 +1321,7 @@ type TokenStatus struct {
 
 func (x *TokenStatus) Reset() {
 	*x = TokenStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1333,7 @@ func (x *TokenStatus) String() string {
 func (*TokenStatus) ProtoMessage() {}
 
 func (x *TokenStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[10]
+	mi := &file_cell_api_views_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1346,7 @@ func (x *TokenStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenStatus.ProtoReflect.Descriptor instead.
 func (*TokenStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TokenStatus) GetId() string {
@@ -1303,7 +1400,7 @@ type TaskUsage struct {
 
 func (x *TaskUsage) Reset() {
 	*x = TaskUsage{}
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1412,7 @@ func (x *TaskUsage) String() string {
 func (*TaskUsage) ProtoMessage() {}
 
 func (x *TaskUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[11]
+	mi := &file_cell_api_views_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1425,7 @@ func (x *TaskUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskUsage.ProtoReflect.Descriptor instead.
 func (*TaskUsage) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TaskUsage) GetName() string {
@@ -1397,7 +1494,7 @@ type Sizing struct {
 
 func (x *Sizing) Reset() {
 	*x = Sizing{}
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1506,7 @@ func (x *Sizing) String() string {
 func (*Sizing) ProtoMessage() {}
 
 func (x *Sizing) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[12]
+	mi := &file_cell_api_views_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1519,7 @@ func (x *Sizing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
 func (*Sizing) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Sizing) GetTasks() uint32 {
@@ -1477,7 +1574,7 @@ type AllocStatus struct {
 
 func (x *AllocStatus) Reset() {
 	*x = AllocStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1586,7 @@ func (x *AllocStatus) String() string {
 func (*AllocStatus) ProtoMessage() {}
 
 func (x *AllocStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[13]
+	mi := &file_cell_api_views_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1599,7 @@ func (x *AllocStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
 func (*AllocStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AllocStatus) GetName() string {
@@ -1562,7 +1659,7 @@ type UserStatus struct {
 
 func (x *UserStatus) Reset() {
 	*x = UserStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1671,7 @@ func (x *UserStatus) String() string {
 func (*UserStatus) ProtoMessage() {}
 
 func (x *UserStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[14]
+	mi := &file_cell_api_views_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1684,7 @@ func (x *UserStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserStatus.ProtoReflect.Descriptor instead.
 func (*UserStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UserStatus) GetName() string {
@@ -1642,7 +1739,7 @@ type TeamStatus struct {
 
 func (x *TeamStatus) Reset() {
 	*x = TeamStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1751,7 @@ func (x *TeamStatus) String() string {
 func (*TeamStatus) ProtoMessage() {}
 
 func (x *TeamStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[15]
+	mi := &file_cell_api_views_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1764,7 @@ func (x *TeamStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamStatus.ProtoReflect.Descriptor instead.
 func (*TeamStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TeamStatus) GetName() string {
@@ -1736,7 +1833,7 @@ type QuotaStatus struct {
 
 func (x *QuotaStatus) Reset() {
 	*x = QuotaStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[16]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1748,7 +1845,7 @@ func (x *QuotaStatus) String() string {
 func (*QuotaStatus) ProtoMessage() {}
 
 func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[16]
+	mi := &file_cell_api_views_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1761,7 +1858,7 @@ func (x *QuotaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaStatus.ProtoReflect.Descriptor instead.
 func (*QuotaStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QuotaStatus) GetOwner() string {
@@ -1818,7 +1915,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_cell_api_views_proto_msgTypes[17]
+	mi := &file_cell_api_views_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +1927,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[17]
+	mi := &file_cell_api_views_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +1940,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PoolStatus) GetName() string {
@@ -1897,7 +1994,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_cell_api_views_proto_msgTypes[18]
+	mi := &file_cell_api_views_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2006,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[18]
+	mi := &file_cell_api_views_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2019,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Explanation) GetJob() string {
@@ -2009,9 +2106,90 @@ func (x *Explanation) GetRollout() []string {
 	return nil
 }
 
+type DrainStatus_Wait struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// owner/job.
+	Job     string   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Indexes []uint32 `protobuf:"varint,2,rep,packed,name=indexes,proto3" json:"indexes,omitempty"`
+	// A stable word: stopping, replacement, room, budget, batch, pinned, last, unknown, unreachable or restore.
+	Cause string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	// It is not on its way out, and may stay until the deadline.
+	Blocks bool `protobuf:"varint,4,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	// A phrase for people.
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainStatus_Wait) Reset() {
+	*x = DrainStatus_Wait{}
+	mi := &file_cell_api_views_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainStatus_Wait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainStatus_Wait) ProtoMessage() {}
+
+func (x *DrainStatus_Wait) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_views_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainStatus_Wait.ProtoReflect.Descriptor instead.
+func (*DrainStatus_Wait) Descriptor() ([]byte, []int) {
+	return file_cell_api_views_proto_rawDescGZIP(), []int{7, 0}
+}
+
+func (x *DrainStatus_Wait) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *DrainStatus_Wait) GetIndexes() []uint32 {
+	if x != nil {
+		return x.Indexes
+	}
+	return nil
+}
+
+func (x *DrainStatus_Wait) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *DrainStatus_Wait) GetBlocks() bool {
+	if x != nil {
+		return x.Blocks
+	}
+	return false
+}
+
+func (x *DrainStatus_Wait) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type Explanation_Cause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A stable word: unreachable, condition, quarantined, owner, pool, constraint, cpu, ram, disk, gpu, ports, held, max_per_machine.
+	// A stable word: unreachable, condition, quarantined, owner, pool, constraint, cpu, ram, disk, gpu, ports, held, max_per_machine,
+	// draining, beside, away_from, quota.
 	Cause         string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	Machines      uint32 `protobuf:"varint,2,opt,name=machines,proto3" json:"machines,omitempty"`
 	Sentence      string `protobuf:"bytes,3,opt,name=sentence,proto3" json:"sentence,omitempty"`
@@ -2021,7 +2199,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[22]
+	mi := &file_cell_api_views_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2033,7 +2211,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[22]
+	mi := &file_cell_api_views_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2046,7 +2224,7 @@ func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation_Cause.ProtoReflect.Descriptor instead.
 func (*Explanation_Cause) Descriptor() ([]byte, []int) {
-	return file_cell_api_views_proto_rawDescGZIP(), []int{18, 0}
+	return file_cell_api_views_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Explanation_Cause) GetCause() string {
@@ -2074,7 +2252,7 @@ var File_cell_api_views_proto protoreflect.FileDescriptor
 
 const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
-	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x04\n" +
+	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdf\x04\n" +
 	"\tJobStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -2089,7 +2267,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x123\n" +
 	"\afailure\x18\v \x01(\v2\x19.borgcell.api.TaskFailureR\afailure\x12\x1d\n" +
 	"\n" +
-	"changed_by\x18\f \x01(\tR\tchangedBy\x125\n" +
+	"changed_by\x18\f \x01(\tR\tchangedBy\x12#\n" +
+	"\revery_machine\x18< \x01(\bR\feveryMachine\x125\n" +
 	"\arollout\x18\x1e \x01(\v2\x1b.borgcell.api.RolloutStatusR\arollout\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2181,7 +2360,20 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x02\n" +
+	"\vDrainStatus\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x126\n" +
+	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x12\n" +
+	"\x04left\x18\x05 \x01(\rR\x04left\x124\n" +
+	"\x05waits\x18\x06 \x03(\v2\x1e.borgcell.api.DrainStatus.WaitR\x05waits\x1ax\n" +
+	"\x04Wait\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
+	"\aindexes\x18\x02 \x03(\rR\aindexes\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x16\n" +
+	"\x06blocks\x18\x04 \x01(\bR\x06blocks\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\x90\x02\n" +
 	"\rUnknownStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
@@ -2293,7 +2485,7 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
 	(*RolloutStatus)(nil),         // 1: borgcell.api.RolloutStatus
@@ -2302,78 +2494,82 @@ var file_cell_api_views_proto_goTypes = []any{
 	(*TaskFailure)(nil),           // 4: borgcell.api.TaskFailure
 	(*TaskStatus)(nil),            // 5: borgcell.api.TaskStatus
 	(*MachineStatus)(nil),         // 6: borgcell.api.MachineStatus
-	(*UnknownStatus)(nil),         // 7: borgcell.api.UnknownStatus
-	(*MasterStatus)(nil),          // 8: borgcell.api.MasterStatus
-	(*EventStatus)(nil),           // 9: borgcell.api.EventStatus
-	(*TokenStatus)(nil),           // 10: borgcell.api.TokenStatus
-	(*TaskUsage)(nil),             // 11: borgcell.api.TaskUsage
-	(*Sizing)(nil),                // 12: borgcell.api.Sizing
-	(*AllocStatus)(nil),           // 13: borgcell.api.AllocStatus
-	(*UserStatus)(nil),            // 14: borgcell.api.UserStatus
-	(*TeamStatus)(nil),            // 15: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),           // 16: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),            // 17: borgcell.api.PoolStatus
-	(*Explanation)(nil),           // 18: borgcell.api.Explanation
-	nil,                           // 19: borgcell.api.JobStatus.LabelsEntry
-	nil,                           // 20: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 21: borgcell.api.MachineStatus.AttrsEntry
-	(*Explanation_Cause)(nil),     // 22: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*cell.JobSpec)(nil),          // 24: borgcell.JobSpec
-	(*cell.Resources)(nil),        // 25: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*cell.UnixUser)(nil),         // 27: borgcell.UnixUser
-	(*cell.Limits)(nil),           // 28: borgcell.Limits
+	(*DrainStatus)(nil),           // 7: borgcell.api.DrainStatus
+	(*UnknownStatus)(nil),         // 8: borgcell.api.UnknownStatus
+	(*MasterStatus)(nil),          // 9: borgcell.api.MasterStatus
+	(*EventStatus)(nil),           // 10: borgcell.api.EventStatus
+	(*TokenStatus)(nil),           // 11: borgcell.api.TokenStatus
+	(*TaskUsage)(nil),             // 12: borgcell.api.TaskUsage
+	(*Sizing)(nil),                // 13: borgcell.api.Sizing
+	(*AllocStatus)(nil),           // 14: borgcell.api.AllocStatus
+	(*UserStatus)(nil),            // 15: borgcell.api.UserStatus
+	(*TeamStatus)(nil),            // 16: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),           // 17: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),            // 18: borgcell.api.PoolStatus
+	(*Explanation)(nil),           // 19: borgcell.api.Explanation
+	nil,                           // 20: borgcell.api.JobStatus.LabelsEntry
+	nil,                           // 21: borgcell.api.TaskStatus.PortsEntry
+	nil,                           // 22: borgcell.api.MachineStatus.AttrsEntry
+	(*DrainStatus_Wait)(nil),      // 23: borgcell.api.DrainStatus.Wait
+	(*Explanation_Cause)(nil),     // 24: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*cell.JobSpec)(nil),          // 26: borgcell.JobSpec
+	(*cell.Resources)(nil),        // 27: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 29: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 30: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
-	19, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
+	20, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
 	3,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	23, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	23, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	25, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	25, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
 	4,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
 	1,  // 5: borgcell.api.JobStatus.rollout:type_name -> borgcell.api.RolloutStatus
-	23, // 6: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
-	23, // 7: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
-	23, // 8: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
-	23, // 9: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
-	24, // 10: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
-	20, // 11: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	23, // 12: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	23, // 13: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	23, // 14: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	25, // 6: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
+	25, // 7: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
+	25, // 8: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
+	25, // 9: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
+	26, // 10: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
+	21, // 11: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	25, // 12: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	25, // 13: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	25, // 14: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
 	5,  // 15: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
-	21, // 16: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	25, // 17: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	25, // 18: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	26, // 19: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	25, // 20: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
-	25, // 21: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
-	23, // 22: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
-	25, // 23: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
-	23, // 24: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	23, // 25: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	25, // 26: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
-	25, // 27: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
-	25, // 28: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
-	25, // 29: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
-	25, // 30: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
-	25, // 31: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
-	25, // 32: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
-	25, // 33: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	25, // 34: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	27, // 35: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
-	28, // 36: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	25, // 37: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	27, // 38: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
-	28, // 39: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	25, // 40: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	23, // 41: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	22, // 42: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	22, // 16: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	27, // 17: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	27, // 18: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	28, // 19: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	27, // 20: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	27, // 21: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	25, // 22: borgcell.api.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	23, // 23: borgcell.api.DrainStatus.waits:type_name -> borgcell.api.DrainStatus.Wait
+	25, // 24: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
+	27, // 25: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
+	25, // 26: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	25, // 27: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	27, // 28: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	27, // 29: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	27, // 30: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	27, // 31: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	27, // 32: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	27, // 33: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	27, // 34: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	27, // 35: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	27, // 36: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	29, // 37: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	30, // 38: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	27, // 39: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	29, // 40: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	30, // 41: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	27, // 42: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	25, // 43: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	24, // 44: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -2389,7 +2585,7 @@ func file_cell_api_views_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

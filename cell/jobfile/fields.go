@@ -100,12 +100,7 @@ var fields = []field{
 	{
 		name: "reclaim", aliases: []string{"no_reclaim", "overcommit", "oversubscribe"}, json: []string{"no_reclaim"},
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.NoReclaim = !r.truth(v) },
-		show: func(s *cell.JobSpec) []Setting {
-			if !s.NoReclaim {
-				return nil
-			}
-			return single("False")
-		},
+		show: func(s *cell.JobSpec) []Setting { return unlessTrue(!s.NoReclaim) },
 	},
 	{
 		name: "constraints",
@@ -128,6 +123,26 @@ var fields = []field{
 		name: "max_per_machine",
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.MaxPerMachine = r.count(v) },
 		show: func(s *cell.JobSpec) []Setting { return unlessZero(s.MaxPerMachine) },
+	},
+	{
+		name: "every_machine", only: cell.JobSpec_SERVICE, aliases: []string{"daemon", "daemonset", "system", "global"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.EveryMachine = r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.EveryMachine) },
+	},
+	{
+		name: "beside", aliases: []string{"with_job", "with_jobs", "colocate", "near"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Beside = listOf(r, v, r.text) },
+		show: func(s *cell.JobSpec) []Setting { return single(showList(s.Beside)) },
+	},
+	{
+		name: "away_from", aliases: []string{"anti_affinity", "avoid", "apart_from"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.AwayFrom = listOf(r, v, r.text) },
+		show: func(s *cell.JobSpec) []Setting { return single(showList(s.AwayFrom)) },
+	},
+	{
+		name: "repack", only: cell.JobSpec_SERVICE, aliases: []string{"no_repack", "movable", "rebalance"}, json: []string{"no_repack"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.NoRepack = !r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessTrue(!s.NoRepack) },
 	},
 	{
 		name: "pool", aliases: []string{"partition", "node_pool"},
@@ -280,4 +295,11 @@ func readPorts(r *reader, s *cell.JobSpec, value starlark.Value) {
 		}
 		s.Ports = append(s.Ports, port)
 	})
+}
+
+func unlessTrue(truth bool) []Setting {
+	if truth {
+		return nil
+	}
+	return single("False")
 }

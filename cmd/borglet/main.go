@@ -17,7 +17,7 @@ import (
 func main() {
 	keeper.RunIfInvoked()
 	root := &cobra.Command{Use: "borglet", Short: "Run a cell's tasks on this machine"}
-	root.AddCommand(serveCommand())
+	root.AddCommand(serveCommand(), drainCommand(), undrainCommand())
 	program.Main(root)
 }
 

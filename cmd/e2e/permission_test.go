@@ -88,6 +88,10 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"SetQuota":     {{admins, &api.SetQuotaRequest{Owner: "bob", Band: "batch"}}},
 		"SetPool":      {{admins, &api.SetPoolRequest{Name: "gpus", Owners: []string{"bob"}}}},
 
+		"Drain":         {{admins, &api.DrainRequest{Machines: []string{"m1"}}}},
+		"Undrain":       {{admins, &api.UndrainRequest{Machines: []string{"m1"}}}},
+		"DescribeDrain": {{everyUser, &api.DescribeDrainRequest{Machines: []string{"m1"}}}},
+
 		"Login": {{tokenBearers, &api.LoginRequest{PublicKey: key.Public}}},
 	}
 }

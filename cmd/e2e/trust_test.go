@@ -243,6 +243,18 @@ func TestAMachineSpeaksOnlyForItself(t *testing.T) {
 		}
 	})
 
+	t.Run("it drains no other", func(t *testing.T) {
+		m1, both := api.NewEnrolmentClient(r.dialMaster(r.credentialsOf("m1"))), []string{"m1", "m2"}
+		_, drained := m1.Drain(r.ctx, &api.DrainRequest{Machines: both})
+		_, undrained := m1.Undrain(r.ctx, &api.UndrainRequest{Machines: both[1:]})
+		_, described := m1.DescribeDrain(r.ctx, &api.DescribeDrainRequest{Machines: both[1:]})
+		for _, err := range []error{drained, undrained, described} {
+			if status.Code(err) != codes.PermissionDenied {
+				t.Errorf("m1 named m2, and got %v", err)
+			}
+		}
+	})
+
 	t.Run("it fetches only the packages of its own tasks", func(t *testing.T) {
 		placements, digests := map[string]uint64{}, map[string]string{}
 		for _, machine := range []string{"m1", "m2"} {

@@ -66,11 +66,19 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 	case job.State == "failed", stage == Running && counts.GetFailed() > 0:
 		return verdict{failure: batchFailure(job)}
 	case endless || stage == Running:
-		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+counts.GetUnreachable()+counts.GetUnready() == 0 && !Unfinished(job) {
+		if counts.GetRunning()+counts.GetSucceeded() == job.Replicas && counts.GetOutdated()+counts.GetStopping()+awaitedMachines(job)+counts.GetUnready() == 0 && !Unfinished(job) {
 			return verdict{reached: fmt.Sprintf("%s is up: %s.", job.Name, Summary(job))}
 		}
 	}
 	return verdict{}
+}
+
+// awaitedMachines leaves out those of an every_machine job, since in a large cell some machine is always unreachable.
+func awaitedMachines(job *api.JobStatus) uint32 {
+	if job.EveryMachine {
+		return 0
+	}
+	return job.GetTasks().GetUnreachable()
 }
 
 func placedTasks(c *api.TaskCounts) uint32 {

@@ -76,6 +76,8 @@ func describe(spec *cell.JobSpec) string {
 	switch {
 	case spec.GetKind() == cell.JobSpec_ALLOC_SET:
 		kind, unit = "alloc set", "alloc"
+	case spec.GetEveryMachine():
+		kind = "service on every machine"
 	case spec.GetGang():
 		kind = "gang"
 	case spec.GetKind() == cell.JobSpec_BATCH:

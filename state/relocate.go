@@ -1,0 +1,76 @@
+package state
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"borgcell/cell"
+)
+
+// searchInterval is how long the committer takes it that a class which had no place still has none.
+const searchInterval = time.Second
+
+// Tied reports whether a placement, or one inside it, has data on its machine.
+func (c *Cell) Tied(p *cell.Placement) bool {
+	return c.jobs[p.JobId].Spec.Anchored() || slices.ContainsFunc(c.machines[p.Machine].TasksInside(p.Id), c.Tied)
+}
+
+// HasPlaceFor reports whether some machine would take one more task of an active job, if need be by evicting.
+func (c *Cell) HasPlaceFor(job *Job, now time.Time) bool {
+	for m := range c.candidatesFor(job.Class) {
+		switch Check(job, m, now).Cause {
+		case Fits:
+			return true
+		case NoRoom, PortTaken, NoPorts:
+			if _, evicts := m.EvictionLevel(job.Class, false); evicts && !job.AtLimitOn(m) && NewTrial(job.Class, m, c.Outlasting(job.Class, m)).Fits(now) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// HasPlaceFor is the cell's for a caller that asks again and again. It searches in vain at most once in a while.
+func (tx *Tx) HasPlaceFor(job *Job) bool {
+	if last := job.vainSearch; last.atMs != 0 && (last.stamp == tx.stamp || tx.now >= last.atMs && tx.now-last.atMs < searchInterval.Milliseconds()) && last.class == job.Class {
+		return false
+	}
+	found := tx.Cell.HasPlaceFor(job, tx.Now())
+	if !found {
+		job.vainSearch = vainSearch{job.Class, tx.stamp, tx.now}
+	}
+	return found
+}
+
+type vainSearch struct {
+	class *Class
+	stamp uint32
+	atMs  int64
+}
+
+func (c *Cell) candidatesFor(class *Class) iter.Seq[*Machine] {
+	if len(class.Neighbours) == 0 || !class.Neighbours[0].Wanted {
+		return c.Machines()
+	}
+	var company map[*Machine]machineCount
+	if other := c.jobsByName[class.Neighbours[0].Job]; other != nil {
+		company = other.perMachine
+	}
+	return maps.Keys(company)
+}
+
+// Outlasting returns the machine's occupants that a task of the class would not evict.
+func (c *Cell) Outlasting(class *Class, m *Machine) []Occupant {
+	return slices.DeleteFunc(c.Occupants(m), func(o Occupant) bool {
+		return cell.Evicts(class.Priority, o.Priority()) && !c.KeepsCompany(o, class)
+	})
+}
+
+// KeepsCompany reports whether the class must be beside the occupant, or beside a task inside it.
+func (c *Cell) KeepsCompany(o Occupant, class *Class) bool {
+	return class.Neighbours != nil && slices.ContainsFunc(append(c.machines[o.Machine].TasksInside(o.Id), o.Placement), func(p *cell.Placement) bool {
+		return class.Needs(c.jobs[p.JobId].Name)
+	})
+}
