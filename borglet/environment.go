@@ -112,7 +112,9 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		command.Env = append(command.Env, name+"="+env[name])
 	}
-	command.Argv = commandLine(spec.Shell, slices.Concat(spec.Argv, spec.Image.GetArgs()), expand)
+	if command.Argv = commandLine(spec.Shell, spec.Argv, expand); len(command.Argv) == 0 {
+		command.Argv = commandLine("", spec.Image.GetArgs(), expand)
+	}
 	return command
 }
 

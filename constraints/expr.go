@@ -40,6 +40,7 @@ var facts = map[string]fact{
 	"machine.name":      {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetName()) }},
 	"machine.arch":      {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetArch()) }},
 	"machine.os":        {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetOs()) }},
+	"machine.runtime":   {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetRuntime()) }},
 	"machine.gpu_model": {cel.StringType, func(m *cell.Machine) ref.Val { return types.String(m.GetInfo().GetGpuModel()) }},
 	"machine.gpu": {cel.DynType, func(m *cell.Machine) ref.Val {
 		return types.Int(m.GetInfo().GetCapacity().GetGpuMillis() / cell.WholeGPU)

@@ -167,7 +167,7 @@ func explainInAlloc(c *state.Cell, job *state.Job, explanation *api.Explanation,
 		conclude(blocked, fmt.Sprintf("the alloc %s is on %s, which is unreachable", name, alloc.Machine), "Bring back "+alloc.Machine+", or `borgcfg forget` it")
 	case state.NoRuntime, state.OtherArchitecture:
 		conclude(blocked, fmt.Sprintf("%s, which has the alloc %s, cannot run the image", alloc.Machine, name),
-			"Give "+setName+" constraints that keep it to machines with runc or crun, and of the image's architecture")
+			"Give "+setName+" the constraint `machine.runtime != \"\"`, and one on machine.arch if machines differ in that")
 	case state.Draining:
 		conclude(notYet, fmt.Sprintf("the alloc %s is on %s, which is draining", name, alloc.Machine), "Wait for the alloc to move")
 	case state.NoRoom:

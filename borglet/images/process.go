@@ -32,16 +32,18 @@ func (i *Image) Complete(command *keeper.Command, spec *cell.JobSpec) error {
 		return packages.Unusable(errors.New("it has no entrypoint or command, so the job must give a command"))
 	}
 	command.Container.Dir = path.Join("/", cmp.Or(spec.Image.Workdir, i.Config.WorkingDir, dir))
-	defaults := slices.Concat([]string{"PATH=" + standardPath, "HOME=" + i.home(), "USER=" + spec.Owner}, i.Config.Env)
-	given := map[string]bool{}
-	var env []string
-	for _, entry := range slices.Backward(slices.Concat(defaults, []string{"PWD=" + command.Container.Dir}, command.Env)) {
-		if name, _, ok := strings.Cut(entry, "="); ok && name != "" && !given[name] {
-			given[name], env = true, append(env, entry)
+	defaults := slices.Concat([]string{"PATH=" + standardPath, "HOME=" + i.home(), "USER=" + spec.Owner}, i.Config.Env, []string{"PWD=" + command.Container.Dir})
+	given := map[string]bool{"": true}
+	for _, entry := range command.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		given[name] = true
+	}
+	for _, entry := range slices.Backward(defaults) {
+		if name, _, ok := strings.Cut(entry, "="); ok && !given[name] {
+			given[name], command.Container.Env = true, append(command.Container.Env, entry)
 		}
 	}
-	slices.Sort(env)
-	command.Env = env
+	command.Env = slices.Concat(command.Container.Env, command.Env)
 	return nil
 }
 

@@ -23,6 +23,8 @@ type Container struct {
 	Layers int
 	// Dir is the working folder inside.
 	Dir string
+	// Env is the part of the command's that the image is behind, and so holds no secret.
+	Env []string
 	// Binds are what it sees of the machine, beside its task's folder.
 	Binds []Bind
 	// StopSignal, unless zero, takes the place of SIGTERM.

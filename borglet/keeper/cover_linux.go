@@ -64,12 +64,12 @@ func overwrite(path, text string) error {
 	return errors.Join(err, file.Truncate(int64(len(text))), file.Chmod(0o644), file.Close())
 }
 
-// mountEverywhere reports only what goes wrong for tasks to come. One that runs may end at any moment, or be in a container.
+// mountEverywhere reports only what goes wrong for tasks to come. One that runs may end at any moment.
 func (k *keeper) mountEverywhere(source, target string) error {
 	startTicks := map[int]uint64{}
 	k.mu.Lock()
 	for _, l := range k.launches {
-		if l.PID != 0 && l.End == nil {
+		if l.PID != 0 && l.End == nil && l.ContainerDir == "" { // A container has the file itself, and paths of its own choosing.
 			startTicks[l.PID] = l.StartTicks
 		}
 	}

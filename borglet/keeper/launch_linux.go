@@ -63,7 +63,7 @@ func machineFault(err error) *End {
 func (k *keeper) start(l *launch, command Command) {
 	made := record{Boot: k.boot, Limit: command.Limit, Process: Process{Group: command.Group}}
 	if c := command.Container; c != nil {
-		made.Starting, made.StopSignal, made.ContainerDir = c.Bundle, c.StopSignal, c.Dir
+		made.Starting, made.StopSignal, made.ContainerDir, made.ImageEnv = c.Bundle, c.StopSignal, c.Dir, c.Env
 	}
 	if len(command.Sidecars) > 0 {
 		k.expectSidecars(l, &made, &command)

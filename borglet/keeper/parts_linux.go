@@ -101,6 +101,7 @@ func (l *launch) remind(command Command) {
 		own := slices.DeleteFunc(strings.Split(string(environ), "\x00"), func(variable string) bool { return !strings.Contains(variable, "=") })
 		command.Env = overlay(own, command.Env)
 	}
+	command.Env = overlay(l.ImageEnv, command.Env)
 	command.Group, command.Views, command.Scope = l.Group, l.Views, ""
 	l.command = &command
 }

@@ -37,6 +37,7 @@ type record struct {
 	// Starting is the bundle of a container, while the main process is still its runtime.
 	Starting   string         `json:"starting,omitempty"`
 	StopSignal syscall.Signal `json:"stop_signal,omitempty"`
+	ImageEnv   []string       `json:"image_env,omitempty"`
 }
 
 // readRecord fails with fs.ErrNotExist if the launch was never claimed.

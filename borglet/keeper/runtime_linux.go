@@ -59,6 +59,7 @@ func executeRuntime(command Command, attributes *syscall.ProcAttr) (int, *End) {
 	if IsCrun(c.Runtime) {
 		leaveCgroups = "--cgroup-manager=disabled"
 	}
+	defer unix.Umask(unix.Umask(0o022)) // For the folders that it makes to mount on.
 	attributes.Dir, attributes.Env, attributes.Sys.Credential = run, nil, nil
 	pid, err := syscall.ForkExec(c.Runtime, []string{
 		c.Runtime, leaveCgroups, "--root", filepath.Join(run, "state"), "--log", filepath.Join(c.Bundle, runtimeLog), "--log-format", "json",

@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -143,6 +144,9 @@ func (k *keeper) openFeed(s *sidecar) error {
 func (k *keeper) startRun(s *sidecar) {
 	run, command := k.newPart(s.task, s.key), s.task.inside(s.key, s.Program)
 	s.run, run.dir = run, s.dir
+	command.Env = slices.DeleteFunc(command.Env, func(variable string) bool { // An image's LD_PRELOAD would break the host's programs.
+		return slices.Contains(s.task.ImageEnv, variable) && !slices.Contains(s.Env, variable)
+	})
 	if command.Scope == "" && s.task.ContainerDir == "" { // The scope was lost with a keeper.
 		command.entry.joins = s.task.namespaces()
 	}

@@ -152,13 +152,6 @@ func (s *spawner) executeConfined(thread *spawningThread, command Command, attri
 		}
 	}
 	if command.Container == nil {
-		// Last, since a task may have arranged its mounts so that the paths above lead elsewhere.
-		if thread.home != nil && joins != nil {
-			defer thread.home.comeBack()
-			if err := joins.enter(); err != nil {
-				return 0, machineFault(err)
-			}
-		}
 		return execute(command, attributes)
 	} else if thread.home == nil || command.Group == nil {
 		return 0, machineFault(errors.New("a container needs cgroups and mount namespaces"))

@@ -181,10 +181,10 @@ func (s *step) machines() error {
 		Capacity: &cell.Resources{CpuMillis: option(s, "cpu", "4", cell.ParseCPU), RamBytes: option(s, "ram", "8G", cell.ParseSize), GpuMillis: option(s, "gpu", "0", cell.ParseCPU)},
 		Pool:     s.options["pool"], GpuModel: s.options["model"], Ephemeral: s.options["ephemeral"] != "",
 		Condition: strings.ReplaceAll(s.options["condition"], "_", " "), SoleOwner: s.options["owner"],
-		Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
+		Runtime: s.options["runtime"], Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
 	}
 	maps.DeleteFunc(info.Attrs, func(key, _ string) bool {
-		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model", "ephemeral"}, key)
+		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model", "runtime", "ephemeral"}, key)
 	})
 	names := s.words
 	if count := option(s, "count", "0", strconv.Atoi); count > 0 {

@@ -17,7 +17,7 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 		Name: m.Name, State: DrainState(m), Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(m.Tasks()),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.ReclaimedIf(m.Lends(usage.GetReclaimed())).Resources(), Used: MachineUsage(m, usage).Resources(),
-		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral,
+		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral, Runtime: cmp.Or(m.Info.Runtime, "none"),
 	}
 	// A machine that is shut down for its maintenance is still drained.
 	if m.Unreachable && m.Drain == nil {

@@ -790,6 +790,8 @@ type MachineStatus struct {
 	GpuModel     string               `protobuf:"bytes,11,opt,name=gpu_model,json=gpuModel,proto3" json:"gpu_model,omitempty"`
 	// "cgroup v2", "cgroup v1" or "none". The notes say what is not enforced.
 	Isolation string `protobuf:"bytes,12,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	// What runs its containers, or "none".
+	Runtime string `protobuf:"bytes,70,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// What prod has asked for and other work may use.
 	Reclaimed *cell.Resources `protobuf:"bytes,13,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
 	// CPU and memory, as last sampled.
@@ -910,6 +912,13 @@ func (x *MachineStatus) GetGpuModel() string {
 func (x *MachineStatus) GetIsolation() string {
 	if x != nil {
 		return x.Isolation
+	}
+	return ""
+}
+
+func (x *MachineStatus) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
 	}
 	return ""
 }
@@ -2339,7 +2348,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\xe4\x04\n" +
+	"_exit_code\"\xfe\x04\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -2353,7 +2362,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x04pool\x18\n" +
 	" \x01(\tR\x04pool\x12\x1b\n" +
 	"\tgpu_model\x18\v \x01(\tR\bgpuModel\x12\x1c\n" +
-	"\tisolation\x18\f \x01(\tR\tisolation\x121\n" +
+	"\tisolation\x18\f \x01(\tR\tisolation\x12\x18\n" +
+	"\aruntime\x18F \x01(\tR\aruntime\x121\n" +
 	"\treclaimed\x18\r \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12'\n" +
 	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x12\x1c\n" +
 	"\tephemeral\x18\x0f \x01(\bR\tephemeral\x1a8\n" +

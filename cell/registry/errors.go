@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,6 +44,9 @@ func (r *Repository) explain(err error) error {
 		return fmt.Errorf("%s speaks plain HTTP: %w", host, errPlainHTTP)
 	case isCall:
 		return outage("%s does not answer as a registry does", host)
+	}
+	if _, garbled := errors.AsType[*json.SyntaxError](err); garbled {
+		return fmt.Errorf("what %s sends is not an image", host)
 	}
 	return fmt.Errorf("%.300s", err)
 }

@@ -2,21 +2,27 @@ package registry
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
 var errPlainHTTP = errors.New("only a registry on loopback may do without TLS")
 
 // guardedTransport keeps logins and images off the network in the clear. The library would send them so to any private address.
-type guardedTransport struct{ *http.Transport }
+type guardedTransport struct {
+	*http.Transport
+	// distrust is set once a certificate has been refused, which is no reason to try without.
+	distrust atomic.Pointer[tls.CertificateVerificationError]
+}
 
 func newTransport(silence time.Duration) http.RoundTripper {
 	dialer := net.Dialer{Timeout: silence}
-	return guardedTransport{&http.Transport{
+	return &guardedTransport{Transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
@@ -28,11 +34,18 @@ func newTransport(silence time.Duration) http.RoundTripper {
 	}}
 }
 
-func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if host := request.URL.Hostname(); request.URL.Scheme != "https" && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback() {
 		return nil, errPlainHTTP
 	}
-	return t.Transport.RoundTrip(request)
+	if distrust := t.distrust.Load(); distrust != nil {
+		return nil, distrust
+	}
+	reply, err := t.Transport.RoundTrip(request)
+	if distrust, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		t.distrust.Store(distrust)
+	}
+	return reply, err
 }
 
 // impatientConn fails once it has been silent for too long, however long a large download takes as a whole.

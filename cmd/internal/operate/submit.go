@@ -52,6 +52,7 @@ func (s *Session) Submit(ctx context.Context, file *jobfile.File, options Submit
 	if err != nil {
 		return nil, err
 	}
+	keepPins(file.Spec, plan)
 	if err := s.Upload(ctx, file); err != nil {
 		return nil, err
 	}

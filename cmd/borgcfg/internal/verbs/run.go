@@ -39,6 +39,7 @@ func (a *app) run() *cobra.Command {
 	spec := &cell.JobSpec{Kind: cell.JobSpec_BATCH, Env: map[string]string{}}
 	var request cell.Amount
 	var packages []string
+	var image, login string
 	verb := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run one command in the cell, as if it ran here",
@@ -48,13 +49,19 @@ run streams the command's output and exits with its status, or with 125 for a
 failure of its own. The command gets no input. Ctrl-C stops it.`,
 		Example: "  borgcfg run -- uname -a\n  borgcfg run --cpu 4 --ram 8GiB --package ./crunch -- ./crunch --fast\n  borgcfg run -- sh -c 'echo $BORG_MACHINE'",
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
+			if len(args) == 0 && image == "" {
 				return errors.New("missing COMMAND")
 			}
 			return nil
 		},
 		RunE: does(func(ctx context.Context, args []string) error {
 			spec.Argv, spec.Resources = args, request.Resources()
+			if image != "" || login != "" {
+				spec.Image = &cell.Image{Reference: image}
+			}
+			if login != "" {
+				spec.Image.Secret = &cell.SecretUse{Name: login}
+			}
 			file, err := interruptible(ctx, func() (*jobfile.File, error) { return oneTask(spec, packages) })
 			if err != nil {
 				return err
@@ -88,6 +95,8 @@ failure of its own. The command gets no input. Ctrl-C stops it.`,
 	flags.StringVar(&spec.Alloc, "alloc", "", "the owner's alloc `SET` in whose first alloc to run")
 	flags.Var(durationFlag(&spec.TimeLimit), "time-limit", "stop the command after this long")
 	flags.Var(pairsFlag(spec.Env), "env", "an environment variable; may be repeated")
+	flags.StringVar(&image, "image", "", "the `IMAGE` or archive to run in; without a command, it runs its own")
+	flags.StringVar(&login, "image-secret", "", "the `SECRET` that holds USER:PASSWORD for the image's registry")
 	flags.StringArrayVar(&packages, "package", nil, "the `PATH` of a file or folder to put in the task's folder; may be repeated")
 	flags.StringArrayVar(&spec.Constraints, "constraint", nil, "a `CEL` expression that the machine must match; may be repeated")
 	completeFlag(verb, "owner", a.completeEach(a.ownerNames))
@@ -113,6 +122,13 @@ func oneTask(spec *cell.JobSpec, packages []string) (*jobfile.File, error) {
 			continue
 		}
 		spec.Packages, file.Archives[archive.Digest] = append(spec.Packages, archive.Package()), archive
+	}
+	if path := spec.Image.GetReference(); jobfile.IsArchive(path) {
+		archive, err := jobfile.Pack(path)
+		if err != nil {
+			return nil, err
+		}
+		spec.Image.Reference, spec.Image.Archive, file.Archives[archive.Digest] = "", archive.Package(), archive
 	}
 	for _, problem := range spec.Problems(constraints.Check) {
 		problems = append(problems, errors.New(problem.String()))
