@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"borgcell/cell"
+	"borgcell/schedulers"
 	"borgcell/state"
 )
 
@@ -87,7 +88,20 @@ func describeTask(c *state.Cell, job *state.Job, index uint32, now time.Time) st
 	case leaving != nil && c.FitsInPlaceOf(leaving, now) && c.Spare(job, now) == 0:
 		return fmt.Sprintf("the new task %d has room only in place of the old, and %s", index, describeBudget(c, job, now))
 	}
-	return fmt.Sprintf("no machine has taken the new task %d", index)
+	return fmt.Sprintf("%s %d", unplaced, index)
+}
+
+const unplaced = "no machine has taken the new task"
+
+// whyOverdue is the first obstacle. Since a rollback will leave nothing pending to ask about, it says now why there is no room.
+func (s *standing) whyOverdue(c *state.Cell, job *state.Job, now time.Time) string {
+	why := fmt.Sprintf("no progress in %s: %s", cell.FormatDuration(job.Spec.RolloutDeadline()), s.obstacles(c, job, now)[0])
+	if strings.Contains(why, unplaced) {
+		for _, cause := range schedulers.Explain(c, job, now).Causes {
+			why += "; " + strings.TrimSuffix(cause.Sentence, ".")
+		}
+	}
+	return why
 }
 
 func describePlacement(c *state.Cell, p *cell.Placement) string {

@@ -110,7 +110,7 @@ func advanceRollout(tx *state.Tx, job *state.Job) {
 			tx.Promote(job)
 		}
 	case !tx.Now().Before(Deadline(job)):
-		tx.FailRollout(job, fmt.Sprintf("no progress in %s: %s", cell.FormatDuration(job.Spec.RolloutDeadline()), s.obstacles(tx.Cell, job, tx.Now())[0]))
+		tx.FailRollout(job, s.whyOverdue(tx.Cell, job, tx.Now()))
 	default:
 		s.replaceMore(tx, job)
 	}

@@ -106,6 +106,7 @@ func TestARestoredCellStaysSoundAndStartsNoPinnedTaskTwice(t *testing.T) {
 		for _, name := range []string{"machine", "machine", "machine", "up", "up"} {
 			actions[name](t)
 		}
+		maps.Copy(actions, rolloutActions(w))
 		actions["settle"] = func(*rapid.T) { w.settle() }
 		t.Repeat(actions)
 		w.backup = maps.Clone(w.disk)

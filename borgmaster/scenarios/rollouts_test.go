@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"borgcell/borgmaster/control"
+	"borgcell/borgmaster/packages"
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -26,6 +27,8 @@ func (s *step) rolling() error {
 		for _, v := range views.Versions(s.cell, job) {
 			s.say("%s", strings.TrimSpace(strings.Join([]string{"v" + strconv.Itoa(int(v.Version)), v.Spec.Shell, v.Failure}, " ")))
 		}
+	case "packages":
+		s.say("%d in use, %d placed", len(packages.InUse(s.cell)), job.Placed.Starting+job.Placed.Running)
 	case "rollout":
 		s.sayRollout(job)
 	case "roll":
@@ -200,10 +203,9 @@ func checkViewsAddUp(w *world) {
 			listed[views.TaskState(job, index)]++
 		}
 		counts := views.Job(w.cell, job).Tasks
-		if counts.Pending != listed[views.Pending] || counts.Starting != listed[views.Starting] || counts.Running != listed[views.Running] || counts.Stopping != listed[views.Stopping] {
-			if !job.IsBatch() {
-				w.t.Fatalf("%s counts %v, and lists %v", job.Name, counts, listed)
-			}
+		got := [...]uint32{counts.Pending, counts.Starting, counts.Running, counts.Stopping}
+		if !job.IsBatch() && got != [...]uint32{listed[views.Pending], listed[views.Starting], listed[views.Running], listed[views.Stopping]} {
+			w.t.Fatalf("%s counts %v, and lists %v", job.Name, counts, listed)
 		}
 		control.ExplainRollout(w.cell, job, w.now) // It must have an answer in any state.
 	}

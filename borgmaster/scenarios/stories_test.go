@@ -92,9 +92,11 @@ func (s *step) run() error {
 		for i, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
 			s.workers[i] = &worker{Scheduler: schedulers.New(policy, s.reload(), 0), seen: len(s.feed)}
 		}
+		s.now = s.now.Add(option(s, "after", "0", cell.ParseDuration))
+		s.must((*state.Tx).ExtendDeadlines)
 	case "backup", "restore", "survey", "unknown", "stop-unknown", "end-unknown", "events":
 		return s.restoring()
-	case "pause", "resume", "promote", "restart", "rollback", "versions", "rollout", "roll", "replace", "move", "keep":
+	case "pause", "resume", "promote", "restart", "rollback", "versions", "packages", "rollout", "roll", "replace", "move", "keep":
 		return s.rolling()
 	case "drain", "undrain", "waits", "live":
 		return s.maintain()

@@ -50,6 +50,13 @@ a.borg:11: env: "A": expected a string, not 1.5
 a.borg:12: env: "BORG_X" is reserved
 a.borg:13: spread: expected a list: write ["zone"]
 a.borg:14: wealth_of: no such field`},
+	{"no rollout", `service(name = "a", command = "x", update = {"batch": 1})`, "a.borg:1: job a: update: expected rollout()"},
+	{"portions", `service(name = "a", command = "x", max_unavailable = "120%")`, "a.borg:1: job a: max_unavailable: 120% is more than all"},
+	{"no way forward", `service(name = "a", command = "x", max_unavailable = 0, update = rollout(surge = 0))`, "a.borg:1: job a: update: …no task could ever be replaced"},
+	{"deadline too near", `service(name = "a", command = "x", update = rollout(deadline = "5s"))`, "a.borg:1: job a: update: …could never be met"},
+	{"no canaries", `service(name = "a", command = "x", update = rollout(promote_after = "1m"))`, "a.borg:1: job a: update: promote_after needs canaries"},
+	{"no such task", `batch(name = "a", command = "x", overrides = {1: override("y")})`, "a.borg:1: job a: overrides: …there is no task 1"},
+	{"bad override", `batch(name = "a", command = "x", overrides = {0: override(files = {"../a": ""})})`, "a.borg:1: job a: overrides: task 0: files: …is not a path inside"},
 	{"missing fields", "\nbatch()", "a.borg:2: name: a job needs\na.borg:2: command: a job needs"},
 	{"no keyword", `batch("a", command = "x")`, "a.borg:1: name: every field needs its keyword"},
 	{"twice through a dict", `batch(name = "a", command = "x", **{"command": "y"})`, "a.borg:1: job a: command: is given twice"},

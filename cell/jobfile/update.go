@@ -97,8 +97,9 @@ func readOverrides(r *reader, s *cell.JobSpec, value starlark.Value) {
 	}
 	s.Overrides = map[uint32]*cell.Override{}
 	for key, item := range dict.Entries() {
+		problems := len(r.job.problems)
 		index, own := r.count(key), &cell.Override{}
-		if s.Overrides[index] != nil {
+		if s.Overrides[index] != nil && len(r.job.problems) == problems {
 			r.fail("task %d is given twice", index)
 		}
 		if call, ok := item.(*clause); !ok || call.function != "override" {
