@@ -3,11 +3,14 @@ package borglet
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
-	"slices"
+	"syscall"
 	"time"
 
 	"borgcell/borglet/keeper"
+	"borgcell/borglet/logs"
 	"borgcell/borglet/templates"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -16,17 +19,15 @@ import (
 // templateRecord is in the folder of a launch's logs.
 const templateRecord = "templates"
 
+// reloadTimeout bounds a template's command, which holds up the next rewrite.
+const reloadTimeout = 30 * time.Second
+
 func (p *preparer) templatesOf(placement *cell.Placement, launch *api.Launch) *templates.Files {
 	spec := launch.Version.Spec
 	return &templates.Files{
 		Board: &p.addresses, Spec: spec, Dir: p.folder.workOf(placement.Id), User: p.host.userOf(launch),
 		Record: filepath.Join(p.folder.Launch(keeper.Key{Placement: placement.Id, Restarts: placement.Progress.Restarts}), templateRecord),
-		Variable: func(variable string) string {
-			if at := slices.IndexFunc(spec.Ports, func(port *cell.Port) bool { return cell.PortVariable(port.Name) == variable }); at >= 0 {
-				return decimal(placement.Ports[at])
-			}
-			return decimal(placement.Index)
-		},
+		Expand: (&task{placement: placement, launch: launch}).expand,
 	}
 }
 
@@ -58,6 +59,7 @@ func (a *agent) followTemplates(t *task) {
 	ctx, end := context.WithCancel(a.lifetime)
 	t.endTemplates = end
 	files, progress := a.preparer.templatesOf(t.placement, t.launch), t.progress()
+	launched := &task{placement: t.placement, launch: t.launch} // A copy that can be read off the loop.
 	// during runs event on the loop, unless the launch has ended.
 	during := func(event func()) error {
 		return a.ask(func() {
@@ -84,12 +86,31 @@ func (a *agent) followTemplates(t *task) {
 			if template.Signal != "" {
 				return during(func() { a.keeper.Signal(t.key(), template.Signal) })
 			}
-			return a.reload(ctx, t, template, files.Variable)
+			return a.reload(ctx, launched.key(), launched.argvOf(template.Shell, template.Argv))
 		},
 	}
 	a.helpers.Go(func() { files.Follow(ctx, running) })
 }
 
-func (a *agent) reload(context.Context, *task, *cell.Template, func(string) string) error {
-	return errors.New("this borglet cannot run a command in a task")
+// reload runs a template's command inside a launch.
+func (a *agent) reload(ctx context.Context, launch keeper.Key, argv []string) error {
+	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
+	defer cancel()
+	var output tail
+	end, err := a.runInTask(ctx, launch, argv, &output)
+	if err != nil || end.Cause == cell.Exit_EXITED && end.Code == 0 {
+		return err
+	}
+	// Every user can read a note, so what the command said goes to the task's log.
+	if stderr, err := os.OpenFile(logs.FIFOs(a.folder.Launch(launch))[api.LogData_STDERR], os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
+		_ = stderr.SetWriteDeadline(time.Now().Add(time.Second))
+		_, _ = stderr.Write(output) // The failure shows without it.
+		stderr.Close()
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("its command did not end within %s", cell.FormatDuration(reloadTimeout))
+	} else if end.Cause == cell.Exit_EXITED {
+		return fmt.Errorf("its command %s", end.Reason)
+	}
+	return errors.New(end.Reason)
 }

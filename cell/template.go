@@ -76,12 +76,12 @@ type Rendering struct {
 	Warning string
 }
 
-// Render writes the file for a task of owner, whose placeholders variable fills in.
-func (t *Template) Render(owner string, jobs map[string]Endpoints, variable func(string) string) (r Rendering, err error) {
+// Render writes the file for a task of owner, whose placeholders expand fills in.
+func (t *Template) Render(owner string, jobs map[string]Endpoints, expand func(string) string) (r Rendering, err error) {
 	var text strings.Builder
 	for _, part := range t.Parts {
 		if list := part.List; list == nil {
-			text.WriteString(Expand(part.Text, variable))
+			text.WriteString(expand(part.Text))
 		} else if job := list.JobName(owner); list.write(&text, jobs[job]) == 0 && len(jobs[job]) > 0 {
 			r.Warning = strings.TrimSuffix(fmt.Sprintf("no healthy task of %s has a port named %q", job, list.Port), ` named ""`)
 		}

@@ -44,6 +44,9 @@ func (v *validator) templates() {
 }
 
 func (v *validator) templateParts(t *Template) {
+	if len(t.Parts) == 0 {
+		v.fail("templates", t.Path, "%s has no text", quote(t.Path))
+	}
 	for _, part := range t.Parts {
 		switch {
 		case part.GetList() == nil:

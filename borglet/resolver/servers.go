@@ -28,7 +28,7 @@ type servers struct {
 	preferred atomic.Uint32
 }
 
-// exchange returns the first reply that is good, or else the last that came.
+// exchange returns the first reply that is good, or else the best that came.
 func (s *servers) exchange(query *dns.Msg, tcp bool, good func(*dns.Msg) bool) (reply *dns.Msg, err error) {
 	if !s.turns.TryAcquire(1) {
 		return nil, errBusy
@@ -54,7 +54,7 @@ func (s *servers) exchange(query *dns.Msg, tcp bool, good func(*dns.Msg) bool) (
 			}
 			return answer, nil
 		}
-		if err = failure; failure == nil {
+		if err = failure; failure == nil && (reply == nil || answer.Rcode != dns.RcodeServerFailure) {
 			reply = answer
 		}
 	}

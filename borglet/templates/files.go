@@ -28,8 +28,8 @@ const (
 type Files struct {
 	Board *Board
 	Spec  *cell.JobSpec
-	// Variable fills in placeholders.
-	Variable func(string) string
+	// Expand fills in placeholders.
+	Expand func(string) string
 	// Dir is the task's folder, and User owns what is in it.
 	Dir  string
 	User packages.User
@@ -110,7 +110,7 @@ func (f *Files) write(lists Lists) (err error) {
 		f.written = make([]string, len(f.Spec.Templates))
 	}
 	for i, t := range f.Spec.Templates {
-		rendering, failure := t.Render(f.Spec.Owner, lists, f.Variable)
+		rendering, failure := t.Render(f.Spec.Owner, lists, f.Expand)
 		sum := sha256.Sum256([]byte(rendering.Text))
 		digest := hex.EncodeToString(sum[:])
 		if failure == nil && digest != f.written[i] {

@@ -85,7 +85,7 @@ func withStopDelay(c *state.Cell, p *cell.Placement) *cell.Placement {
 	case spec.Kind != cell.JobSpec_SERVICE:
 	case job.Spec.StopDelay != nil:
 		delay = job.Spec.StopDelay.AsDuration()
-	case len(spec.Ports) > 0 && job.Placed.Running > 0:
+	case len(spec.Ports) > 0 && job.Placed.Serving > 0:
 		delay = cell.DefaultStopDelay
 	}
 	if delay == 0 {

@@ -51,6 +51,7 @@ var (
 		{"memory", "memory", "--machines 20 --tasks 150 --settle 0s", []string{"live_rss_mib", "unconnected_rss_mib"}},
 		{"scale", "scale", tinyFlood + " --standing 150" + tinyRest, []string{"idle_rss_mib", "idle_cores", "restart_s", "placed_per_s"}},
 		{"stuck", "stuck", tinyFlood + " --stuck 250" + tinyRest, []string{"extra_idle_cores", "rate_ratio"}},
+		{"names", "names", "--machines 20 --tasks 150 --clients 2 --flips 1 --window 50ms", []string{"queries_per_s", "drop_max_ms"}},
 		{"burst", "burst", tinyFlood, []string{"p50_ms", "p99_ms"}},
 	}
 )

@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
@@ -12,10 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/miekg/dns"
-
 	"borgcell/cell/api"
-	"borgcell/cell/dnsserver"
+	"borgcell/cell/dnsserver/dnstest"
 )
 
 // needs returns the path of a program that .ci/run installs.
@@ -41,26 +38,7 @@ func (r *rig) dig(master string, args ...string) string {
 // hostResolver stands in for the host's name server. It knows one name, and the flags have a borglet use it.
 func (r *rig) hostResolver(name, address string) (flags []string) {
 	r.t.Helper()
-	listen := r.address(1)
-	sockets, err := dnsserver.Listen(listen)
-	r.check(err)
-	ctx, stop := context.WithCancel(r.ctx)
-	stopped := make(chan error)
-	go func() {
-		stopped <- sockets.Serve(ctx, func(query dnsserver.Query) *dns.Msg {
-			reply, question := new(dns.Msg).SetReply(query.Msg), query.Question[0]
-			if reply.RecursionAvailable = true; question.Name != name {
-				reply.Rcode = dns.RcodeNameError
-			} else if question.Qtype == dns.TypeA {
-				reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP(address)}}
-			}
-			return reply
-		})
-	}()
-	r.t.Cleanup(func() {
-		stop()
-		r.check(<-stopped)
-	})
+	listen := dnstest.Serve(r.t, dnstest.Knowing(name, address))
 	r.check(os.WriteFile(r.path("resolv.conf"), fmt.Appendf(nil, "search corp.test\nnameserver %s\n", listen), 0o644))
 	return []string{"--resolv-conf", r.path("resolv.conf")}
 }
@@ -151,4 +129,44 @@ service(name = "client", command = %q, constraints = ['machine.name == "m1"'])`,
 	r.Master.Kill()
 	r.borglets["m1"].Kill()
 	wantResolved("with neither master nor borglet")
+}
+
+func TestATemplateFollowsItsJobAndMakesUpForABorgletThatWasDown(t *testing.T) {
+	t.Parallel()
+	r := newCell(t)
+	r.startBorglet("m1")
+	r.startBorglet("m2")
+	r.borgcfg("up", r.jobFile(`
+service(name = "app", replicas = 2, command = "gate never", ports = ["http"], stop_delay = "0s", constraints = ['machine.name == "m2"'])`))
+	r.borgcfg("up", r.jobFile(`
+INDEXES = addresses("app", each = "{index}", between = ",", empty = "none")
+service(name = "client", constraints = ['machine.name == "m1"'],
+	command = "trap 'record signal $(cat conf/a)' USR1; record start $(cat conf/a b); while :; do sleep 0.05; done",
+	templates = {
+		"conf/a": template(INDEXES, signal = "USR1"),
+		"b": template("task " + index() + " " + INDEXES, command = "echo trying; gate -q reload && record command $(cat b)"),
+		"fixed": template("never changes", signal = "TERM"),
+	})`))
+	awaitLine := func(line string) {
+		t.Helper()
+		r.await("the task records "+line, func() bool { return r.ledger()[line] > 0 })
+	}
+	awaitLine("start 0,1task 0 0,1")
+
+	r.borgcfg("scale", "app", "1")
+	awaitLine("signal 0")
+	r.await("the failing command shows", func() bool { return strings.Contains(r.borgcfg("get", "tasks", "client"), `after rewriting the template "b"`) })
+	r.await("its output shows", func() bool { return strings.Contains(r.borgcfg("logs", "client"), "trying") })
+	r.openGate("reload")
+	awaitLine("command task 0 0")
+	r.await("the failure no longer shows", func() bool { return !strings.Contains(r.borgcfg("get", "tasks", "client"), "template") })
+
+	r.borglets["m1"].Kill()
+	r.borgcfg("down", "app")
+	r.startBorglet("m1")
+	awaitLine("signal none")
+	awaitLine("command task 0 none")
+	if ledger := r.ledger(); len(ledger) != 5 || ledger["signal 0"] != 1 || ledger["start 0,1task 0 0,1"] != 1 {
+		t.Errorf("the task was told more than it had to be: %v", ledger)
+	}
 }
