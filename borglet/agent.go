@@ -58,6 +58,7 @@ type agent struct {
 	tenants  tenants
 	guests   map[keeper.Key]*guest
 	versions map[versionKey]*version
+	resizes  map[*task]*resize
 	room     room
 	retained retention
 	sampler  sampler
@@ -91,6 +92,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		tenants:  tenants{},
 		guests:   map[keeper.Key]*guest{},
 		versions: map[versionKey]*version{},
+		resizes:  map[*task]*resize{},
 		room:     room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
 		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
 		tree:     h.tree,
@@ -155,6 +157,7 @@ func (a *agent) loop() {
 
 // endTurn is the group commit: at most one fsync, however many orders and exits the turn took in.
 func (a *agent) endTurn() {
+	a.tendResizes()
 	usage := a.reviseLending()
 	a.admit()
 	a.store.commit()

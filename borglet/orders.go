@@ -26,6 +26,7 @@ func (a *agent) obey(request *api.PollRequest) error {
 	for _, order := range request.Placements {
 		if t := a.tasks[order.Id]; t != nil {
 			a.orderStopAfter(t, order.StopReason, order.StopDelayMs)
+			a.orderResize(t, order, launches[versionOf(order)])
 		} else if end := a.retained.ends[order.Id]; end != nil {
 			a.report(order.Id, end)
 		} else {

@@ -101,16 +101,7 @@ func (a *agent) track(placement *cell.Placement, launch *api.Launch) *task {
 		a.tenants.add(t)
 	}
 	if launch != nil {
-		key := versionOf(placement)
-		if a.versions[key] == nil {
-			a.versions[key] = &version{Launch: launch}
-			a.store.put(key.key(), launch)
-		} else if known := a.versions[key]; !sameUser(known.Launch, launch) { // Its owner has been mapped anew.
-			known.Launch = launch
-			a.store.put(key.key(), launch)
-		}
-		a.versions[key].users++
-		t.launch = launchFor(a.versions[key].Launch, placement.Index)
+		a.useVersion(t, launch)
 	}
 	return t
 }
@@ -125,9 +116,26 @@ func launchFor(launch *api.Launch, index uint32) *api.Launch {
 	return own
 }
 
+func (a *agent) useVersion(t *task, launch *api.Launch) {
+	key := versionOf(t.placement)
+	if a.versions[key] == nil {
+		a.versions[key] = &version{Launch: launch}
+		a.store.put(key.key(), launch)
+	} else if known := a.versions[key]; !sameUser(known.Launch, launch) { // Its owner has been mapped anew.
+		known.Launch = launch
+		a.store.put(key.key(), launch)
+	}
+	a.versions[key].users++
+	t.launch = launchFor(a.versions[key].Launch, t.placement.Index)
+}
+
 func (a *agent) untrack(t *task) {
 	delete(a.tasks, t.id())
 	a.store.delete(idKey(kindPlacement, t.id()))
+	a.dropVersion(t)
+}
+
+func (a *agent) dropVersion(t *task) {
 	if key := versionOf(t.placement); t.launch != nil {
 		if a.versions[key].users--; a.versions[key].users == 0 {
 			delete(a.versions, key)

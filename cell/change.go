@@ -14,6 +14,8 @@ type Effect string
 // The effects, mildest first.
 const (
 	InPlace Effect = "in place"
+	// Resize is InPlace for each task whose machine has the room, and Move for the others.
+	Resize Effect = "in place where there is room, else a move"
 	// Restart replaces each task, though its machine would still do.
 	Restart Effect = "restart"
 	// Move replaces each task under other rules of placement, so that its machine may no longer do.
@@ -40,8 +42,8 @@ var effects = map[string]struct {
 
 	"beside":          {effect: Move},
 	"away_from":       {effect: Move},
-	"cpu":             {effect: Move},
-	"ram":             {effect: Move},
+	"cpu":             {effect: Resize},
+	"ram":             {effect: Resize},
 	"disk":            {effect: Move},
 	"gpu":             {effect: Move},
 	"constraints":     {effect: Move},
@@ -62,6 +64,13 @@ func (s *JobSpec) AsTasksSeeIt() *JobSpec {
 		}
 	}
 	return seen
+}
+
+// ResizesInPlace reports whether a running task of an older spec will do for s once it has its CPU and memory.
+func (s *JobSpec) ResizesInPlace(older *JobSpec) bool {
+	before, after := older.AsTasksSeeIt(), s.AsTasksSeeIt()
+	before.Resources.CpuMillis, before.Resources.RamBytes = after.Resources.CpuMillis, after.Resources.RamBytes
+	return s.Kind == JobSpec_SERVICE && proto.Equal(before, after)
 }
 
 // ForTask returns the spec that one task runs, which has no overrides. It shares what it does not change.

@@ -15,7 +15,7 @@ func (p *Progress) Compare(other *Progress) int {
 // Supersedes reports whether p is a later report than other, or says something new within a phase.
 func (p *Progress) Supersedes(other *Progress) bool {
 	order := cmp.Or(p.Compare(other), cmp.Compare(p.GetHealthChanges(), other.GetHealthChanges()))
-	return order > 0 || order == 0 && (p.GetNote() != other.GetNote() || p.GetUnready() != other.GetUnready())
+	return order > 0 || order == 0 && (p.GetNote() != other.GetNote() || p.GetResizedTo() != other.GetResizedTo() || p.GetUnready() != other.GetUnready())
 }
 
 // Succeeded reports whether the process ended by itself with status 0.

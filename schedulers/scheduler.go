@@ -117,6 +117,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			} else if s.queues.byJob[p.JobId] != nil { // It may have been lost until now.
 				changed[p.JobId] = struct{}{}
 			}
+			s.observeResize(kind.Placement)
 		case *state.Record_Machine:
 			s.mixes.news++
 			clear(s.domains)
@@ -163,6 +164,14 @@ func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
 		s.queues.noteImproved(p.Machine, kind != cell.JobSpec_BATCH)
 	} else {
 		s.queues.noteArrival(s.cell, p)
+		s.doubt(p.Machine)
+	}
+}
+
+// observeResize follows a placement that may have grown, or has confirmed that it has shrunk.
+func (s *Scheduler) observeResize(p *cell.Placement) {
+	if p.ResizedFrom != nil || p.Progress.GetResizedTo() != 0 {
+		s.queues.noteImproved(p.Machine, true)
 		s.doubt(p.Machine)
 	}
 }

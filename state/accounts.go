@@ -88,7 +88,7 @@ func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 	chargePlacements := func(sign int) {
 		if last.account != next.account || last.slots != next.slots || last.each != next.each {
 			for p := range job.Placements() {
-				job.chargeExcess(p, c.versions[versionKey{p.JobId, p.Version}], sign)
+				job.chargeExcess(p, c.versions[versionKey{p.JobId, p.Version}].sizedFor(p), sign)
 			}
 		}
 	}

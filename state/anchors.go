@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"borgcell/cell"
 )
@@ -43,8 +44,8 @@ func (c *Cell) AnchorOf(job *Job, index uint32) (anchor Anchor) {
 	for _, mount := range job.Spec.Volumes {
 		var next Anchor
 		if mount.Volume != "" {
-			next = c.volumeAnchor(job.Spec.VolumeOf(mount, index), mount.ReadOnly)
-		} else if home := c.machines[job.tasks[index].GetPast().GetHome()]; home != nil && !mount.ReadOnly && home.Info.Allows(mount.HostPath) {
+			next = c.volumeAnchor(job.Spec.VolumeOf(mount, index), mount.ReadOnly, cell.TaskName(job.Name, index))
+		} else if home := c.machines[job.tasks[index].GetPast().GetHome()]; home != nil && !mount.ReadOnly && home.couldHost(job.Class) {
 			next = Anchor{Machine: home, Data: "its host path " + mount.HostPath}
 		}
 		switch {
@@ -60,7 +61,8 @@ func (c *Cell) AnchorOf(job *Job, index uint32) (anchor Anchor) {
 	return anchor
 }
 
-func (c *Cell) volumeAnchor(name string, readOnly bool) Anchor {
+// volumeAnchor lets a task's own predecessor be: at_most_once keeps those two apart.
+func (c *Cell) volumeAnchor(name string, readOnly bool, task string) Anchor {
 	anchor, copies := Anchor{Data: "its volume " + name}, c.CopiesOf(name)
 	if len(copies) == 0 {
 		copies = sortedValues(c.volumes[name]) // A new one waits until those being deleted have gone.
@@ -74,7 +76,7 @@ func (c *Cell) volumeAnchor(name string, readOnly bool) Anchor {
 		anchor.Trouble = &Trouble{Phrase: "does not exist yet, and the task only reads it", Remedy: "Run a job that writes it"}
 	case !readOnly && len(copies) > 0:
 		for _, user := range c.UsersOf(copies[0]) {
-			if user.Writes {
+			if user.Writes && user.Task != task {
 				anchor.Trouble = &Trouble{Phrase: "is being written by " + user.Task, Remedy: "Wait for that task to end, or take its job down"}
 			}
 		}
@@ -101,17 +103,38 @@ func (m *Machine) mountObjections(class *Class, more more) bool {
 		switch {
 		case mount.Volume != "" && m.Info.Ephemeral:
 			cause = Ephemeral
-		case mount.Volume != "":
-		case !m.Info.Allows(mount.HostPath):
+		case mount.HostPath != "" && !m.Info.Allows(mount.HostPath):
 			cause = PathBarred
-		case !mount.ReadOnly && m.writersOf(mount.HostPath) > 0:
-			cause = PathWritten
 		}
 		if cause != Fits && !more(Refusal{Cause: cause, Mount: mount}) {
 			return false
 		}
 	}
 	return true
+}
+
+// pathShortages is the part of shortages in which a written host path is like a fixed port.
+func (m *Machine) pathShortages(class *Class, more more) bool {
+	for _, mount := range class.Mounts {
+		if mount.WritesHostPath() && m.writersOf(mount.HostPath) > 0 && !more(Refusal{Cause: PathWritten, Mount: mount}) {
+			return false
+		}
+	}
+	return true
+}
+
+// writesWith reports whether a task of the class and one of a spec would write in the same folder of a machine.
+func (class *Class) writesWith(spec *cell.JobSpec) bool {
+	return slices.ContainsFunc(class.Mounts, func(own *cell.Mount) bool {
+		return own.WritesHostPath() && slices.ContainsFunc(spec.Volumes, func(other *cell.Mount) bool {
+			return other.WritesHostPath() && cell.PathsOverlap(own.HostPath, other.HostPath)
+		})
+	})
+}
+
+// couldHost leaves out what is on the machine, and what is wrong with it for now.
+func (m *Machine) couldHost(class *Class) bool {
+	return m.objections(class, func(r Refusal) bool { return !slices.Contains([]Cause{OtherPool, Unmatched, PathBarred}, r.Cause) })
 }
 
 // writersOf counts the mounts through which tasks write at, above or below a host path.
@@ -138,4 +161,20 @@ func mountsKey(mounts []*cell.Mount) (key string) {
 		key += fmt.Sprintf(" %q %t", mount.HostPath, mount.ReadOnly)
 	}
 	return key
+}
+
+// AnchorObstacle says why the successor of a placement could not start where its data is, or returns "". To stop p then would only cost its service.
+func (c *Cell) AnchorObstacle(p *cell.Placement, now time.Time) string {
+	job, m := c.jobs[p.JobId], c.machines[p.Machine]
+	if !job.Spec.Anchored() || !p.Serving() {
+		return ""
+	}
+	anchor := c.AnchorOf(job, p.Index)
+	switch stays := anchor.Machine == m || anchor.Machine == nil && c.homeAfter(p) == m.Name && m.couldHost(job.Class); {
+	case anchor.Trouble != nil:
+		return anchor.Data + " " + anchor.Phrase
+	case stays && !c.FitsInPlaceOf(p, now):
+		return "its data is on " + m.Name + ", which would not take its successor"
+	}
+	return ""
 }

@@ -28,11 +28,10 @@ const (
 	NotAway
 	Ephemeral
 	PathBarred
-	// PathWritten does depend on what is there, but no eviction helps: the writer must have gone.
-	PathWritten
 	NoRoom
 	PortTaken
 	NoPorts
+	PathWritten
 	Held
 	MachineLimit
 	// NoAlloc is only for a task that runs in an alloc.
@@ -138,7 +137,7 @@ func (m *Machine) shortages(class *Class, now time.Time, more more) bool {
 			}
 		}
 	}
-	return m.portShortages(class, more) && (!roomy || !m.heldAgainst(class, m.Used.Amount, m.prod, now) || more(Refusal{Cause: Held}))
+	return m.portShortages(class, more) && m.pathShortages(class, more) && (!roomy || !m.heldAgainst(class, m.Used.Amount, m.prod, now) || more(Refusal{Cause: Held}))
 }
 
 func (m *Machine) portShortages(class *Class, more more) bool {

@@ -314,7 +314,8 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 		swap(&c.replacing, job, struct{}{}, len(job.leaving) > 0)
 	}
 	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
-	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || !sameWay(old, p)
+	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || !sameWay(old, p) ||
+		old.Version != p.Version || (old.ResizedFrom == nil) != (p.ResizedFrom == nil)
 	before := job.Placed
 	if old != nil {
 		if job.count(old, -1); roomChanges {
@@ -341,6 +342,7 @@ func sameWay(a, b *cell.Placement) bool {
 func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	version := c.versions[versionKey{p.JobId, p.Version}]
 	version.placements += sign
+	version = version.sizedFor(p)
 	machine.count(p, version, sign)
 	priority := version.Spec.GetPriority()
 	swap(&c.priorities, priority, c.priorities[priority]+sign, c.priorities[priority]+sign > 0)

@@ -47,6 +47,7 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 		tx.end(job, old, p)
 		return
 	}
+	tx.confirmResize(job, p)
 	tx.put(placementRecord(p))
 	if progress.Phase == cell.Progress_BACKOFF && progress.Compare(old.Progress) > 0 {
 		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason()})
@@ -67,8 +68,8 @@ func cannotLaunch(progress *cell.Progress) bool {
 func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	exit, index := ended.Progress.Exit, ended.Index
 	home := tx.homeAfter(ended)
-	tx.releaseVolumes(ended)
 	tx.remove(placementRecord(old))
+	tx.releaseVolumes(ended)
 	tx.stopInside(old, "its alloc has ended")
 	tx.dropUnusedVersion(job, ended.Version)
 	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})

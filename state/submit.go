@@ -147,7 +147,7 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restore
 	if tx.callOffReplacements(job); job.Placed.Outdated == 0 {
 		return stopped
 	}
-	return stopped + min(uint32(job.Placed.Outdated), liveTasks(job)) + tx.tasksInside(job)
+	return stopped + min(uint32(job.Placed.Outdated-tx.resizableNow(job)), liveTasks(job)) + tx.tasksInside(job)
 }
 
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {

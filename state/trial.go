@@ -53,7 +53,7 @@ func (c *Cell) Occupants(m *Machine) []Occupant {
 
 func (c *Cell) occupant(p *cell.Placement) Occupant {
 	v := c.versions[versionKey{p.JobId, p.Version}]
-	return Occupant{p, v.Spec, v.demand}
+	return Occupant{p, v.Spec, v.sizedFor(p).demand}
 }
 
 // Trial asks whether a class would fit on a machine that Suits it, if only some occupants were there.
@@ -65,7 +65,7 @@ type Trial struct {
 	class   *Class
 	load    cell.Load
 	prod    cell.Amount
-	// clashes counts the class's fixed ports that others have, and ports all that they have of the machine's range.
+	// clashes counts the class's fixed ports and written paths that others have, and ports all that they have of the machine's range.
 	clashes, ports int
 }
 
@@ -101,7 +101,9 @@ func (t *Trial) count(o Occupant, sign int) {
 	if t.load.Add(o.Demand, o.Gpus, sign); cell.IsProd(o.Priority()) {
 		t.prod = t.prod.Plus(o.Demand.Times(int64(sign)))
 	}
-	t.countPorts(o.Placement, sign)
+	if t.countPorts(o.Placement, sign); len(t.class.Mounts) > 0 && t.class.writesWith(o.Spec) {
+		t.clashes += sign
+	}
 }
 
 func (t *Trial) countPorts(p *cell.Placement, sign int) {

@@ -19,7 +19,8 @@ func (c *Cell) verifyStorage(rebuilt *Cell) error {
 	}
 	for _, v := range c.Volumes() {
 		users := c.UsersOf(v)
-		if len(users) > 0 && v.State == cell.Volume_DELETING || len(slices.DeleteFunc(users, func(u VolumeUser) bool { return !u.Writes })) > 1 {
+		writers := slices.DeleteFunc(slices.Clone(users), func(u VolumeUser) bool { return !u.Writes })
+		if len(users) > 0 && v.State == cell.Volume_DELETING || len(writers) > 1 {
 			problems = append(problems, fmt.Errorf("the volume %s has two writers, or is deleted under a task", v.Name))
 		}
 	}
@@ -34,16 +35,19 @@ func (c *Cell) verifyStorage(rebuilt *Cell) error {
 	return errors.Join(problems...)
 }
 
+// verifyMounts lets a host path's next writer be placed while the last is stopping. Their borglet keeps them apart.
 func (c *Cell) verifyMounts(m *Machine, p *cell.Placement) error {
-	spec, own := c.VersionOf(p).Spec, &Machine{}
-	own.countWriters(spec, 1)
+	spec := c.VersionOf(p).Spec
+	if len(spec.Volumes) == 0 || p.Inherited { // The records may be older than it is.
+		return nil
+	}
+	task, class := cell.TaskName(spec.JobName(), p.Index), &Class{Mounts: spec.Volumes}
+	if !p.Stopping() && slices.ContainsFunc(c.Occupants(m), func(o Occupant) bool { return o.Id != p.Id && class.writesWith(o.Spec) }) {
+		return fmt.Errorf("%s is not alone in writing a host path", task)
+	}
 	for _, mount := range spec.Volumes {
-		switch task := cell.TaskName(spec.JobName(), p.Index); {
-		case p.Inherited: // The records may be older than it is.
-		case mount.Volume != "" && c.volumesOn[m.Name][spec.VolumeOf(mount, p.Index)] == nil:
+		if mount.Volume != "" && c.volumesOn[m.Name][spec.VolumeOf(mount, p.Index)] == nil {
 			return fmt.Errorf("%s runs apart from its volume %s", task, mount.Volume)
-		case mount.WritesHostPath() && m.writersOf(mount.HostPath) > own.writersOf(mount.HostPath):
-			return fmt.Errorf("%s is not alone in writing %s", task, mount.HostPath)
 		}
 	}
 	return nil

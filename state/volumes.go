@@ -61,7 +61,7 @@ func (c *Cell) UsersOf(v *cell.Volume) (users []VolumeUser) {
 		}
 	}
 	slices.SortFunc(users, func(a, b VolumeUser) int { return strings.Compare(a.Task, b.Task) })
-	return users
+	return slices.Compact(users)
 }
 
 // claimVolumes binds to a new placement's machine those of its volumes that exist nowhere.
@@ -87,7 +87,7 @@ func (tx *Tx) releaseVolumes(ended *cell.Placement) {
 	}
 	for _, name := range ended.NewVolumes {
 		v := tx.volumes[tx.VersionOf(ended).Spec.VolumeOf(&cell.Mount{Volume: name}, ended.Index)][ended.Machine]
-		if v != nil && v.State == cell.Volume_ORDERED {
+		if v != nil && v.State == cell.Volume_ORDERED && len(tx.UsersOf(v)) == 0 {
 			tx.remove(volumeRecord(v))
 		}
 	}

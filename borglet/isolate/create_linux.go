@@ -27,6 +27,5 @@ func (c Cgroup) create(limits Limits) error {
 	if err == nil && !c.V2 {
 		err = optional(writeNumber(c.dir(memory), "memory.memsw.limit_in_bytes", limits.RAM))
 	}
-	_ = c.setIOWeight(min(max(limits.CPUMillis/10, 10), 1000)) // Only where the kernel can.
-	return errors.Join(err, c.setCPUWeight(limits.CPUMillis), c.limitProcesses(limits.Processes))
+	return errors.Join(err, c.setShares(limits))
 }

@@ -64,6 +64,14 @@ func (k *keeper) condemn(l *launch, verdict Verdict) {
 	k.wakeReaper()
 }
 
+// resized leaves alone a launch that has finished, whose account is being taken outside the lock.
+func (l *launch) resized(limits isolate.Limits) {
+	if l.Group != nil && !l.finished {
+		l.Group.Limits = limits
+		l.save()
+	}
+}
+
 // sweepGroup signals what is left in a launch's cgroup, and reports whether that was nothing.
 func (l *launch) sweepGroup() (empty bool) {
 	left := l.members().Processes()

@@ -192,6 +192,11 @@ func (c *Conn) Condemn(key Key, verdict Verdict) {
 	c.requests.Put(request{Op: opCondemn, Key: key, Verdict: verdict})
 }
 
+// Resized records the new limits of a launch's cgroup, by which its end is judged.
+func (c *Conn) Resized(key Key, limits isolate.Limits) {
+	c.requests.Put(request{Op: opResized, Key: key, Limits: limits})
+}
+
 // Watch asks for one Output event once a running launch has output past seen.
 func (c *Conn) Watch(key Key, seen logs.Offsets) {
 	c.requests.Put(request{Op: opWatch, Key: key, Seen: seen})

@@ -174,6 +174,8 @@ func (k *keeper) handle(r request) (unstarted *launch) {
 		k.holdTree(r.Tree, r.RAM)
 	case r.Op == opCondemn && l != nil:
 		k.condemn(l, r.Verdict)
+	case r.Op == opResized && l != nil:
+		l.resized(r.Limits)
 	case r.Op == opStop && l != nil:
 		k.stop(l, r.Grace)
 	case r.Op == opSignal && l != nil:

@@ -181,6 +181,7 @@ const (
 	opProceed
 	opRemind
 	opSignal
+	opResized
 )
 
 type request struct {
@@ -190,6 +191,7 @@ type request struct {
 	Grace   time.Duration
 	Seen    logs.Offsets
 	Verdict Verdict
+	Limits  isolate.Limits
 	Tree    isolate.Cgroup
 	RAM     int64
 	Guest   Guest

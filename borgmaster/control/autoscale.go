@@ -3,6 +3,7 @@ package control
 import (
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -96,7 +97,7 @@ func follow(tx *state.Tx, job *state.Job, trend *cell.Trend, why string) *cell.T
 	if !trend.Thwarted && trend.To > trend.From {
 		cause := "that is its max"
 		if obstacle != nil {
-			cause = status.Convert(obstacle).Message()
+			cause, _, _ = strings.Cut(status.Convert(obstacle).Message(), "\n") // The rest is advice for a terminal.
 		}
 		trend.Thwarted = true
 		tx.LogAutoscale(job, fmt.Sprintf("it stays at %s although %s: %s", cell.Count(job.Replicas, "task"), why, cause))

@@ -52,13 +52,18 @@ func until(moment, now time.Time) string {
 func (s *standing) obstacles(c *state.Cell, job *state.Job, now time.Time) []string {
 	var phrases, minor []string
 	for _, index := range s.underWay {
-		if staying, _ := job.Pair(index); c.Available(staying, now) {
+		if staying, _ := job.Pair(index); c.Available(staying, now) && staying.ResizedFrom == nil {
 			minor = append(minor, describeTask(c, job, index, now))
 		} else {
 			phrases = append(phrases, describeTask(c, job, index, now))
 		}
 		if len(phrases) == namedTasks {
 			break
+		}
+	}
+	for _, p := range s.outdated[:min(len(s.outdated), namedTasks)] {
+		if obstacle := c.AnchorObstacle(p, now); obstacle != "" {
+			phrases = append(phrases, fmt.Sprintf("task %d goes on as it is, since %s", p.Index, obstacle))
 		}
 	}
 	if len(s.underWay) == 0 && len(s.outdated) > 0 && c.Spare(job, now) == 0 {
@@ -111,6 +116,8 @@ func describePlacement(c *state.Cell, p *cell.Placement) string {
 		return task + " is out of reach"
 	case p.Stopping():
 		return "the old " + task + " is stopping"
+	case p.ResizedFrom != nil:
+		return task + " is being resized: " + cmp.Or(progress.Note, "its borglet has yet to confirm that")
 	case progress.GetQuickExits() >= crashesToFail:
 		return fmt.Sprintf("%s ended quickly %d times in a row: %s", task, progress.QuickExits, progress.Exit.GetReason())
 	case p.Serving():

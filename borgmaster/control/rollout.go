@@ -38,14 +38,14 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 	for index := range job.Replicas {
 		staying, leaving := job.Pair(index)
 		live := staying != nil && !staying.Stopping() && !staying.Lost
-		own := live && !job.Outdated(staying) && staying.Id > rollout.AfterId
-		available := own && c.Available(staying, now)
+		own := live && !job.Outdated(staying) && (staying.Id > rollout.AfterId || job.Resized(staying))
+		available := own && c.Available(staying, now) && staying.ResizedFrom == nil
 		if live && job.Outdated(staying) {
 			s.outdated = append(s.outdated, staying)
 		}
 		if available {
 			s.reached++
-		} else if own && s.failing == nil && keepsEnding(staying.Progress) {
+		} else if own && s.failing == nil && keepsEnding(staying.Progress) && (staying.Id > rollout.AfterId || !staying.Serving()) {
 			s.failing = staying
 		}
 		paired := leaving.GetLeaving().GetRollout() && (!leaving.Stopping() || reachable(leaving))
@@ -138,6 +138,12 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 	for _, p := range s.outdated {
 		// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
 		if _, stale := slices.BinarySearch(s.underWay, p.Index); (allowed <= 0 && !stale) || room <= 0 && p.Serving() {
+			continue
+		}
+		if resizable := tx.Resizable(p); resizable && tx.ResizeInPlace(p) {
+			room, allowed = room-1, allowed-1
+			continue
+		} else if m := tx.Machine(p.Machine); resizable && !m.Unreachable && !m.KnowsItsRoom() || tx.AnchorObstacle(p, tx.Now()) != "" {
 			continue
 		}
 		how := &cell.Leaving{Reason: replaces, Rollout: true}

@@ -24,6 +24,8 @@ type conversation struct {
 	wait time.Duration
 	// told holds the placements that were sent, and whether with a stop.
 	told map[uint64]bool
+	// resizes holds the version of each that was last sent while it was being resized.
+	resizes map[uint64]uint32
 	// confirmed holds the ends that are committed, until the borglet is told.
 	confirmed []uint64
 	// strays holds stops for what the borglet runs and the cell has given up, until it is told.
@@ -69,7 +71,7 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 	request.DeleteVolumes = c.VolumesToDelete(m.Name)
 	var news []*cell.Placement
 	for id, p := range m.Placements {
-		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping()) && (!p.Gated || p.Stopping()) {
+		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping() || p.ResizedFrom != nil && t.resizes[id] != p.Version) && (!p.Gated || p.Stopping()) {
 			news = append(news, p)
 		}
 	}
@@ -82,6 +84,9 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 		}
 		request.Placements, t.told[p.Id] = append(request.Placements, withStopDelay(c, p)), p.Stopping()
 		t.listings.want(p.Id, c.VersionOf(p).Spec)
+		if p.ResizedFrom != nil {
+			t.resizes[p.Id] = p.Version
+		}
 		size += proto.Size(p)
 		if version := c.VersionOf(p); !included[version] {
 			owner := c.Owner(version.Spec.Owner)
@@ -154,6 +159,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 			t.confirmed = append(t.confirmed, report.PlacementId)
 			delete(t.told, report.PlacementId)
 			t.listings.release(report.PlacementId)
+			delete(t.resizes, report.PlacementId)
 		}
 	}
 	return nil

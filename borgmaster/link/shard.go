@@ -104,7 +104,7 @@ func (s *Shard) Run(ctx context.Context) error {
 					delete(machines, machine.Name)
 				}
 				s.track(ctx, &links, machine, !record.Deleted)
-			} else if p := record.GetPlacement(); p != nil && !record.Deleted && (p.Progress == nil || p.Stopping()) {
+			} else if p := record.GetPlacement(); p != nil && !record.Deleted && (p.Progress == nil || p.Stopping() || p.ResizedFrom != nil) {
 				s.link(p.Machine).wake()
 			} else if p := record.GetUnknown().GetPlacement(); p.Stopping() && !record.Deleted {
 				s.link(p.Machine).wake()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"borgcell/borgmaster/views"
@@ -26,6 +27,8 @@ func checkNothingSleepsThatFits(w *world) {
 		for m := range w.cell.Machines() {
 			if !job.Placeable() || job.Spec.Gang || job.Spec.Alloc != "" {
 				break
+			} else if !anchorsPermit(w, job, m) {
+				continue
 			}
 			higher := w.cell.Outlasting(job.Class, m)
 			_, possible := m.EvictionLevel(&state.Class{Priority: job.Class.Priority}, false)
@@ -95,6 +98,11 @@ func quotaCheck(w *world) func(*rapid.T) {
 					clear(asks)
 					maps.Copy(asks, covered)
 					ask(w.cell.VersionOf(p).Spec)
+					if p.ResizedFrom != nil {
+						earlier := proto.CloneOf(w.cell.VersionOf(p).Spec)
+						earlier.Resources = p.ResizedFrom
+						ask(earlier)
+					}
 					for key, amount := range asks {
 						charged[key] = charged[key].Plus(amount.Minus(covered[key]))
 					}

@@ -69,14 +69,16 @@ func anySpec(t *rapid.T) *cell.JobSpec {
 	spec.Spread = rapid.SampledFrom([][]string{nil, {"zone"}}).Draw(t, "spread")
 	spec.MaxPerMachine = rapid.SampledFrom([]uint32{0, 0, 1, 2}).Draw(t, "max_per_machine")
 	anyStanding(t, spec)
+	anyVolumes(t, spec)
 	return spec
 }
 
 func anyInfo(t *rapid.T) *cell.MachineInfo {
 	return &cell.MachineInfo{
-		Capacity: &cell.Resources{CpuMillis: 1000 * rapid.Int64Range(2, 6).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(4, 12).Draw(t, "ram"), GpuMillis: 1000 * rapid.Int64Range(0, 3).Draw(t, "gpu")},
-		Attrs:    rapid.SampledFrom([]map[string]string{nil, {"zone": "a"}, {"zone": "b"}}).Draw(t, "attrs"),
-		PortLow:  20000, PortHigh: rapid.Uint32Range(20001, 20004).Draw(t, "ports"),
+		Capacity:     &cell.Resources{CpuMillis: 1000 * rapid.Int64Range(2, 6).Draw(t, "cpu"), RamBytes: cell.GiB * rapid.Int64Range(4, 12).Draw(t, "ram"), GpuMillis: 1000 * rapid.Int64Range(0, 3).Draw(t, "gpu")},
+		Attrs:        rapid.SampledFrom([]map[string]string{nil, {"zone": "a"}, {"zone": "b"}}).Draw(t, "attrs"),
+		AllowedPaths: rapid.SampledFrom([][]string{{"/srv"}, {"/srv"}, nil}).Draw(t, "allowed"),
+		PortLow:      20000, PortHigh: rapid.Uint32Range(20001, 20004).Draw(t, "ports"),
 	}
 }
 
@@ -180,6 +182,7 @@ func TestRacingSchedulersKeepTheCellSound(t *testing.T) {
 		}
 		maps.Copy(actions, rolloutActions(w))
 		maps.Copy(actions, maintenanceActions(w))
+		maps.Copy(actions, storageActions(w))
 		checkQuota := quotaCheck(w)
 		actions[""] = func(t *rapid.T) {
 			checkQuota(t)

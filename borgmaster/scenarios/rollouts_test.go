@@ -84,6 +84,7 @@ func (s *step) roll(job *state.Job) {
 			case s.cell.Machine(p.Machine).Unreachable:
 			case p.Stopping():
 				s.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
+			case s.confirmResize(p):
 			case p.Gated || command == "stuck":
 			case command == "crash":
 				s.crash(p, &cell.Exit{Code: new(int32(1)), Reason: "status 1"})

@@ -100,6 +100,8 @@ func (s *step) run() error {
 		return s.rolling()
 	case "drain", "undrain", "waits", "live":
 		return s.maintain()
+	case "secret", "secrets", "stock", "volumes", "delete-volume", "overgrown", "load", "ids":
+		return s.storing()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])
@@ -184,9 +186,10 @@ func (s *step) machines() error {
 		Pool:     s.options["pool"], GpuModel: s.options["model"], Ephemeral: s.options["ephemeral"] != "",
 		Condition: strings.ReplaceAll(s.options["condition"], "_", " "), SoleOwner: s.options["owner"],
 		Runtime: s.options["runtime"], Arch: "amd64", PortLow: 20000, PortHigh: 19999 + uint32(option(s, "ports", "1000", strconv.Atoi)), Attrs: maps.Clone(s.options),
+		AllowedPaths: strings.Fields(s.options["allow"]), Volumes: strings.Fields(s.options["volumes"]),
 	}
 	maps.DeleteFunc(info.Attrs, func(key, _ string) bool {
-		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model", "runtime", "ephemeral"}, key)
+		return slices.Contains([]string{"cpu", "ram", "condition", "owner", "ports", "count", "key", "gpu", "pool", "model", "runtime", "ephemeral", "allow", "volumes"}, key)
 	})
 	names := s.words
 	if count := option(s, "count", "0", strconv.Atoi); count > 0 {

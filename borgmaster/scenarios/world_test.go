@@ -38,6 +38,8 @@ type world struct {
 	// backup is a copy of the disk, and lost the world that went on after it.
 	backup map[string][]byte
 	lost   *world
+	// overgrown holds the indexes of the tasks that use too much to be resized.
+	overgrown map[uint32]bool
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -216,7 +218,7 @@ func (w *world) start(p *cell.Placement) {
 	if p.Progress.GetPhase() == cell.Progress_BACKOFF {
 		restarts++
 	}
-	w.report(p, &cell.Progress{Phase: cell.Progress_RUNNING, Restarts: restarts, StartedMs: w.now.UnixMilli(), QuickExits: p.Progress.GetQuickExits()})
+	w.report(p, &cell.Progress{Phase: cell.Progress_RUNNING, Restarts: restarts, StartedMs: w.now.UnixMilli(), QuickExits: p.Progress.GetQuickExits(), ResizedTo: p.Progress.GetResizedTo()})
 }
 
 func (w *world) end(p *cell.Placement, exit *cell.Exit) {
@@ -241,6 +243,8 @@ func (w *world) obey() bool {
 		case p.Stopping():
 			acted = true
 			w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
+		case w.confirmResize(p):
+			acted = true
 		case p.Progress == nil && !p.Gated:
 			acted = true
 			w.start(p)

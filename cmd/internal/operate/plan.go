@@ -34,7 +34,7 @@ func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
 			if d.Name != "name" && d.Name != "owner" { // The headline has them.
 				text := differenceLines(d, full)
 				if change.Action == api.JobChange_UPDATE {
-					text[0] += " (" + string(d.Effect) + ")"
+					text[0] += " (" + string(effectIn(change, d.Effect)) + ")"
 				}
 				lines = append(lines, text...)
 			}
@@ -46,6 +46,19 @@ func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
 	}
 	_, err := io.WriteString(w, text.String())
 	return err
+}
+
+// effectIn settles what a new size does, as far as the dry run tells.
+func effectIn(change *api.JobChange, effect cell.Effect) cell.Effect {
+	switch {
+	case effect != cell.Resize:
+		return effect
+	case !change.After.ResizesInPlace(change.Before):
+		return cell.Move
+	case change.Disrupted == 0:
+		return cell.InPlace
+	}
+	return effect
 }
 
 func headline(change *api.JobChange) string {

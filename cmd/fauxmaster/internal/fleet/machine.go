@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"borgcell/borglet"
 	"borgcell/borglet/poll"
 	"borgcell/cell"
@@ -56,6 +58,10 @@ func (m *machine) obey(request *api.PollRequest) error {
 		switch {
 		case order.Stopping():
 			m.end(t, &cell.Exit{Cause: cell.Exit_STOPPED, Reason: order.StopReason})
+		case known && order.ResizedFrom != nil && t.running():
+			progress := proto.CloneOf(t.placement.Progress)
+			t.spec, progress.ResizedTo = specOf(order, request.Launches), order.Version
+			m.report(t, progress)
 		case known:
 		case order.Inherited:
 			m.end(t, &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine has no record of it"})
