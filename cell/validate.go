@@ -105,8 +105,14 @@ func (v *validator) atMost(field string, count, limit int) bool {
 
 // knownFields refuses what a newer client sent, which would otherwise be accepted and ignored.
 func (v *validator) knownFields() {
-	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff, v.spec.TimeLimit}
+	messages := []proto.Message{v.spec, v.spec.Resources, v.spec.Grace, v.spec.Backoff, v.spec.TimeLimit, v.spec.Autoscale}
 	messages = append(messages, v.spec.updateMessages()...)
+	for _, use := range v.spec.SecretUses() {
+		messages = append(messages, use)
+	}
+	for _, mount := range v.spec.Volumes {
+		messages = append(messages, mount)
+	}
 	for _, port := range v.spec.Ports {
 		messages = append(messages, port)
 	}

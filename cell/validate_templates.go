@@ -19,7 +19,7 @@ func (v *validator) templates() {
 	if !v.atMost("templates", len(s.Templates), maxTemplates) {
 		return
 	}
-	taken, lists := slices.Sorted(maps.Keys(s.Files)), 0
+	taken, lists := append(slices.Sorted(maps.Keys(s.Files)), v.links...), 0
 	for _, pkg := range s.Packages {
 		taken = append(taken, pkg.GetName())
 	}

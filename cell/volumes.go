@@ -69,6 +69,8 @@ func (v *validator) volumes() {
 			v.fail("volumes", at, "%s is listed twice", quote(name+hostPath))
 		case s.Image != nil && strings.HasPrefix(at, "/"):
 			v.containerPath(at)
+		case path.IsAbs(at) && s.Image == nil:
+			v.fail("volumes", at, "only a job with an image can have a volume at an absolute path: write %s, which is in the task's folder", quote(path.Base(at)))
 		default:
 			v.link("volumes", at, at)
 		}

@@ -45,7 +45,7 @@ func (c *Cell) AnchorOf(job *Job, index uint32) (anchor Anchor) {
 		var next Anchor
 		if mount.Volume != "" {
 			next = c.volumeAnchor(job.Spec.VolumeOf(mount, index), mount.ReadOnly, cell.TaskName(job.Name, index))
-		} else if home := c.machines[job.tasks[index].GetPast().GetHome()]; home != nil && !mount.ReadOnly && home.couldHost(job.Class) {
+		} else if home := c.machines[job.tasks[index].GetPast().GetHome()]; home != nil && !mount.ReadOnly && !job.Spec.EveryMachine && home.couldHost(job.Class) {
 			next = Anchor{Machine: home, Data: "its host path " + mount.HostPath}
 		}
 		switch {

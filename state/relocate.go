@@ -23,7 +23,7 @@ func (c *Cell) HasPlaceFor(job *Job, now time.Time) bool {
 		switch Check(job, m, now).Cause {
 		case Fits:
 			return true
-		case NoRoom, PortTaken, NoPorts:
+		case NoRoom, PortTaken, NoPorts, PathWritten:
 			if _, evicts := m.EvictionLevel(job.Class, false); evicts && !job.AtLimitOn(m) && NewTrial(job.Class, m, c.Outlasting(job.Class, m)).Fits(now) {
 				return true
 			}

@@ -126,6 +126,9 @@ func anyVolumes(t *rapid.T, spec *cell.JobSpec) {
 	spec.Volumes = rapid.SampledFrom([][]*cell.Mount{
 		nil, nil, nil, nil, nil, {{Volume: "x"}}, {{Volume: "x"}, {Volume: "y"}}, {{Volume: "y", ReadOnly: true}}, {{HostPath: "/srv"}}, {{HostPath: "/srv/a"}},
 	}).Draw(t, "volumes")
+	if spec.EveryMachine && spec.NamesVolumes() {
+		spec.Volumes = nil
+	}
 }
 
 // anchorsPermit reports whether the data of any pending task lets it run on m.
@@ -169,7 +172,7 @@ func storageActions(w *world) map[string]func(*rapid.T) {
 		},
 		"autoscale": func(t *rapid.T) {
 			job := w.cell.JobNamed(anyFullName(t))
-			if job == nil || job.Spec.Kind != cell.JobSpec_SERVICE {
+			if job == nil || job.Spec.Kind != cell.JobSpec_SERVICE || job.Spec.EveryMachine {
 				return
 			}
 			spec, load := proto.CloneOf(job.Spec), control.Load{}
