@@ -32,7 +32,9 @@ func rolloutOf(job *state.Job) *api.RolloutStatus {
 // countPairsOnce corrects counts of placements, so that a task that is being replaced counts by the placement that it is shown with.
 func countPairsOnce(job *state.Job, counts *api.TaskCounts) {
 	for _, leaving := range job.Leaving() {
-		counts.Replacing++
+		if counts.Replacing++; job.Placement(leaving.Index).Lost { // It is shown as pending.
+			counts.Pending++
+		}
 		switch hidden := otherPlacement(job, leaving.Index); {
 		case hidden == nil || hidden.Lost:
 			if leaving.Index < job.Replicas && (!leaving.Stopping() || job.Task(leaving.Index).GetNotBeforeMs() != 0) {
