@@ -77,7 +77,7 @@ func lookUp(names []string, searchPath string) string {
 
 // offerContainers says in info whether the machine runs them.
 func (h *host) offerContainers(c Config, f *folder, info *cell.MachineInfo) {
-	h.imageCache = cmp.Or(c.ImageCache, info.Capacity.DiskBytes/imageShare)
+	h.imageCache, h.driverRoot = cmp.Or(c.ImageCache, info.Capacity.DiskBytes/imageShare), "/"
 	if path, err := findRuntime(c.Runtime, *h, f); err != nil {
 		info.NoRuntime = validText(err.Error())
 	} else {
@@ -130,7 +130,7 @@ func (p *preparer) contain(ctx context.Context, command *keeper.Command, placeme
 		c.Binds = append(c.Binds, keeper.Bind{Source: shared, Target: shared})
 	}
 	if len(placement.Gpus) > 0 {
-		lendDriver(command, gpus.DriverFiles("/"))
+		lendDriver(command, gpus.DriverFiles(p.host.driverRoot))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package borglet
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -202,6 +203,37 @@ func TestAContainerThatIsStillStartingIsNeitherLostNorMissedByAStop(t *testing.T
 			}
 		})
 	}
+}
+
+func TestAContainerThatStartsDuringAnUpgradeKeepsItsStatus(t *testing.T) {
+	h := newHarbour(t, "runc")
+	runtime, awaitCall, letOn := slowRuntime(t)
+	h.config.Runtime = runtime
+	h.start()
+	o := h.batch("exit 7").inImage(h.push(v1.Config{}))
+	h.place(o)
+	awaitCall()
+	h.upgradeTo(h.secondBinary())
+	letOn()
+	wantExit(t, h.end(o), cell.Exit_EXITED, 7)
+}
+
+func TestAContainerWithAGPUHasTheDevicesAndTheDriver(t *testing.T) {
+	t.Parallel()
+	h := newHarbour(t, "runc")
+	root, err := os.MkdirTemp("", "driver") // A launch cannot see into the rig's private folder.
+	check(t, err)
+	t.Cleanup(func() { os.RemoveAll(root) })
+	libraries := filepath.Join(root, "usr/lib/x86_64-linux-gnu")
+	check(t, errors.Join(os.MkdirAll(libraries, 0o755), os.WriteFile(libraries+"/libcuda.so.550", []byte("driver"), 0o644), os.Symlink("libcuda.so.550", libraries+"/libcuda.so.1"),
+		os.Mkdir(root+"/dev", 0o755), os.Symlink(os.DevNull, root+"/dev/nvidiactl")))
+	h.config.GPUs = new(2)
+	h.start()
+	agent := h.borglet.agent
+	check(t, agent.ask(func() { agent.preparer.host.driverRoot = root }))
+	image := h.push(v1.Config{})
+	wantText(t, h.run(h.batch("echo >/dev/nvidiactl && echo $BORG_GPUS $(cat $LD_LIBRARY_PATH/libcuda.so.1)").inImage(image).withGPUs(1000, 1)), "1 driver\n")
+	h.run(h.batch("test ! -e /dev/nvidiactl").inImage(image))
 }
 
 func TestAnImageFillsInWhatTheJobLeavesOut(t *testing.T) {

@@ -40,6 +40,8 @@ type host struct {
 	// runtime is empty on a machine that runs no containers.
 	runtime    string
 	imageCache int64
+	// driverRoot is the folder under which the GPUs' driver is installed.
+	driverRoot string
 }
 
 func describeHost(machine string, devices gpus.Set) host {

@@ -10,11 +10,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"borgcell/cell/registry/registrytest"
+	"borgcell/cmd/internal/testbed"
 )
 
 // newContainerCell has no machines yet.
@@ -126,4 +128,36 @@ batch(name = "outside", alloc = "pair", command = "echo folder >$BORG_ALLOC_DIR/
 batch(name = "inside", alloc = "pair", image = %q, command = "until test -s /dev/shm/b; do sleep 0.01; done; echo $(cat $BORG_ALLOC_DIR/a /dev/shm/b); touch $BORG_ALLOC_DIR/done")
 `, reference))
 	wantText(t, r.borgcfg("logs", "inside"), "folder memory")
+}
+
+func TestAContainerHasChecksExecSidecarsTemplatesAndNames(t *testing.T) {
+	r, registry := newContainerCell(t)
+	r.startBorglet("m1")
+	config := v1.Config{Env: []string{"PATH=/opt/bin:/bin", "FROM=image"}, WorkingDir: "/opt"}
+	reference, _ := registry.Push("app:1", registrytest.Image(config, registrytest.Busybox(t),
+		registrytest.Layer(registrytest.Entry{Name: "opt/bin/tool", Mode: 0o755, Contents: "#!/bin/sh\necho tool in $(pwd) from $FROM as $(id -un)\n"})))
+	r.borgcfg("up", r.jobFile(`
+service(
+    name = "boxed", image = %q, ports = ["http"],
+    command = "echo started; echo served >/opt/index.html; exec env -i /bin/httpd -f -p $BORG_PORT_HTTP",
+    health = command_check(["tool"]),
+    templates = {"peers": template(addresses("boxed", each = "peer {index}"), command = "cat /task/peers >/opt/reloaded")},
+    sidecars = [sidecar("ship", stdin = "stdout", command = "read line; echo $line from ${FROM:-outside} >shipped; exec cat")],
+)`, reference))
+	inside := func(script string) string { return r.borgcfg("exec", "boxed/0", "--", "sh", "-c", script) }
+	wantText(t, inside("tool"), "tool in /opt from image as admin")
+	wantText(t, inside("until grep peer reloaded && grep started /task/shipped; do sleep 0.01; done"), "peer 0", "started from outside")
+	wantText(t, inside("wget -qO- http://boxed.admin.local.borg:$BORG_PORT_HTTP/"), "served")
+
+	// The server has dropped its environment, so a new keeper must know the image's from its own records.
+	keeper := r.keeperOf(r.tasks("boxed")[0].Pid)
+	r.check(syscall.Kill(keeper, syscall.SIGKILL))
+	r.await("the keeper is gone", func() bool { return !testbed.Alive(keeper) })
+	r.await("exec works again", func() bool {
+		output, _ := r.Command("borgcfg", "exec", "boxed/0", "--", "tool").Output()
+		return string(output) == "tool in /opt from image as admin\n"
+	})
+	if task := r.tasks("boxed")[0]; task.Attempt != 1 {
+		t.Errorf("it did not outlive its keeper: %v", task)
+	}
 }
