@@ -327,7 +327,7 @@ func TestAMachineWithoutARuntimeSaysSoAndRefusesContainers(t *testing.T) {
 	wantExit(t, r.end(o), cell.Exit_REFUSED, noCode, "cannot run containers")
 }
 
-// BenchmarkStart times a task that does nothing, from its order to the report of its end. The image's layers are cached.
+// BenchmarkStart times a task that does nothing, from its order until it has ended and its log is read. The image's layers are cached.
 func BenchmarkStart(b *testing.B) {
 	h := newHarbour(b, "runc")
 	h.start()
