@@ -173,7 +173,7 @@ func TestIsolationEndsAllOfAnExecWhenAnythingThatItNeedsGoes(t *testing.T) {
 	}
 }
 
-func TestIsolationPutsChecksAndExecInAContainerAndSidecarsBesideIt(t *testing.T) {
+func TestChecksAndExecRunInAContainerAndSidecarsBesideIt(t *testing.T) {
 	h := startedHarbour(t)
 	o := h.service("cat /dev/shm/greeting; touch /only-here; exec sleep 1000").inImage(h.push(v1.Config{Env: []string{"FROM=image"}})).
 		checked(quickCheck(`test -e /only-here -a "$FROM" = image && echo . >>/task/probes`)).

@@ -97,7 +97,7 @@ func TestATaskIsOutOfServiceWhileOnlyItsSidecarsAreLeft(t *testing.T) {
 }
 
 // It is not parallel, since it copies a binary.
-func TestIsolationKeepsASidecarRunningAndFedThroughEveryRestart(t *testing.T) {
+func TestASidecarStaysRunningAndFedThroughEveryRestart(t *testing.T) {
 	r := confined(t).startProcess(plainly)
 	o := r.batch(`echo up; for n in 1 2 3 4 5; do ` + gate("step$n") + `; echo line$n; done; cat /dev/shm/key`).with(&cell.Sidecar{
 		Name: "ship", Stdin: cell.FromStdout, Env: map[string]string{"OWN": "own"},

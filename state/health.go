@@ -51,7 +51,7 @@ func (tx *Tx) reviewHealth(job *Job, old, p *cell.Placement) {
 func (tx *Tx) machineSeemsAtFault(job *Job, p *cell.Placement) bool {
 	avoid := p.Past.GetAvoid()
 	movable := len(avoid) < maxAvoided && !slices.Contains(avoid, p.Machine) || tx.now-p.PlacedMs > settledAfter.Milliseconds()
-	pinned := p.AllocId != 0 || job.Spec.Anchored()
+	pinned := p.AllocId != 0 || job.Spec.Anchored() || job.Spec.EveryMachine
 	if !keepsFailingCheck(p.Progress) || !movable || pinned || len(tx.machines) == 1 {
 		return false
 	}

@@ -38,6 +38,12 @@ func clauseMaker(function string) func(starlark.Tuple, []starlark.Tuple) (starla
 // parameters says how to read each argument of a clause.
 type parameters map[string]func(starlark.Value)
 
+// argumentAliases are what other systems call them. They are suggested, not accepted.
+var argumentAliases = map[string]string{
+	"initial_delay": "start_within", "start_period": "start_within", "grace": "start_within", "period": "interval",
+	"retries": "failures", "failure_threshold": "failures", "success_threshold": "passes", "url": "path", "https": "tls",
+}
+
 // arguments reads those of a clause. The one called first needs no keyword.
 func (r *reader) arguments(c *clause, first string, takes parameters) {
 	defer func(outer string) { r.element = outer }(r.element)
@@ -51,6 +57,8 @@ func (r *reader) arguments(c *clause, first string, takes parameters) {
 	for _, pair := range pairs {
 		keyword := string(pair[0].(starlark.String))
 		switch r.element = keyword; {
+		case takes[keyword] == nil && takes[argumentAliases[keyword]] != nil:
+			r.fail("%s() has no such field%s", c.function, didYouMean(argumentAliases[keyword]))
 		case takes[keyword] == nil:
 			r.fail("%s() has no such field%s", c.function, suggest(keyword, sortedKeys(takes)))
 		case given[keyword]:

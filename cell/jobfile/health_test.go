@@ -17,6 +17,7 @@ func TestProblemsWithChecksAndSidecars(t *testing.T) {
 		`health = tcp_check(port("a"))`:                                              `health: …without port()`,
 		`health = tcp_check("a", path = "/")`:                                        `health: "path": tcp_check() has no such field`,
 		`health = tcp_check("a", intervall = "1s")`:                                  `health: …did you mean interval?`,
+		`health = tcp_check("a", initial_delay = "1s")`:                              `health: …did you mean start_within?`,
 		`health = tcp_check("a", port = "b")`:                                        `health: "port": is given twice`,
 		`health = tcp_check("a", timeout = 5)`:                                       `health: "timeout": `,
 		`health = tcp_check("a", interval = "1ms")`:                                  `health: interval: must be from 10ms`,

@@ -24,7 +24,7 @@ import (
 const resizeInterval = 100 * time.Millisecond
 
 func (a *app) exec() *cobra.Command {
-	var onTerminal, noInput bool
+	var onTerminal, withInput bool
 	verb := &cobra.Command{
 		Use:   "exec TASK -- COMMAND [ARGUMENT...]",
 		Short: "Run a command inside a running task",
@@ -50,17 +50,17 @@ the command has started ends with it, and it ends when exec does.`,
 	}
 	verb.RunE = a.connected(func(ctx context.Context, args []string) error {
 		start := &api.ExecStart{Task: args[0], Argv: args[1:]}
-		if onTerminal || !verb.Flags().Changed("tty") && !noInput && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
+		if onTerminal || !verb.Flags().Changed("tty") && withInput && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
 			start.Terminal, start.TerminalType = terminalSize(), cmp.Or(os.Getenv("TERM"), "xterm")
 		}
-		return a.execute(ctx, start, noInput)
+		return a.execute(ctx, start, withInput)
 	})
 	verb.Flags().BoolVarP(&onTerminal, "tty", "t", false, "give the command a terminal, or with --tty=false none, whatever exec has")
-	verb.Flags().BoolVarP(&noInput, "no-input", "n", false, "leave standard input unread, as in a loop that reads it")
+	verb.Flags().BoolVarP(&withInput, "stdin", "i", true, "pass on standard input; --stdin=false leaves it unread")
 	return verb
 }
 
-func (a *app) execute(interrupted context.Context, start *api.ExecStart, noInput bool) error {
+func (a *app) execute(interrupted context.Context, start *api.ExecStart, withInput bool) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer signal.Stop(signals)
@@ -71,17 +71,17 @@ func (a *app) execute(interrupted context.Context, start *api.ExecStart, noInput
 	if disarm(); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	if start.Terminal != nil && isTerminal(os.Stdin) && !noInput {
+	if start.Terminal != nil && isTerminal(os.Stdin) && withInput {
 		before, err := term.MakeRaw(int(os.Stdin.Fd()))
 		if err != nil {
 			return err
 		}
 		defer func() { _ = term.Restore(int(os.Stdin.Fd()), before) }()
 	}
-	if noInput {
-		command.Send(&api.ExecRequest{CloseStdin: true})
-	} else {
+	if withInput {
 		go command.Feed(os.Stdin)
+	} else {
+		command.Send(&api.ExecRequest{CloseStdin: true})
 	}
 	if start.Terminal != nil {
 		go followSize(ctx, command, start.Terminal)
