@@ -91,63 +91,58 @@ func (s *Scheduler) evenOut(tx *state.Tx) (plans []state.Repack) {
 	jobs := slices.SortedFunc(maps.Keys(rp.doubted), func(a, b *state.Job) int {
 		return cmp.Or(rp.doubted[a].Compare(rp.doubted[b]), cmp.Compare(a.Id, b.Id))
 	})
-	searches := 0
+	searches, moves := 0, 0
 	for _, job := range jobs[:min(len(jobs), spreadChecks)] {
-		if rp.mobile[job.Id] != job || !s.policy.takes(job) || s.crowded(job) == nil {
+		if rp.mobile[job.Id] != job || !s.policy.takes(job) || s.mostCrowded(job, func(*state.Machine) bool { return true }) == nil {
 			delete(rp.doubted, job)
 			continue
 		}
 		if rp.doubted[job] = tx.Now(); s.cell.Unsettled(job, tx.Now()) != "" {
 			continue
 		}
-		if plan := (state.Repack{Moves: s.spreadingMoves(tx, job)}); tx.Repack(plan) {
-			plans = append(plans, plan)
+		// No more move at once than the job could spare.
+		most := min(max(job.Spec.Budget(job.Replicas), 1), maxMoves-moves)
+		if plan := (state.Repack{Moves: s.spreadingMoves(tx, job, most)}); tx.Repack(plan) {
+			plans, moves = append(plans, plan), moves+len(plan.Moves)
 		}
-		if searches++; searches == spreadSearches {
+		if searches++; searches == spreadSearches || moves == maxMoves {
 			break
 		}
 	}
 	return plans
 }
 
-// crowded returns the machines, the most crowded first, whose tasks might have fewer of the job's beside them in other domains.
-func (s *Scheduler) crowded(job *state.Job) (machines []*state.Machine) {
+// mostCrowded returns the eligible machine whose tasks have the most of the job's in their domains, or nil if no domains have fewer.
+func (s *Scheduler) mostCrowded(job *state.Job, eligible func(*state.Machine) bool) (worst *state.Machine) {
 	spread := newSpread(s.cell, s.domains, job)
 	least := spread.least()
+	worse := func(a, b *state.Machine) bool {
+		return cmp.Or(cmp.Compare(spread.crowding(b.Slot), spread.crowding(a.Slot)), cmp.Compare(job.StayingOn(b), job.StayingOn(a)), cmp.Compare(a.Name, b.Name)) < 0
+	}
 	for m := range job.Machines() {
-		if spread.crowding(m.Slot)-len(spread) > least {
-			machines = append(machines, m)
+		if spread.crowding(m.Slot)-len(spread) > least && (worst == nil || worse(m, worst)) && eligible(m) {
+			worst = m
 		}
 	}
-	slices.SortFunc(machines, func(a, b *state.Machine) int {
-		return cmp.Or(cmp.Compare(spread.crowding(b.Slot), spread.crowding(a.Slot)), cmp.Compare(job.CountOn(b), job.CountOn(a)), cmp.Compare(a.Name, b.Name))
-	})
-	return machines
+	return worst
 }
 
-// spreadingMoves moves at most as many tasks at once as the job could spare.
-func (s *Scheduler) spreadingMoves(tx *state.Tx, job *state.Job) (moves []state.Move) {
-	mobile := map[uint64]bool{}
-	for p := range job.Placements() {
-		mobile[p.Id] = s.cell.Immovable(p, tx.Now()) == ""
-	}
-	next := func() *cell.Placement {
-		for _, m := range s.crowded(job) {
-			for _, p := range m.PlacementsOf(job) {
-				if mobile[p.Id] && p.Leaving == nil {
-					return p
-				}
+func (s *Scheduler) spreadingMoves(tx *state.Tx, job *state.Job, most int) (moves []state.Move) {
+	mobileOn := func(m *state.Machine) *cell.Placement {
+		for _, p := range m.PlacementsOf(job) {
+			if p.Leaving == nil && s.cell.Rooted(p, tx.Now()) == "" {
+				return p
 			}
 		}
 		return nil
 	}
 	tx.Try(func() bool {
-		for range min(max(job.Spec.Budget(job.Size()), 1), maxMoves) {
-			p := next()
-			if p == nil {
+		for len(moves) < most {
+			m := s.mostCrowded(job, func(m *state.Machine) bool { return mobileOn(m) != nil })
+			if m == nil {
 				break
 			}
-			move, ok := s.newRound(tx).move(p, func(from, to rank) bool { return to.crowding < from.crowding })
+			move, ok := s.newRound(tx).move(mobileOn(m), func(from, to rank) bool { return to.crowding < from.crowding })
 			if !ok {
 				break
 			}

@@ -18,7 +18,7 @@ const (
 	repackSearches = 4
 	repackSample   = 256
 	repackAttempts = 16
-	// maxMoves bounds the tasks that one plan moves.
+	// maxMoves bounds the tasks that one plan moves, and that one review moves for their spread.
 	maxMoves = 64
 )
 

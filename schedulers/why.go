@@ -90,12 +90,13 @@ func RuledOut(c *state.Cell, job *state.Job, now time.Time) string {
 
 // strayNote names a task whose beside or away_from no longer holds.
 func strayNote(c *state.Cell, job *state.Job, now time.Time) string {
-	for _, m := range job.Strayed() {
-		if p, misfit := m.PlacementsOf(job)[0], m.Misfit(job.Class); misfit.Neighbour != nil && !c.HasPlaceFor(job, now) {
-			return fmt.Sprintf(" Task %d stays on %s although %s, since no machine can take it: %s.", p.Index, m.Name, misfit.Neighbour.Rule(), RuledOut(c, job, now))
-		}
+	strayed := job.Strayed()
+	if len(strayed) == 0 || job.Spec.EveryMachine || c.HasPlaceFor(job, now) {
+		return ""
 	}
-	return ""
+	m := strayed[0]
+	return fmt.Sprintf(" Task %d stays on %s although %s, since no machine can take it: %s.",
+		m.PlacementsOf(job)[0].Index, m.Name, m.BrokenRule(job.Class).Rule(), RuledOut(c, job, now))
 }
 
 func nothingPending(job *state.Job) string {

@@ -37,6 +37,7 @@ func (m *Machine) closedTo(class *Class) bool {
 }
 
 // Drain orders a machine cleared, by the user who acts or else by the machine itself. The deadline may be nil.
+// A machine cannot put one off, so a script may repeat its order for as long as it sees a spot notice.
 func (tx *Tx) Drain(name string, deadline *durationpb.Duration) error {
 	m, err := tx.FindMachine(name)
 	if err != nil {
@@ -52,7 +53,7 @@ func (tx *Tx) Drain(name string, deadline *durationpb.Duration) error {
 	drain := &cell.Drain{DeadlineMs: due, By: tx.actor, Tasks: uint32(m.Tasks())}
 	if m.Drain != nil {
 		drain = proto.CloneOf(m.Drain)
-		if deadline != nil && drain.Phase != cell.Drain_DRAINED && (tx.actor != "" || drain.By == "" || due < drain.DeadlineMs) {
+		if deadline != nil && drain.Phase != cell.Drain_DRAINED && (tx.actor != "" || due < drain.DeadlineMs) {
 			drain.DeadlineMs = due
 		}
 		drain.By = cmp.Or(drain.By, tx.actor)

@@ -25,6 +25,9 @@ func (j *Job) HasTask(index uint32) bool {
 
 // Shortfall returns how many more tasks an every_machine job needs, which is negative if some wait for no machine.
 func (j *Job) Shortfall() int {
+	if j.standing == nil || !j.Class.EveryMachine {
+		return 0
+	}
 	return int(j.standing.lacking.Count()) - int(j.Pending()+j.Deferred())
 }
 

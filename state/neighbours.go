@@ -48,6 +48,13 @@ func (m *Machine) neighbourObjections(class *Class, more more) bool {
 	return true
 }
 
+// BrokenRule returns nil if the class has the company that it wants on m.
+func (m *Machine) BrokenRule(class *Class) *Neighbour {
+	var first Refusal
+	m.neighbourObjections(class, first.keep)
+	return first.Neighbour
+}
+
 func (m *Machine) keepsTaskOf(job *Job) bool {
 	for _, p := range m.Placements {
 		if p.JobId == job.Id && !p.Stopping() {

@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// MoveDeadline is how long a successor has to turn healthy before a move that nobody asked for is called off.
-	MoveDeadline = 10 * time.Minute
-	// RepackRest is how long a task that has moved stays put, and a job is left alone after a move that was called off.
-	RepackRest = 10 * time.Minute
+	// moveDeadline is how long a successor has to turn healthy before a move that nobody asked for is called off.
+	moveDeadline = 10 * time.Minute
+	// repackRest is how long a task that has moved stays put, and a job is left alone after a move that was called off.
+	repackRest = 10 * time.Minute
 )
 
 // Repack is a scheduler's plan to move healthy tasks, granted whole or not at all. All successors are placed in one
@@ -80,13 +80,19 @@ func (c *Cell) Unsettled(job *Job, now time.Time) string {
 
 // Immovable says what about its job keeps a placement from moving unnoticed now, or returns "".
 func (c *Cell) Immovable(p *cell.Placement, now time.Time) string {
-	switch reason := c.Unsettled(c.jobs[p.JobId], now); {
-	case reason != "":
+	if reason := c.Unsettled(c.jobs[p.JobId], now); reason != "" {
 		return reason
+	}
+	return c.Rooted(p, now)
+}
+
+// Rooted is the part of Immovable that does not hold for the whole job.
+func (c *Cell) Rooted(p *cell.Placement, now time.Time) string {
+	switch {
 	case !c.Available(p, now):
 		return "has a task that has only just turned healthy"
-	case p.Moved && now.UnixMilli()-p.PlacedMs < RepackRest.Milliseconds():
-		return "was moved there less than " + cell.FormatDuration(RepackRest) + " ago"
+	case p.Moved && now.UnixMilli()-p.PlacedMs < repackRest.Milliseconds():
+		return "had a task moved there less than " + cell.FormatDuration(repackRest) + " ago"
 	case c.SurgeObstacle(p, now) != "":
 		return "has no quota for a second copy"
 	}
@@ -121,7 +127,7 @@ func (tx *Tx) Repack(plan Repack) bool {
 		return false
 	}
 	return tx.Try(func() bool {
-		repack := &cell.Repack{DeadlineMs: tx.now + MoveDeadline.Milliseconds()}
+		repack := &cell.Repack{DeadlineMs: tx.now + moveDeadline.Milliseconds()}
 		for _, move := range plan.Moves {
 			if !tx.Move(move.From, reason) || !tx.Place(move.To) || tx.jobs[move.To.JobID].placements[move.To.Index] == nil {
 				return false
@@ -146,21 +152,22 @@ func (c *Cell) willClear(m *Machine) bool {
 	return m.Suits(class) && !m.Holder.AtLimitOn(m) && NewTrial(class, m, staying).Room(1) == 1
 }
 
-// TendRepacks calls off the repacks that have become vain or overdue, and the moves whose successors do not turn healthy.
-func (tx *Tx) TendRepacks() {
-	for _, job := range tx.replacing.sorted() {
-		for _, p := range job.Leaving() {
-			if p.Leaving.Way == cell.Leaving_MOVE && !p.Stopping() && tx.now-p.Leaving.SinceMs >= MoveDeadline.Milliseconds() && tx.KeepPlacement(p) {
-				tx.rest(job, "task %d stays on %s: its replacement did not turn healthy within %s", p.Index, p.Machine, cell.FormatDuration(MoveDeadline))
-			}
-		}
+// giveUpLateMove is for a move whose successor is not available.
+func (tx *Tx) giveUpLateMove(job *Job, p *cell.Placement) {
+	if tx.now-p.Leaving.SinceMs >= moveDeadline.Milliseconds() && tx.KeepPlacement(p) {
+		tx.rest(job, "task %d stays on %s: its replacement did not turn healthy within %s", p.Index, p.Machine, cell.FormatDuration(moveDeadline))
 	}
+}
+
+// TendRepacks calls off those whose room will not come free.
+func (tx *Tx) TendRepacks() {
 	for _, hold := range sortedValues(tx.repacks) {
 		m := tx.machines[hold.Machine]
 		if m.Hold != hold {
 			continue
 		}
-		holder, overdue := m.Holder, tx.now >= hold.Repack.DeadlineMs
+		holder, stops := m.Holder, func(id uint64) bool { return m.Placements[id].Stopping() }
+		overdue := tx.now >= hold.Repack.DeadlineMs && !slices.ContainsFunc(hold.Repack.PlacementIds, stops) // A grace may be longer.
 		if !overdue && tx.willClear(m) {
 			continue
 		}
@@ -175,6 +182,6 @@ func (tx *Tx) TendRepacks() {
 }
 
 func (tx *Tx) rest(job *Job, format string, args ...any) {
-	tx.updateJob(job, func(record *cell.Job) { record.RepackAfterMs = tx.now + RepackRest.Milliseconds() })
+	tx.updateJob(job, func(record *cell.Job) { record.RepackAfterMs = tx.now + repackRest.Milliseconds() })
 	tx.logJob("repack", job, format, args...)
 }

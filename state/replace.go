@@ -179,6 +179,8 @@ func (tx *Tx) tend(job *Job) {
 		case p.Leaving.Way == cell.Leaving_MOVE && successor.GetMachine() == p.Machine && p.Serving() && tx.KeepPlacement(p):
 		case tx.Available(successor, tx.Now()):
 			tx.handOver(p, successor)
+		case p.Leaving.Way == cell.Leaving_MOVE:
+			tx.giveUpLateMove(job, p)
 		case tx.hasWaitedForRoom(job, p) && tx.mayStop(p, &allowance) && tx.FitsInPlaceOf(p, tx.Now()) && !tx.fitsBeside(job, p.Index, fitsSomewhere):
 			tx.stopFirst(job, p, p.Leaving, &allowance)
 		}

@@ -38,15 +38,11 @@ func (j *Job) Strayed() []*Machine {
 	return slices.SortedFunc(maps.Keys(j.standing.strayed), func(a, b *Machine) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// Misfit returns why a task of the class does not belong on m. What only keeps new tasks away, such as a drain, does not count.
-func (m *Machine) Misfit(class *Class) (misfit Refusal) {
-	m.objections(class, func(refusal Refusal) bool {
-		if slices.Contains([]Cause{OtherPool, OtherOwner, Unmatched, NotBeside, NotAway}, refusal.Cause) {
-			misfit = refusal
-		}
-		return misfit.Cause == Fits
+// Matches reports whether a task of the class belongs on m. What only keeps new tasks away, such as a drain, does not count.
+func (m *Machine) Matches(class *Class) bool {
+	return m.objections(class, func(refusal Refusal) bool {
+		return !slices.Contains([]Cause{OtherPool, OtherOwner, Unmatched, NotBeside, NotAway}, refusal.Cause)
 	})
-	return misfit
 }
 
 // restand follows a change of the job's class. The old one may be nil.
@@ -81,16 +77,10 @@ func (c *Cell) restand(job *Job, old *Class) {
 
 func (c *Cell) assess(job *Job, m *Machine) {
 	class, s, has := job.Class, job.standing, job.CountOn(m) > 0
-	var misfit Refusal
 	if class.EveryMachine {
 		s.lacking.SetTo(uint(m.Slot), !has && c.slots[m.Slot] == m && m.Suits(class))
-		if has {
-			misfit = m.Misfit(class)
-		}
-	} else if has {
-		m.neighbourObjections(class, misfit.keep)
 	}
-	swap(&s.strayed, m, struct{}{}, misfit.Cause != Fits)
+	swap(&s.strayed, m, struct{}{}, has && (m.BrokenRule(class) != nil || class.EveryMachine && !m.Matches(class)))
 	swap(&c.standings.astray, job, struct{}{}, len(s.strayed) > 0)
 }
 

@@ -153,8 +153,9 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restore
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	record.SubmittedMs, record.ChangedBy = tx.now, cmp.Or(tx.actor, record.ChangedBy)
 	var keptBefore []uint32
+	var unmet int
 	if job := tx.jobs[record.Id]; job != nil {
-		keptBefore = keptNumbers(job.Job)
+		keptBefore, unmet = keptNumbers(job.Job), max(job.Shortfall(), 0)
 		tx.releaseHolds(job)
 	}
 	version := &cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}
@@ -169,9 +170,9 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	}
 	tx.reconsiderReplacements(job)
 	tx.reconsiderLost(job)
-	if spec.EveryMachine {
-		tx.resize(job, job.Shortfall())
-	}
+	// Machines that already go without for want of quota must not keep a version out.
+	short := job.Shortfall()
+	tx.resize(job, short-min(unmet, max(short, 0)))
 	var origin string
 	if restores := keptVersion(record, record.Version).GetRestores(); restores != 0 {
 		origin = fmt.Sprintf(", rolling back to version %d", restores)

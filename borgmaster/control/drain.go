@@ -27,7 +27,8 @@ func drainMachines(tx *state.Tx) {
 		}
 		slices.SortFunc(due, byID)
 		for _, p := range due {
-			if overdue || tx.Job(p.JobId).IsBatch() {
+			// One that is not healthy does not wait even for a successor that is on its way, which may be as sick.
+			if overdue || tx.Job(p.JobId).IsBatch() || !p.Serving() {
 				tx.TurnOut(p)
 			} else {
 				allowances[p.JobId] = cmp.Or(allowances[p.JobId], &state.Allowance{})
@@ -60,7 +61,7 @@ func mayGoEarly(tx *state.Tx, job *state.Job, p *cell.Placement) bool {
 
 // moveAway stops a healthy task before its successor is there only if that will have somewhere to go.
 func moveAway(tx *state.Tx, p *cell.Placement, allowance *state.Allowance) {
-	if !p.Serving() || tx.SurgeObstacle(p, tx.Now()) == "" || tx.HasPlaceFor(tx.Job(p.JobId)) {
+	if tx.SurgeObstacle(p, tx.Now()) == "" || !allowance.Spent() && tx.HasPlaceFor(tx.Job(p.JobId)) {
 		tx.ReplaceAs(p, &cell.Leaving{Reason: state.DrainReason(p.Machine)}, allowance)
 	}
 }

@@ -175,7 +175,7 @@ func checkEveryMachineIsServed(w *world) {
 				lacking++
 			}
 			for _, p := range m.PlacementsOf(job) {
-				if !p.Stopping() && m.Misfit(job.Class).Cause != state.Fits {
+				if !p.Stopping() && !m.Matches(job.Class) {
 					w.t.Fatalf("%s stays on %s, which it does not match", job.Name, m.Name)
 				}
 			}

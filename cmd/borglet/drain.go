@@ -29,8 +29,8 @@ func drainCommand() *cobra.Command {
 		Long: `Have the cell move this machine's tasks away, and wait until none is left.
 
 It is 'borgcfg drain' for a spot notice or a shutdown script, and needs no user's
-credentials: only the right to read the borglet's folder. It can bring the
-deadline of an admin's drain forward, and cannot put it off.`,
+credentials: only the right to read the borglet's folder. Repeated, it can
+bring the deadline forward, and never puts it off.`,
 	}, func(ctx context.Context, session *operate.Session, cellAPI operate.Drainer, self []string) error {
 		within, err := cell.ParseDuration(cmp.Or(deadline, noticeDeadline))
 		if err != nil {
