@@ -103,7 +103,7 @@ func clearingOn(c *state.Cell, job *state.Job, m *state.Machine, stuck map[uint6
 	occupants := c.Outlasting(job.Class, m)
 	trial := state.NewTrial(job.Class, m, occupants)
 	mobile := slices.DeleteFunc(occupants, func(o state.Occupant) bool {
-		return stuck[o.Id] || c.Immovable(o.Placement, now) != "" || c.KeepsCompany(o, job.Class)
+		return stuck[o.Id] || c.Immovable(o.Placement, now) != "" || job.Class.Needs(o.Spec.JobName())
 	})
 	for _, occupant := range mobile {
 		trial.Remove(occupant)

@@ -90,7 +90,7 @@ func (r *round) evictable(m *state.Machine, occupants []state.Occupant, class *s
 	gangs, lost := map[uint64]*victim{}, map[string]cell.Amount{}
 	for _, occupant := range slices.Backward(occupants) {
 		owner := occupant.Spec.Owner
-		if r.cell.KeepsCompany(occupant, class) {
+		if r.cell.Spares(occupant, class) {
 			continue
 		}
 		v := gangs[occupant.JobId]

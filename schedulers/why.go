@@ -275,6 +275,9 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 	case state.Draining:
 		return "draining", verb("is", "are") + " draining or drained"
 	case state.NotBeside:
+		if other := s.cell.JobNamed(refusal.Neighbour.Job); other != nil && other.Shuns(s.job) {
+			return "beside", "can have no task of " + other.Name + " beside it, since that job must be away from this one"
+		}
 		return "beside", verb("has", "have") + " no task of " + refusal.Neighbour.Job + ", which it must be beside"
 	case state.NotAway:
 		return "away_from", verb("has", "have") + " a task of " + refusal.Neighbour.Job + ", which it must be away from"

@@ -36,9 +36,11 @@ type Class struct {
 	// barred is set while the owner may not use the pool.
 	barred bool
 	cell   *Cell
-	stake  *stake
-	key    string
-	jobs   int
+	// job is set if there are Neighbours, and the class then has no other.
+	job   string
+	stake *stake
+	key   string
+	jobs  int
 }
 
 // Preference is a weight that the machines of a set gain.
@@ -88,7 +90,8 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 		class.key += fmt.Sprintf(" image %q", class.Architectures)
 	}
 	if class.Neighbours != nil {
-		class.key += fmt.Sprint(" ", class.Neighbours)
+		class.job = spec.JobName()
+		class.key += fmt.Sprint(" ", class.job, class.Neighbours)
 	}
 	if spec.Gang || spec.Alloc != "" || spec.EveryMachine { // Whether these fit is a matter of the job.
 		class.key += " " + spec.Name

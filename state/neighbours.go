@@ -29,6 +29,11 @@ func neighboursOf(spec *cell.JobSpec) (neighbours []Neighbour) {
 	return neighbours
 }
 
+// Shuns reports whether the job's current version must be away from the other.
+func (j *Job) Shuns(other *Job) bool {
+	return slices.Contains(neighboursOf(j.Spec), Neighbour{Job: other.Name})
+}
+
 // Needs reports whether the class must be beside the job of that name.
 func (class *Class) Needs(job string) bool {
 	return slices.Contains(class.Neighbours, Neighbour{job, true})
@@ -39,9 +44,14 @@ func (m *Machine) neighbourObjections(class *Class, more more) bool {
 	for i := range class.Neighbours {
 		neighbour := &class.Neighbours[i]
 		other := class.cell.jobsByName[neighbour.Job]
-		present := other != nil && other.CountOn(m) > 0
-		if neighbour.Wanted && !(present && m.keepsTaskOf(other)) && !more(Refusal{Cause: NotBeside, Neighbour: neighbour}) ||
-			!neighbour.Wanted && present && !more(Refusal{Cause: NotAway, Neighbour: neighbour}) {
+		var cause Cause
+		switch present := other != nil && other.CountOn(m) > 0; {
+		case neighbour.Wanted && (!present || !m.offersCompany(other, class)):
+			cause = NotBeside
+		case !neighbour.Wanted && present:
+			cause = NotAway
+		}
+		if cause != Fits && !more(Refusal{Cause: cause, Neighbour: neighbour}) {
 			return false
 		}
 	}
@@ -55,9 +65,26 @@ func (m *Machine) BrokenRule(class *Class) *Neighbour {
 	return first.Neighbour
 }
 
-func (m *Machine) keepsTaskOf(job *Job) bool {
+// offersCompany leaves out a task that must be away from the class's job, or the one would chase the other for ever.
+func (m *Machine) offersCompany(job *Job, class *Class) bool {
 	for _, p := range m.Placements {
-		if p.JobId == job.Id && !p.Stopping() {
+		if p.JobId == job.Id && !p.Stopping() && !slices.Contains(neighboursOf(class.cell.VersionOf(p).Spec), Neighbour{Job: class.job}) {
+			return true
+		}
+	}
+	return false
+}
+
+// Spares reports whether the class leaves an occupant be for the sake of its company: the occupant is
+// that company, or has it inside, or would evict it in turn and so have the class give the room back.
+func (c *Cell) Spares(o Occupant, class *Class) bool {
+	for _, neighbour := range class.Neighbours {
+		other := c.jobsByName[neighbour.Job]
+		if !neighbour.Wanted || other == nil {
+			continue
+		}
+		inside := slices.ContainsFunc(c.machines[o.Machine].TasksInside(o.Id), func(p *cell.Placement) bool { return p.JobId == other.Id })
+		if o.JobId == other.Id || inside || cell.Evicts(o.Priority(), other.Spec.GetPriority()) {
 			return true
 		}
 	}

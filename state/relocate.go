@@ -64,13 +64,6 @@ func (c *Cell) candidatesFor(class *Class) iter.Seq[*Machine] {
 // Outlasting returns the machine's occupants that a task of the class would not evict.
 func (c *Cell) Outlasting(class *Class, m *Machine) []Occupant {
 	return slices.DeleteFunc(c.Occupants(m), func(o Occupant) bool {
-		return cell.Evicts(class.Priority, o.Priority()) && !c.KeepsCompany(o, class)
-	})
-}
-
-// KeepsCompany reports whether the class must be beside the occupant, or beside a task inside it.
-func (c *Cell) KeepsCompany(o Occupant, class *Class) bool {
-	return class.Neighbours != nil && slices.ContainsFunc(append(c.machines[o.Machine].TasksInside(o.Id), o.Placement), func(p *cell.Placement) bool {
-		return class.Needs(c.jobs[p.JobId].Name)
+		return cell.Evicts(class.Priority, o.Priority()) && !c.Spares(o, class)
 	})
 }

@@ -64,7 +64,7 @@ func (tx *Tx) roomToGrow(job *Job, m *Machine, p *cell.Placement) (victims []Occ
 	others := slices.DeleteFunc(tx.Occupants(m), func(o Occupant) bool { return o.Id == p.Id })
 	trial := NewTrial(growth, m, others)
 	candidates := slices.DeleteFunc(others, func(o Occupant) bool {
-		return !m.KnowsItsRoom() || !cell.Evicts(growth.Priority, o.Priority()) || tx.KeepsCompany(o, job.Class)
+		return !m.KnowsItsRoom() || !cell.Evicts(growth.Priority, o.Priority()) || tx.Spares(o, job.Class)
 	})
 	for _, candidate := range candidates {
 		trial.Remove(candidate)

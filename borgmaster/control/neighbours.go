@@ -1,9 +1,14 @@
 package control
 
 import (
+	"time"
+
 	"borgcell/cell"
 	"borgcell/state"
 )
+
+// leastStay slows down jobs whose rules chase each other in a ring.
+const leastStay = time.Minute
 
 // rejoinNeighbours moves one task of a service that has lost a job it must be beside, or been joined by one that it must be away from.
 // A task with nowhere to go stays, or another owner could stop it by starting a task beside it.
@@ -15,7 +20,8 @@ func rejoinNeighbours(tx *state.Tx, job *state.Job) {
 	for _, m := range job.Strayed() {
 		how := &cell.Leaving{Reason: m.BrokenRule(job.Class).Rule()}
 		for _, p := range m.PlacementsOf(job) {
-			if !p.Stopping() && p.Leaving == nil && !job.Outdated(p) && tx.ReplaceAs(p, how, &allowance) || allowance.Spent() {
+			settled := tx.Now().Sub(time.UnixMilli(p.PlacedMs)) >= leastStay
+			if settled && !p.Stopping() && p.Leaving == nil && !job.Outdated(p) && tx.ReplaceAs(p, how, &allowance) || allowance.Spent() {
 				return
 			}
 		}
