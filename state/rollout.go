@@ -22,7 +22,7 @@ const afterOutage = 30 * time.Second
 func (c *Cell) Rolling() []*Job { return c.rolling.sorted() }
 
 // restPerTask keeps the commit loop from spending more than a few percent of its time on looking over a large job.
-const restPerTask = 10 * time.Microsecond
+const restPerTask = 20 * time.Microsecond
 
 // rested reports whether it is time to look over a job again, and if so notes that.
 func (tx *Tx) rested(job *Job, lastMs *int64) bool {

@@ -20,7 +20,7 @@ const recordsPerStep = 8192
 
 // standing is how far a rollout has got.
 type standing struct {
-	// outdated is what has yet to be replaced: the unhealthy first, and then by index.
+	// outdated is what has yet to be replaced, beginning with what would be missed least.
 	outdated []*cell.Placement
 	// underWay has the index of each task whose replacement has begun and is not over.
 	underWay []uint32
@@ -34,13 +34,23 @@ type standing struct {
 
 func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 	s, rollout := &standing{}, job.Rollout
-	reachable := func(p *cell.Placement) bool { return p != nil && !c.Machine(p.Machine).Unreachable }
+	reachable := func(p *cell.Placement) bool {
+		return p != nil && (c.UnreachableCount() == 0 || !c.Machine(p.Machine).Unreachable)
+	}
+	var unhealthy, outOfReach []*cell.Placement
 	for index := range job.Replicas {
 		staying, leaving := job.Pair(index)
 		live := staying != nil && !staying.Stopping() && !staying.Lost
-		own := live && !job.Outdated(staying) && (staying.Id > rollout.AfterId || job.Resized(staying))
+		outdated := live && job.Outdated(staying)
+		own := live && !outdated && (staying.Id > rollout.AfterId || job.Resized(staying))
 		available := own && c.Available(staying, now) && staying.ResizedFrom == nil
-		if live && job.Outdated(staying) {
+		switch {
+		case !outdated:
+		case !staying.Serving():
+			unhealthy = append(unhealthy, staying)
+		case !reachable(staying):
+			outOfReach = append(outOfReach, staying)
+		default:
 			s.outdated = append(s.outdated, staying)
 		}
 		if available {
@@ -60,23 +70,12 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 			s.underWay = append(s.underWay, index)
 		}
 	}
-	slices.SortStableFunc(s.outdated, func(a, b *cell.Placement) int { return rank(c, a) - rank(c, b) })
+	s.outdated = slices.Concat(unhealthy, outOfReach, s.outdated)
 	return s
 }
 
 func keepsEnding(progress *cell.Progress) bool {
 	return progress.GetQuickExits() >= crashesToFail || progress.GetUnhealthyExits() >= unhealthyExitsToFail
-}
-
-// rank puts first the placements that would be missed least.
-func rank(c *state.Cell, p *cell.Placement) int {
-	switch {
-	case !p.Serving():
-		return 0
-	case c.Machine(p.Machine).Unreachable:
-		return 1
-	}
-	return 2
 }
 
 // advanceRollout takes a job's rollout as far as it can go now.
@@ -137,7 +136,10 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 	replaces := fmt.Sprintf("version %d replaces it", job.Version)
 	for _, p := range s.outdated {
 		// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
-		if _, stale := slices.BinarySearch(s.underWay, p.Index); (allowed <= 0 && !stale) || room <= 0 && p.Serving() {
+		if room <= 0 && p.Serving() {
+			return
+		}
+		if _, underWay := slices.BinarySearch(s.underWay, p.Index); allowed <= 0 && !underWay {
 			continue
 		}
 		if resizable := tx.Resizable(p); resizable && tx.ResizeInPlace(p) {

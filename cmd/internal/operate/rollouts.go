@@ -63,7 +63,7 @@ func rolledBack(job *api.JobStatus, version uint32) verdict {
 }
 
 func rolloutFailure(job *api.JobStatus) error {
-	return fmt.Errorf("%s: %s failed: %s\nIt is left as it stands: %s.\nIts output: borgcfg logs %[1]s",
+	return fmt.Errorf("%s: %s failed: %s\nIt is left as it stands: %s.\nIts output: borgcfg logs %[1]s. To try again: borgcfg resume %[1]s",
 		job.Name, RolloutName(job), console.Escape(job.Rollout.Failure), Summary(job))
 }
 
