@@ -170,7 +170,7 @@ func TestAContainerThatIsStillStartingIsNeitherLostNorMissedByAStop(t *testing.T
 			h.start().Sync()
 			letOn()
 		},
-		"a new keeper finds it started": func(h harbour, o order, letOn func()) {
+		"a new keeper finds it started": func(h harbour, _ order, letOn func()) {
 			h.down()
 			h.killKeeper()
 			letOn()

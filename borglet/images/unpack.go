@@ -53,7 +53,7 @@ func (b *budget) spend(size int64) error {
 func decompress(stored io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(stored, 256<<10)
 	switch magic, err := buffered.Peek(4); {
-	case err != nil && err != io.EOF: //nolint:errorlint // Only the bare one is a proper end.
+	case err != nil && err != io.EOF:
 		return nil, err
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
 		return gzip.NewReader(buffered)
@@ -91,7 +91,7 @@ func unpack(ctx context.Context, archive io.Reader, dir string, user packages.Us
 	u := &unpacker{root: root, user: user, budget: b, folders: map[string]bool{}}
 	for entries := tar.NewReader(archive); ctx.Err() == nil; {
 		header, err := entries.Next()
-		if err == io.EOF { //nolint:errorlint // Only the bare one is a proper end.
+		if err == io.EOF {
 			return u.size, nil
 		} else if err != nil {
 			return 0, err

@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"borgcell/borglet/isolate"
-	"syscall"
 )
 
 // A launch's record is a file of JSON lines, of which the last whole one counts.

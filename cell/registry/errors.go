@@ -48,7 +48,7 @@ func (r *Repository) explain(err error) error {
 	if _, garbled := errors.AsType[*json.SyntaxError](err); garbled {
 		return fmt.Errorf("what %s sends is not an image", host)
 	}
-	return fmt.Errorf("%.300s", err)
+	return fmt.Errorf("%.300s", err.Error())
 }
 
 func (r *Repository) explainStatus(host string, status int) error {

@@ -82,7 +82,7 @@ func TestFailuresNameTheirCauseAndQuoteNoPage(t *testing.T) {
 
 // The guard has no transport behind it here, so nothing can be sent.
 func TestPlainHTTPStaysOnLoopback(t *testing.T) {
-	if _, err := new(guardedTransport).RoundTrip(httptest.NewRequest(http.MethodGet, "http://registry.invalid/v2/", nil)); !errors.Is(err, errPlainHTTP) {
+	if _, err := new(guardedTransport).RoundTrip(httptest.NewRequest(http.MethodGet, "http://registry.invalid/v2/", nil)); !errors.Is(err, errPlainHTTP) { //nolint:bodyclose // There is no reply.
 		t.Errorf("got %v", err)
 	}
 }
