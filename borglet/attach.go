@@ -52,7 +52,7 @@ func (at *attachments) install(folder packages.Folder) error {
 
 // detach is for a placement that has ended. One that came without a spec may have had anything.
 func (a *agent) detach(t *task) {
-	if spec := t.spec(); spec == nil || len(spec.SecretUses())+len(spec.Volumes) > 0 {
+	if spec := t.spec(); spec == nil || spec.Credentials || len(spec.SecretUses())+len(spec.Volumes) > 0 {
 		if err := a.folder.detach(t.id()); err != nil {
 			a.log.Warn("could not take back a task's secrets and volumes", "placement", t.id(), "error", err)
 		}

@@ -1,9 +1,11 @@
 package borglet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,25 +69,32 @@ func readSecrets(kept secrets.Folder, spec *cell.JobSpec) (values map[string][]b
 	return values, nil
 }
 
-// fetchSecrets waits for as long as the masters are out of reach.
 func (p *preparer) fetchSecrets(ctx context.Context, kept secrets.Folder, placement uint64, note func(string)) *cell.Exit {
+	return askMasters(ctx, "secrets", note, func(ctx context.Context) error {
+		reply, err := p.masters.FetchSecrets(ctx, &api.FetchSecretsRequest{PlacementId: placement})
+		for name, value := range reply.GetValues() {
+			err = cmp.Or(err, kept.Write(name, value))
+		}
+		return err
+	})
+}
+
+// askMasters waits for as long as they are out of reach. An error of fetch that is not theirs is the machine's.
+func askMasters(ctx context.Context, what string, note func(string), fetch func(context.Context) error) *cell.Exit {
 	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
 		patience, cancel := context.WithTimeout(ctx, secretsTimeout)
-		reply, err := p.masters.FetchSecrets(patience, &api.FetchSecretsRequest{PlacementId: placement})
+		err := fetch(patience)
 		cancel()
-		switch status.Code(err) {
-		case codes.OK:
-			for name, value := range reply.Values {
-				if err := kept.Write(name, value); err != nil {
-					return failedToPrepare(err)
-				}
-			}
+		switch refusal, fromMaster := status.FromError(err); {
+		case err == nil:
 			return nil
-		case codes.NotFound, codes.PermissionDenied, codes.DataLoss:
-			return cannotLaunch("its secrets cannot be had: " + status.Convert(err).Message())
+		case !fromMaster:
+			return failedToPrepare(err)
+		case slices.Contains([]codes.Code{codes.NotFound, codes.PermissionDenied, codes.DataLoss}, refusal.Code()):
+			return cannotLaunch("its " + what + " cannot be had: " + refusal.Message())
 		}
 		if ctx.Err() == nil {
-			note("waiting for a master, to fetch its secrets")
+			note("waiting for a master, to fetch its " + what)
 		}
 		if !sleep(ctx, delay) {
 			return failedToPrepare(ctx.Err())

@@ -116,6 +116,7 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	server := api.NewServer(b.keyring.AsMachine())
 	api.RegisterBorgletServer(server, &service{agent: b.agent, borglet: b})
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
+	b.background.Go(func() { b.issuer().keepCurrent(lifetime, b.folder.secrets, b.log) })
 	b.background.Go(func() {
 		if err := server.Serve(listener); err != nil && lifetime.Err() == nil {
 			b.log.Error("the borglet has stopped listening", "error", err)
@@ -147,6 +148,7 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
 	}
 	h := describeHost(b.name, devices)
+	h.issuer = b.issuer()
 	h.ownHosts = health.OwnHosts(b.address)
 	h.whole, h.reclaimAfter = whole, b.config.ReclaimAfter
 	h.paths = volumes.Allowance{Allowed: b.config.AllowedPaths, Private: []string{b.folder.dir, b.folder.Work, b.folder.volumes.Dir()}}

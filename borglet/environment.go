@@ -24,6 +24,7 @@ var standardPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/
 
 // host is the part of a task's surroundings that is the same for all tasks.
 type host struct {
+	issuer  issuer
 	machine string
 	path    string
 	gpus    gpus.Set

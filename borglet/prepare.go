@@ -76,6 +76,9 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 	if failure := p.attachSecrets(ctx, &attached, placement, launch, note); failure != nil {
 		return launchable{}, failure
 	}
+	if failure := p.attachCredentials(ctx, &attached, placement, launch, note); failure != nil {
+		return launchable{}, failure
+	}
 	var trees []*packages.Tree
 	if fresh {
 		for _, pkg := range launch.Version.Spec.Packages {

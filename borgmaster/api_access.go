@@ -25,9 +25,8 @@ func (userAPI) Describe(ctx context.Context, _ *api.DescribeRequest) (*api.Descr
 	c := callOf(ctx)
 	reply := &api.DescribeReply{User: c.who.Name}
 	_, err := c.read(ctx, func(view *state.Cell) error {
-		user, err := view.FindUser(c.who.Name)
-		reply.Cell, reply.Role, reply.Masters = view.Meta().Name, user.GetRole(), c.describeMasters(view)
-		return err
+		reply.Cell, reply.Role, reply.Masters = view.Meta().Name, view.RoleOf(c.who.Name), c.describeMasters(view)
+		return nil
 	})
 	return reply, err
 }

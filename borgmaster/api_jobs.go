@@ -30,6 +30,7 @@ type userAPI struct {
 const (
 	maxProblems     = 50
 	maxSourceLength = 4096
+	maxRemoved      = 10_000
 )
 
 func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitReply, error) {
@@ -65,7 +66,7 @@ func (c call) prepare(request *api.SubmitRequest) error {
 	var problems []string
 	defined := map[string]bool{}
 	for i, written := range request.File.Jobs {
-		spec := written.WithDefaults(c.who.Name)
+		spec := written.WithDefaults(c.who.Owner())
 		for _, problem := range written.Problems(constraints.Check) {
 			problems = append(problems, fmt.Sprintf("job %.63q: %s: %s", spec.Name, problem.Field, problem.Message))
 		}
@@ -126,9 +127,19 @@ func (userAPI) Scale(ctx context.Context, request *api.ScaleRequest) (*api.Scale
 	if err != nil {
 		return nil, err
 	}
+	if len(request.Remove) > 0 && request.Replicas > 0 || len(request.Remove) > maxRemoved {
+		return nil, status.Errorf(codes.InvalidArgument, "give either a number of tasks, or up to %d tasks to remove", maxRemoved)
+	}
 	reply := &api.ScaleReply{Job: jobs[0]}
 	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) (err error) {
-		reply.Before, err = tx.Scale(jobs[0], request.Replicas)
+		if len(request.Remove) > 0 {
+			reply.Before, err = tx.RemoveTasks(jobs[0], request.Remove)
+		} else {
+			reply.Before, err = tx.Scale(jobs[0], request.Replicas)
+		}
+		if err == nil {
+			reply.After = tx.JobNamed(jobs[0]).Size()
+		}
 		return err
 	})
 }
@@ -144,6 +155,7 @@ func (userAPI) Why(ctx context.Context, request *api.WhyRequest) (explanation *a
 		if err == nil {
 			explanation = schedulers.Explain(view, job, time.Now())
 			explanation.Unhealthy = views.Unwell(job)
+			c.term.outsiders.Explain(view, job, explanation)
 			explanation.Rollout = control.ExplainRollout(view, job, time.Now())
 		}
 		return err

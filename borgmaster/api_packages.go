@@ -19,13 +19,13 @@ import (
 const packageChunk = 256 << 10
 
 func (c call) packageKey(owner, digest string) (packages.Key, error) {
-	key := packages.Key{Owner: cmp.Or(owner, c.who.Name), Digest: digest}
+	key := packages.Key{Owner: cmp.Or(owner, c.who.Owner()), Digest: digest}
 	return key, cmp.Or(key.Check(), c.mayActFor(key.Owner))
 }
 
 func (userAPI) MissingPackages(ctx context.Context, request *api.MissingPackagesRequest) (*api.MissingPackagesReply, error) {
 	c, reply := callOf(ctx), &api.MissingPackagesReply{}
-	if err := c.mayActFor(cmp.Or(request.Owner, c.who.Name)); err != nil {
+	if err := c.mayActFor(cmp.Or(request.Owner, c.who.Owner())); err != nil {
 		return nil, err
 	}
 	for _, digest := range request.Digests {

@@ -16,7 +16,7 @@ import (
 
 // secretName returns owner/name, if the caller may act for that owner.
 func (c call) secretName(text string) (string, error) {
-	name, err := cell.ParseSecretName(text, c.who.Name)
+	name, err := cell.ParseSecretName(text, c.who.Owner())
 	if err != nil {
 		return "", status.Error(codes.InvalidArgument, err.Error())
 	}

@@ -33,7 +33,7 @@ func findTasks(view *state.Cell, name cell.Name) (taskRange, error) {
 		return taskRange{}, err
 	case !name.IsTask:
 		return allTasks(job), nil
-	case views.TaskState(job, name.Index) == "" && job.Spec.EveryMachine:
+	case views.TaskState(job, name.Index) == "" && (job.Spec.EveryMachine || len(job.Vacant) > 0):
 		return taskRange{}, status.Errorf(codes.NotFound, "%s has no task %d: see `borgcfg get tasks %[1]s`", job.Name, name.Index)
 	case views.TaskState(job, name.Index) == "":
 		return taskRange{}, status.Errorf(codes.NotFound, "%s has %s, counted from 0: there is no task %d", job.Name, cell.Count(job.Replicas, "task"), name.Index)

@@ -43,7 +43,7 @@ func (c call) write(ctx context.Context, requestID string, reply proto.Message, 
 
 // parseName reads the name of a job or a task, whose owner defaults to the caller.
 func (c call) parseName(text string) (cell.Name, error) {
-	name, err := cell.ParseName(text, c.who.Name)
+	name, err := cell.ParseName(text, c.who.Owner())
 	if err != nil {
 		return name, status.Error(codes.InvalidArgument, err.Error())
 	}

@@ -84,6 +84,6 @@ func (userAPI) Renew(ctx context.Context, request *api.RenewRequest) (*api.Renew
 	if identity.KeyID(request.PublicKey) != c.who.KeyID {
 		return nil, status.Error(codes.InvalidArgument, "that is not the key of the caller's certificate")
 	}
-	certificate, err := c.folder.authority.Certify(identity.User, c.who.Name, request.PublicKey)
+	certificate, err := c.folder.authority.Certify(c.who.Kind, c.who.Name, request.PublicKey)
 	return &api.RenewReply{Certificate: certificate}, err
 }

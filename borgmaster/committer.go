@@ -60,17 +60,14 @@ func (c *committer) do(ctx context.Context, actor string, run func(*state.Tx) er
 }
 
 func (c *committer) claimsOf(policy schedulers.Policy) schedulers.Committer {
-	placed := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "granted")
-	conflicts := c.metrics.claims.WithLabelValues(policy.Kind.Word(), "conflict")
+	c.metrics.countClaims(policy.Kind.Word(), state.Outcome{}) // So that its series exist from the start.
 	return func(ctx context.Context, proposal state.Proposal) (outcome state.Outcome, err error) {
 		err = c.do(ctx, "", func(tx *state.Tx) error {
 			outcome = tx.Accept(proposal)
 			return nil
 		})
 		if err == nil {
-			placed.Add(float64(outcome.Placed))
-			conflicts.Add(float64(outcome.Conflicts))
-			c.metrics.evictions.Add(float64(outcome.Evicted))
+			c.metrics.countClaims(policy.Kind.Word(), outcome)
 		}
 		return outcome, err
 	}

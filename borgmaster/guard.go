@@ -11,6 +11,7 @@ import (
 
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
+	"borgcell/schedulers/protocol"
 	"borgcell/state"
 )
 
@@ -35,10 +36,12 @@ type access int
 const (
 	// adminsOnly is the zero value, so a method that is not listed is closed.
 	adminsOnly access = iota
-	// allUsers includes viewers.
+	// allUsers includes viewers, and tasks that have credentials.
 	allUsers
 	// ownersOnly is for methods that check each owner that they touch.
 	ownersOnly
+	// schedulersOnly is for methods that check the name of a scheduler as others do an owner.
+	schedulersOnly
 	machinesOnly
 	// newMachines have a certificate, which the cell may not honour yet.
 	newMachines
@@ -69,6 +72,12 @@ var methodAccess = map[string]access{
 	api.Master_Renew_FullMethodName:        allUsers,
 	api.Master_ListSecrets_FullMethodName:  allUsers,
 	api.Master_ListVolumes_FullMethodName:  allUsers,
+
+	api.Master_ListSchedulers_FullMethodName:  allUsers,
+	api.Enrolment_CertifyTask_FullMethodName:  machinesOnly,
+	protocol.Scheduling_Follow_FullMethodName: schedulersOnly,
+	protocol.Scheduling_Claim_FullMethodName:  schedulersOnly,
+	protocol.Scheduling_Offers_FullMethodName: schedulersOnly,
 
 	api.Master_WatchAddresses_FullMethodName: allUsers,
 
@@ -186,14 +195,16 @@ func (c call) allowed(view *state.Cell) error {
 		kind = identity.Operator
 	}
 	switch {
-	case c.who.Kind != kind:
+	case c.who.Kind != kind && (kind != identity.User || c.who.Kind != identity.Task):
 		return status.Errorf(codes.Unauthenticated, "this call needs the credentials of a %s of the cell", kind)
 	case c.needs != newMachines && c.needs != mastersOnly && c.needs != operatorsOnly && !view.Honours(c.who):
 		return status.Errorf(codes.Unauthenticated, "the cell no longer accepts these credentials of %s", c.who.Name)
 	case c.needs == adminsOnly:
 		return view.RequireAdmin(c.who.Name)
 	case c.needs == ownersOnly:
-		return view.MayActFor(c.who.Name, *cmp.Or(c.owner.Load(), &c.who.Name))
+		return view.MayActFor(c.who.Name, *cmp.Or(c.owner.Load(), new(c.who.Owner())))
+	case c.needs == schedulersOnly:
+		return view.MaySchedule(c.who.Name, *cmp.Or(c.owner.Load(), &c.who.Name))
 	}
 	return nil
 }

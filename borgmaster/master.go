@@ -22,6 +22,7 @@ import (
 	"borgcell/borgmaster/packages"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
+	"borgcell/schedulers/protocol"
 	"borgcell/state/store"
 )
 
@@ -177,6 +178,7 @@ func (m *Master) serve() error {
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
 	api.RegisterReplicaServer(grpcServer, replicaAPI{})
 	api.RegisterRecoveryServer(grpcServer, recoveryAPI{})
+	protocol.RegisterSchedulingServer(grpcServer, schedulingAPI{})
 	httpServer := m.newHTTPServer()
 
 	var running sync.WaitGroup

@@ -4,6 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"borgcell/state"
 )
 
 // metrics counts what the master does.
@@ -38,4 +40,10 @@ func newMetrics(m *Master) *metrics {
 		polls:        with.NewCounter(prometheus.CounterOpts{Name: "borg_polls_total", Help: "Polls that borglets answered."}),
 		pollFailures: with.NewCounter(prometheus.CounterOpts{Name: "borg_poll_failures_total", Help: "Poll streams that broke or could not be opened."}),
 	}
+}
+
+func (m *metrics) countClaims(scheduler string, outcome state.Outcome) {
+	m.claims.WithLabelValues(scheduler, "granted").Add(float64(outcome.Placed))
+	m.claims.WithLabelValues(scheduler, "conflict").Add(float64(outcome.Conflicts))
+	m.evictions.Add(float64(outcome.Evicted))
 }

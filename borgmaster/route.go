@@ -27,6 +27,7 @@ var servedAnywhere = map[string]bool{
 	api.Master_MissingPackages_FullMethodName: true,
 	api.Enrolment_Certify_FullMethodName:      true,
 	api.Enrolment_FetchSecrets_FullMethodName: true,
+	api.Enrolment_CertifyTask_FullMethodName:  true,
 	api.Replica_Brief_FullMethodName:          true,
 	api.Replica_Defragment_FullMethodName:     true,
 	api.Replica_Probe_FullMethodName:          true,
@@ -50,6 +51,12 @@ func callerOf(ctx context.Context) identity.Identity {
 		return identity.Identity{Kind: identity.Kind(values[0]), Name: values[1], KeyID: values[2]}
 	}
 	return identity.Caller(ctx)
+}
+
+// onBehalf has calls to another master speak for this call's caller.
+func onBehalf(ctx context.Context) context.Context {
+	who := identity.Caller(ctx)
+	return metadata.NewOutgoingContext(ctx, metadata.MD{forwardedHeader: {string(who.Kind), who.Name, who.KeyID, originOf(ctx)}})
 }
 
 // originOf returns the address that a call came from.
@@ -110,8 +117,7 @@ func (m *Master) forward(ctx context.Context, reign *store.Reign, method string,
 	if err != nil {
 		return nil, err
 	}
-	who := identity.Caller(ctx)
-	ctx = metadata.NewOutgoingContext(ctx, metadata.MD{forwardedHeader: {string(who.Kind), who.Name, who.KeyID, originOf(ctx)}})
+	ctx = onBehalf(ctx)
 	var header metadata.MD
 	err = m.peers.callLeader(ctx, reign, func(ctx context.Context, leader grpc.ClientConnInterface) error {
 		return leader.Invoke(ctx, method, request, reply, grpc.Header(&header))

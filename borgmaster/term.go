@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"borgcell/borgmaster/outsiders"
 	"borgcell/cell/api"
 	"borgcell/schedulers"
 	"borgcell/state"
@@ -24,6 +25,7 @@ type term struct {
 	writer    *store.Writer
 	committer *committer
 	followers *followers
+	outsiders outsiders.Registry
 	// reconfiguring lets membership change only one step at a time.
 	reconfiguring sync.Mutex
 

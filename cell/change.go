@@ -35,6 +35,7 @@ var effects = map[string]struct {
 	"lost_after":      {InPlace, func(s *JobSpec) { s.LostAfter = nil }},
 	"at_most_once":    {InPlace, func(s *JobSpec) { s.AtMostOnce = false }},
 	"autoscale":       {InPlace, func(s *JobSpec) { s.Autoscale = nil }},
+	"scheduler":       {InPlace, func(s *JobSpec) { s.Scheduler = "" }},
 	"stop_delay":      {InPlace, func(s *JobSpec) { s.StopDelay = nil }},
 	"update":          {InPlace, func(s *JobSpec) { s.Update = nil }},
 	"max_unavailable": {InPlace, func(s *JobSpec) { s.MaxUnavailable = nil }},

@@ -335,7 +335,7 @@ type Job struct {
 	FirstVersion uint32 `protobuf:"varint,5,opt,name=first_version,json=firstVersion,proto3" json:"first_version,omitempty"`
 	// The live count, which `scale` may have moved away from the spec's.
 	Replicas uint32 `protobuf:"varint,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// Ranges of indexes below replicas that are no task. Only an every_machine job has any: machines that left.
+	// Ranges of indexes below replicas that are no task. Tasks that were removed, or whose machines left an every_machine job.
 	Vacant []uint32 `protobuf:"varint,60,rep,packed,name=vacant,proto3" json:"vacant,omitempty"`
 	// A repack for it was called off, and no other begins before this time.
 	RepackAfterMs int64 `protobuf:"varint,61,opt,name=repack_after_ms,json=repackAfterMs,proto3" json:"repack_after_ms,omitempty"`

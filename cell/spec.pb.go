@@ -194,9 +194,13 @@ type JobSpec struct {
 	// By index: what single tasks run in place of the job's own.
 	Overrides map[uint32]*Override `protobuf:"bytes,32,rep,name=overrides,proto3" json:"overrides,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Services only.
-	Health    *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
-	Sidecars  []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
-	Templates []*Template  `protobuf:"bytes,50,rep,name=templates,proto3" json:"templates,omitempty"`
+	Health   *HealthCheck `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
+	Sidecars []*Sidecar   `protobuf:"bytes,41,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	// The outside scheduler that places its tasks. Empty leaves that to the cell's own.
+	Scheduler string `protobuf:"bytes,90,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
+	// Each task gets credentials with which to act for the job's owner, for as long as it lives.
+	Credentials bool        `protobuf:"varint,91,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	Templates   []*Template `protobuf:"bytes,50,rep,name=templates,proto3" json:"templates,omitempty"`
 	// Service only: how long a healthy task goes on after it has left the name service, before SIGTERM. Absent, the cell decides.
 	StopDelay     *durationpb.Duration `protobuf:"bytes,51,opt,name=stop_delay,json=stopDelay,proto3" json:"stop_delay,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -511,6 +515,20 @@ func (x *JobSpec) GetSidecars() []*Sidecar {
 		return x.Sidecars
 	}
 	return nil
+}
+
+func (x *JobSpec) GetScheduler() string {
+	if x != nil {
+		return x.Scheduler
+	}
+	return ""
+}
+
+func (x *JobSpec) GetCredentials() bool {
+	if x != nil {
+		return x.Credentials
+	}
+	return false
 }
 
 func (x *JobSpec) GetTemplates() []*Template {
@@ -1382,7 +1400,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xac\x10\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xec\x10\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1428,7 +1446,9 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x0fmax_unavailable\x18\x1f \x01(\v2\x11.borgcell.PortionR\x0emaxUnavailable\x12>\n" +
 	"\toverrides\x18  \x03(\v2 .borgcell.JobSpec.OverridesEntryR\toverrides\x12-\n" +
 	"\x06health\x18( \x01(\v2\x15.borgcell.HealthCheckR\x06health\x12-\n" +
-	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x120\n" +
+	"\bsidecars\x18) \x03(\v2\x11.borgcell.SidecarR\bsidecars\x12\x1c\n" +
+	"\tscheduler\x18Z \x01(\tR\tscheduler\x12 \n" +
+	"\vcredentials\x18[ \x01(\bR\vcredentials\x120\n" +
 	"\ttemplates\x182 \x03(\v2\x12.borgcell.TemplateR\ttemplates\x128\n" +
 	"\n" +
 	"stop_delay\x183 \x01(\v2\x19.google.protobuf.DurationR\tstopDelay\x1a9\n" +

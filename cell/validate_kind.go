@@ -35,7 +35,7 @@ func (v *validator) allocSet() {
 	v.forbid("an alloc set runs nothing itself: set this on the jobs that run in it",
 		use{"command", s.Shell != "" || len(s.Argv) > 0}, use{"env", len(s.Env) > 0}, use{"image", s.Image != nil},
 		use{"packages", len(s.Packages) > 0}, use{"files", len(s.Files) > 0}, use{"ports", len(s.Ports) > 0},
-		use{"secrets", len(s.Secrets) > 0}, use{"volumes", len(s.Volumes) > 0},
+		use{"secrets", len(s.Secrets) > 0}, use{"volumes", len(s.Volumes) > 0}, use{"credentials", s.Credentials},
 		use{"grace", s.Grace != nil}, use{"backoff", s.Backoff != nil}, use{"alloc", s.Alloc != ""},
 		use{"retries", s.Retries > 0}, use{"time_limit", s.TimeLimit != nil}, use{"gang", s.Gang},
 		use{"templates", len(s.Templates) > 0}, use{"stop_delay", s.StopDelay != nil})

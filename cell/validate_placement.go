@@ -38,6 +38,7 @@ func (v *validator) ports() {
 }
 
 func (v *validator) placement() {
+	v.scheduler()
 	s := v.spec
 	if v.atMost("constraints", len(s.Constraints), maxExpressions) {
 		for _, expr := range s.Constraints {

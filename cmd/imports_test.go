@@ -32,7 +32,7 @@ var layers = map[string]layer{
 	"borgmaster":  {[]string{"cell", "constraints", "quota", "allocs", "state", "schedulers"}, "it knows machines only through the protocol"},
 	"borglet":     {[]string{"cell"}, "it knows masters only through the protocol, so either can be upgraded alone"},
 	"cmd":         {[]string{"cell", "constraints", "quota", "allocs", "state", "schedulers", "borgmaster", "borglet"}, "examples are for reading"},
-	"docs":        {nil, "an example must still build when it is copied out"},
+	"docs":        {[]string{"cell", "state", "schedulers"}, "an example may use only what any outside scheduler can"},
 }
 
 var databases = []string{"go.etcd.io/", "github.com/cockroachdb/pebble"}

@@ -33,7 +33,7 @@ var (
 )
 
 func (p Policy) takes(job *state.Job) bool {
-	return job.IsBatch() == (p.Kind == cell.JobSpec_BATCH) && job.Id%max(p.Workers, 1) == p.Worker
+	return job.Spec.Scheduler == "" && job.IsBatch() == (p.Kind == cell.JobSpec_BATCH) && job.Id%max(p.Workers, 1) == p.Worker
 }
 
 // Scheduler is not safe for concurrent use, and needs no lock.

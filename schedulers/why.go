@@ -48,7 +48,7 @@ func (s *survey) explain(explanation *api.Explanation, waiting string) {
 	}
 	if s.room >= needed {
 		explanation.Outlook = notYet
-		explanation.Summary = fmt.Sprintf("%s, and about to be placed: %s %s room.", waiting, cell.Count(s.fitting, "machine"), plural(s.fitting, "has", "have"))
+		explanation.Summary = fmt.Sprintf("%s, and %s: %s %s room.", waiting, whatComesNext(job), cell.Count(s.fitting, "machine"), plural(s.fitting, "has", "have"))
 		return
 	}
 	var outlook, cause string

@@ -25,6 +25,8 @@ const (
 	Admin  = "admin"
 	Member = "user"
 	Viewer = "viewer"
+	// Scheduler is a Member who may also follow the cell, and place the jobs that name them.
+	Scheduler = "scheduler"
 )
 
 // Found makes an empty cell a named one with a first user.
@@ -39,7 +41,7 @@ func (tx *Tx) Found(name string, first identity.Identity) {
 
 // RequireAdmin refuses all other users.
 func (c *Cell) RequireAdmin(user string) error {
-	if role := c.users[user].GetRole(); role != Admin {
+	if role := c.RoleOf(user); role != Admin {
 		return status.Errorf(codes.PermissionDenied, "only an admin may do that, and %s is a %s", user, role)
 	}
 	return nil
@@ -47,6 +49,9 @@ func (c *Cell) RequireAdmin(user string) error {
 
 // MayActFor refuses a user who may not change an owner's jobs, nor read their logs, environment and files.
 func (c *Cell) MayActFor(user, owner string) error {
+	if c.RoleOf(user) == string(identity.Task) {
+		return c.taskMayActFor(user, owner)
+	}
 	switch role, record := c.users[user].GetRole(), c.owners[owner]; {
 	case role == Viewer:
 		return status.Errorf(codes.PermissionDenied, "%s is a viewer, and may neither change jobs nor see inside them", user)
@@ -60,11 +65,13 @@ func (c *Cell) MayActFor(user, owner string) error {
 	return status.Errorf(codes.PermissionDenied, "only %s and admins may change the jobs of %[1]s or see inside them, and you are %s", owner, user)
 }
 
-// Honours reports whether the holder of a certificate is a present user or machine of the cell.
+// Honours reports whether the holder of a certificate is a present user, task or machine of the cell.
 func (c *Cell) Honours(who identity.Identity) bool {
 	switch who.Kind {
 	case identity.User:
 		return slices.Contains(c.users[who.Name].GetKeyIds(), who.KeyID)
+	case identity.Task:
+		return c.honoursTask(who)
 	case identity.Machine:
 		m := c.machines[who.Name]
 		return m != nil && m.KeyId == who.KeyID

@@ -68,15 +68,16 @@ func (c *Cell) Accounts() []AccountKey {
 // quota is released only as work really ends, and an update that stops first is never charged for twice.
 type charge struct {
 	account *Account
-	// Each of the first slots is charged for each. Those that have finished have no placement.
+	// Each of the first slots that is not vacant is charged for each. Those that have finished have no placement.
 	slots       uint32
+	vacant      cell.Ranges
 	each, total cell.Amount
 }
 
 func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 	next := charge{account: c.account(job.Spec)}
 	if active && job.Spec.Alloc == "" {
-		next.slots, next.each = job.Replicas, job.Class.Demand
+		next.slots, next.vacant, next.each = job.Replicas, job.Vacant, job.Class.Demand
 		unfinished := job.Size()
 		if !job.Spec.Gang { // A gang may have to run its finished tasks again.
 			succeeded, failed := job.Finished()
@@ -86,7 +87,7 @@ func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 	}
 	last := job.charge
 	chargePlacements := func(sign int) {
-		if last.account != next.account || last.slots != next.slots || last.each != next.each {
+		if last.account != next.account || last.slots != next.slots || last.each != next.each || !slices.Equal(last.vacant, next.vacant) {
 			for p := range job.Placements() {
 				job.chargeExcess(p, c.versions[versionKey{p.JobId, p.Version}].sizedFor(p), sign)
 			}
@@ -105,7 +106,7 @@ func (j *Job) chargeExcess(p *cell.Placement, v *version, sign int) {
 		return
 	}
 	excess := v.demand
-	if v.account == j.charge.account && p.Index < j.charge.slots && !p.Surges() {
+	if v.account == j.charge.account && p.Index < j.charge.slots && !j.charge.vacant.Contains(p.Index) && !p.Surges() {
 		for d, covered := range j.charge.each {
 			excess[d] = max(excess[d]-covered, 0)
 		}

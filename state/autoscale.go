@@ -24,12 +24,12 @@ func (tx *Tx) Autoscale(job *Job, replicas uint32, why string) (obstacle error) 
 		defer tx.rollbackTo(tx.savepoint())
 		return tx.rescale(job, replicas, "")
 	}
-	if before := job.Replicas; replicas > before {
+	if before := job.Size(); replicas > before {
 		if obstacle = refusal(replicas); obstacle != nil {
 			replicas = before + uint32(sort.Search(int(replicas-before), func(more int) bool { return refusal(before+uint32(more)+1) != nil }))
 		}
 	}
-	if replicas != job.Replicas {
+	if replicas != job.Size() {
 		tx.Try(func() bool { return tx.rescale(job, replicas, ", because "+why) == nil })
 	}
 	return obstacle
@@ -51,5 +51,5 @@ func replicasAfter(job *Job, spec *cell.JobSpec) uint32 {
 	if spec.GetReplicas() != job.Spec.GetReplicas() && spec.Autoscale == nil {
 		return spec.GetReplicas()
 	}
-	return spec.Autoscale.Bound(job.Replicas)
+	return spec.Autoscale.Bound(job.Size())
 }

@@ -31,7 +31,7 @@ func (j *Job) steadyTime(p *cell.Placement) time.Duration {
 func (c *Cell) Unavailable(job *Job, now time.Time) []uint32 {
 	var indexes []uint32
 	note := func(index uint32) {
-		if staying, leaving := job.Pair(index); index < job.Replicas && !c.Available(staying, now) && !c.Available(leaving, now) {
+		if staying, leaving := job.Pair(index); job.HasTask(index) && !c.Available(staying, now) && !c.Available(leaving, now) {
 			indexes = append(indexes, index)
 		}
 	}

@@ -56,6 +56,8 @@ type Cell struct {
 	// autoscaled holds the active jobs that have autoscale.
 	autoscaled jobSet
 	endedJobs  int
+	// byScheduler holds the active jobs that name an outside scheduler.
+	byScheduler map[string]map[*Job]struct{}
 
 	standings standings
 	// repacks holds those of the holds whose room is made by moves.

@@ -50,6 +50,7 @@ func (v *View) Publish(changes *Changes, position *api.Position) {
 	defer v.mu.Unlock()
 	access := false
 	for _, record := range changes.Records {
+		access = access || v.cell.endsCredentials(record)
 		v.cell.apply(record)
 		access = access || record.GetUser() != nil || record.GetOwner() != nil || record.Deleted && record.GetMachine() != nil
 	}

@@ -39,6 +39,8 @@ type Job struct {
 	standing             *standing
 	// vainSearch only spares the committer work.
 	vainSearch vainSearch
+	// scheduler is its key in byScheduler, if it is there.
+	scheduler string
 }
 
 // machineCount counts a job's placements on a machine: those that max_per_machine limits, and those that are not leaving.
@@ -252,6 +254,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 
 func (c *Cell) reclassify(job *Job, oldSource string, active bool) {
 	oldClass := job.Class
+	c.indexScheduler(job, active)
 	swap(&c.autoscaled, job, struct{}{}, active && job.Spec.Autoscale != nil)
 	if delete(c.bySource[oldSource], job); len(c.bySource[oldSource]) == 0 {
 		delete(c.bySource, oldSource)

@@ -46,19 +46,15 @@ func (tx *Tx) stopJob(job *Job, reason string) {
 
 // Scale sets a job's live count, and returns the one before. Tasks that have finished stay finished.
 func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
-	job, err := tx.OwnJob(tx.actor, name)
+	job, err := tx.scalable(name)
 	switch {
 	case err != nil:
 		return 0, err
-	case job.Stopped:
-		return 0, status.Errorf(codes.FailedPrecondition, "%s is down: bring it up from its file first", name)
-	case job.Spec.EveryMachine:
-		return 0, status.Errorf(codes.FailedPrecondition, "%s has one task on every machine that it matches: change its constraints in its file", name)
 	case replicas > cell.MaxReplicas:
 		return 0, status.Errorf(codes.InvalidArgument, "%d replicas is over the limit of %d", replicas, cell.MaxReplicas)
 	case replicas == 0 && job.IsBatch():
 		return 0, status.Errorf(codes.InvalidArgument, "a batch job needs at least one task: to stop %s, take it down", name)
-	case replicas == job.Replicas:
+	case replicas == job.Size():
 		return replicas, nil
 	case job.Spec.Gang:
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is a gang, whose tasks start together: change its replicas in its file", name)
@@ -66,22 +62,36 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	if err := checkBounds(job, replicas); err != nil {
 		return 0, err
 	}
-	before := job.Replicas
+	before := job.Size()
 	return before, tx.rescale(job, replicas, "")
+}
+
+func (tx *Tx) scalable(name string) (*Job, error) {
+	job, err := tx.OwnJob(tx.actor, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case job.Stopped:
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is down: bring it up from its file first", name)
+	case job.Spec.EveryMachine:
+		return nil, status.Errorf(codes.FailedPrecondition, "%s has one task on every machine that it matches: change its constraints in its file", name)
+	}
+	return job, nil
 }
 
 // rescale ends its event with a reason, if that is not empty. Its caller undoes it if it fails.
 func (tx *Tx) rescale(job *Job, replicas uint32, because string) error {
-	if err := tx.checkPool(job.Spec); err != nil && replicas > job.Replicas {
+	if err := tx.checkPool(job.Spec); err != nil && replicas > job.Size() {
 		return err
 	}
-	before, charged := job.Replicas, charges{}
+	before, charged := job.Size(), charges{}
 	charged.note(tx.Cell, job.Spec)
 	tx.releaseHolds(job)
-	tx.stopTasksFrom(job, replicas, "the job was scaled down")
+	end, vacant := resized(job.Replicas, job.Vacant, replicas)
+	tx.stopTasksFrom(job, end, "the job was scaled down")
 	tx.rebind(job, replicas)
 	tx.updateJob(job, func(record *cell.Job) {
-		record.Replicas, record.EndedMs, record.ChangedBy = replicas, 0, cmp.Or(tx.actor, record.ChangedBy)
+		record.Replicas, record.Vacant, record.EndedMs, record.ChangedBy = end, vacant, 0, cmp.Or(tx.actor, record.ChangedBy)
 	})
 	tx.logJob("scaled", job, "from %d to %d%s", before, replicas, because)
 	tx.settle(job)

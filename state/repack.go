@@ -42,6 +42,8 @@ func (j *Job) Immobility() string {
 		return "runs in an alloc"
 	case spec.EveryMachine:
 		return "runs on every machine"
+	case spec.Scheduler != "":
+		return "is placed by the scheduler " + spec.Scheduler
 	case spec.NoRepack:
 		return "has repack = False"
 	case spec.Anchored():

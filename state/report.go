@@ -90,7 +90,7 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	case !current:
 	case job.IsBatch() && exit.Succeeded():
 		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = cell.Ranges(record.Succeeded).With(index) })
-	case job.Stopped || index >= job.Replicas:
+	case job.Stopped || !job.HasTask(index):
 	case job.IsBatch() && past.RetriesSpent > job.Spec.Retries:
 		tx.updateJob(job, func(record *cell.Job) {
 			record.Failed = cell.Ranges(record.Failed).With(index)

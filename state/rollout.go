@@ -237,6 +237,8 @@ func (tx *Tx) Restart(name cell.Name) (tasks uint32, err error) {
 		return 0, err
 	}
 	switch state := job.Rollout.GetState(); {
+	case name.IsTask && cell.Ranges(job.Vacant).Contains(name.Index):
+		return 0, status.Errorf(codes.NotFound, "%s has no task %d", job.Name, name.Index)
 	case name.IsTask && name.Index >= job.Replicas:
 		return 0, status.Errorf(codes.NotFound, "%s has %s, counted from 0: there is no task %d", job.Name, cell.Count(job.Replicas, "task"), name.Index)
 	case state != cell.Rollout_DONE && job.Rollout.Kind != cell.Rollout_RESTART:

@@ -131,7 +131,7 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restore
 	record, live := proto.CloneOf(job.Job), liveTasks(job)+tx.tasksInside(job)
 	record.Version++
 	record.Source = cmp.Or(source, record.Source)
-	if record.Replicas = replicasAfter(job, spec); record.Replicas != job.Replicas {
+	if record.Replicas, record.Vacant = resized(job.Replicas, job.Vacant, replicasAfter(job, spec)); record.Replicas != job.Replicas {
 		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
 		tx.rebind(job, record.Replicas)
 	}

@@ -67,8 +67,8 @@ func (tx *Tx) AddUser(name, role string) error {
 func (tx *Tx) SetRole(name, role string) error {
 	user, err := tx.FindUser(name)
 	switch {
-	case !slices.Contains([]string{Admin, Member, Viewer}, role):
-		return status.Errorf(codes.InvalidArgument, "%q is not a role: the roles are admin, user and viewer", role)
+	case !slices.Contains([]string{Admin, Member, Viewer, Scheduler}, role):
+		return status.Errorf(codes.InvalidArgument, "%q is not a role: the roles are admin, user, viewer and scheduler", role)
 	case err != nil || user.Role == role:
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
-	problems = append(problems, c.verifyStorage(rebuilt))
+	problems = append(problems, c.verifyStorage(rebuilt), c.verifySchedulers(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]))
 	}
@@ -102,7 +102,7 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	for index := range job.Replicas {
 		placed, waiting := job.placements[index] != nil && !job.placements[index].Lost, job.tasks[index] != nil
 		succeeded, failed := cell.Ranges(job.Succeeded).Contains(index), cell.Ranges(job.Failed).Contains(index)
-		if count(placed, waiting, succeeded, failed, !job.HasTask(index)) > 1 {
+		if count(placed, waiting, succeeded, failed, !job.HasTask(index) && !job.placements[index].Stopping()) > 1 {
 			return fmt.Errorf("%s is in two states", cell.TaskName(job.Name, index))
 		}
 		_, leaving := job.Pair(index)
@@ -131,7 +131,7 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 		if p.Lost && (p.Stopping() || !c.machines[p.Machine].Unreachable || job.Spec.AtMostOnce) {
 			return fmt.Errorf("%s is wrongly given up", cell.TaskName(job.Name, p.Index))
 		}
-		if unwanted := !job.Active() || p.Index >= job.Replicas || p.Version < job.FirstVersion; unwanted && !p.Stopping() {
+		if unwanted := !job.Active() || !job.HasTask(p.Index) || p.Version < job.FirstVersion; unwanted && !p.Stopping() {
 			return fmt.Errorf("%s is not wanted, and has not been told to stop", cell.TaskName(job.Name, p.Index))
 		}
 	}

@@ -50,6 +50,19 @@ func own(dir string) bool {
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
+// All returns the folders by placement.
+func (s Store) All() map[uint64]Folder {
+	folders := map[uint64]Folder{}
+	links, _ := os.ReadDir(s.Links) // It is made with the first.
+	for _, link := range links {
+		placement, _ := strconv.ParseUint(link.Name(), 10, 64)
+		if dir, err := os.Readlink(s.link(placement)); err == nil && own(dir) {
+			folders[placement] = Folder(dir)
+		}
+	}
+	return folders
+}
+
 // Remove forgets the secrets of a placement, if it has any.
 func (s Store) Remove(placement uint64) error {
 	dir, err := os.Readlink(s.link(placement))
@@ -68,10 +81,13 @@ func (s Store) Remove(placement uint64) error {
 func (f Folder) Path(name string) string { return filepath.Join(string(f), name) }
 
 // Write stores a value, whole or not at all, for the borglet's user alone to read.
-func (f Folder) Write(name string, value []byte) error {
-	draft := f.Path(".draft")
+func (f Folder) Write(name string, value []byte) error { return f.WriteFor(name, value, -1, -1) }
+
+// WriteFor is Write for another user.
+func (f Folder) WriteFor(name string, value []byte, uid, gid int) error {
+	draft := f.Path(".draft-" + name)
 	_ = os.Remove(draft) // An earlier write may have been cut short.
-	if err := os.WriteFile(draft, value, 0o400); err != nil {
+	if err := errors.Join(os.WriteFile(draft, value, 0o400), os.Chown(draft, uid, gid)); err != nil {
 		return err
 	}
 	return os.Rename(draft, f.Path(name))

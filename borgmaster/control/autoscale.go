@@ -34,7 +34,7 @@ func Autoscale(tx *state.Tx, job *state.Job, load Load) {
 	needed, why := tasksNeeded(job, load)
 	trend := extend(job, needed, tx.Now())
 	wait := policy.DownAfter
-	if needed > job.Replicas {
+	if needed > job.Size() {
 		wait = policy.UpAfter
 	}
 	if trend != nil && tx.Now().Sub(time.UnixMilli(trend.SinceMs)) >= wait.AsDuration() {
@@ -47,11 +47,11 @@ func Autoscale(tx *state.Tx, job *state.Job, load Load) {
 
 // tasksNeeded returns the live count if that will do, and else another and the reason for it. It may be above the job's max.
 func tasksNeeded(job *state.Job, load Load) (needed uint32, why string) {
-	policy, request, replicas := job.Spec.Autoscale, job.Spec.Resources.Amount(), float64(job.Replicas)
+	policy, request, replicas := job.Spec.Autoscale, job.Spec.Resources.Amount(), float64(job.Size())
 	var used cell.Amount
 	var measured uint32
 	for index, amount := range load {
-		if index < job.Replicas {
+		if job.HasTask(index) {
 			used, measured = used.Plus(amount), measured+1
 		}
 	}
@@ -66,20 +66,20 @@ func tasksNeeded(job *state.Job, load Load) (needed uint32, why string) {
 	switch fewer := math.Ceil(worth / (1 - tolerance)); {
 	case worth > replicas*(1+tolerance):
 		return uint32(min(math.Ceil(worth), max(2*replicas, replicas+leastGrowth))), why
-	case fewer < replicas && measured == job.Replicas && job.Placed.Outdated == 0:
+	case fewer < replicas && measured == job.Size() && job.Placed.Outdated == 0:
 		return policy.Bound(uint32(fewer)), why
 	}
-	return job.Replicas, ""
+	return job.Size(), ""
 }
 
 // extend adds a measurement to the job's trend, begins another, or returns nil if there is none.
 func extend(job *state.Job, needed uint32, now time.Time) *cell.Trend {
-	trend, up := proto.CloneOf(job.Trend), needed > job.Replicas
+	trend, up := proto.CloneOf(job.Trend), needed > job.Size()
 	switch {
-	case needed == job.Replicas:
+	case needed == job.Size():
 		return nil
-	case trend == nil || trend.From != job.Replicas || trend.To > trend.From != up:
-		return &cell.Trend{SinceMs: now.UnixMilli(), From: job.Replicas, To: needed}
+	case trend == nil || trend.From != job.Size() || trend.To > trend.From != up:
+		return &cell.Trend{SinceMs: now.UnixMilli(), From: job.Size(), To: needed}
 	case up:
 		trend.To = min(trend.To, needed)
 	default:
@@ -91,7 +91,7 @@ func extend(job *state.Job, needed uint32, now time.Time) *cell.Trend {
 // follow acts on a trend that has lasted, and returns what is left of it.
 func follow(tx *state.Tx, job *state.Job, trend *cell.Trend, why string) *cell.Trend {
 	obstacle := tx.Autoscale(job, job.Spec.Autoscale.Bound(trend.To), why)
-	if job.Replicas != trend.From {
+	if job.Size() != trend.From {
 		return nil
 	}
 	if !trend.Thwarted && trend.To > trend.From {
@@ -100,7 +100,7 @@ func follow(tx *state.Tx, job *state.Job, trend *cell.Trend, why string) *cell.T
 			cause, _, _ = strings.Cut(status.Convert(obstacle).Message(), "\n") // The rest is advice for a terminal.
 		}
 		trend.Thwarted = true
-		tx.LogAutoscale(job, fmt.Sprintf("it stays at %s although %s: %s", cell.Count(job.Replicas, "task"), why, cause))
+		tx.LogAutoscale(job, fmt.Sprintf("it stays at %s although %s: %s", cell.Count(job.Size(), "task"), why, cause))
 	}
 	return trend
 }

@@ -102,6 +102,8 @@ func (s *step) run() error {
 		return s.maintain()
 	case "secret", "secrets", "stock", "volumes", "delete-volume", "overgrown", "load", "ids":
 		return s.storing()
+	case "claim", "offers", "remove", "indexes":
+		return s.outside()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/borgmaster/control"
+	"borgcell/borgmaster/outsiders"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
@@ -40,6 +41,7 @@ type world struct {
 	lost   *world
 	// overgrown holds the indexes of the tasks that use too much to be resized.
 	overgrown map[uint32]bool
+	market    outsiders.Market
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.

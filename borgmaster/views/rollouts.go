@@ -37,7 +37,7 @@ func countPairsOnce(job *state.Job, counts *api.TaskCounts) {
 		}
 		switch hidden := otherPlacement(job, leaving.Index); {
 		case hidden == nil || hidden.Lost:
-			if leaving.Index < job.Replicas && (!leaving.Stopping() || job.Task(leaving.Index).GetNotBeforeMs() != 0) {
+			if job.HasTask(leaving.Index) && (!leaving.Stopping() || job.Task(leaving.Index).GetNotBeforeMs() != 0) {
 				counts.Pending--
 			}
 		case hidden.Stopping():

@@ -769,10 +769,12 @@ func (x *StopReply) GetJobs() []string {
 }
 
 type ScaleRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Replicas      uint32                 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Job       string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Replicas  uint32                 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// In place of replicas: the indexes of the tasks that a service is to lose. The rest keep theirs.
+	Remove        []uint32 `protobuf:"varint,90,rep,packed,name=remove,proto3" json:"remove,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -828,10 +830,18 @@ func (x *ScaleRequest) GetReplicas() uint32 {
 	return 0
 }
 
+func (x *ScaleRequest) GetRemove() []uint32 {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
 type ScaleReply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Before        uint32                 `protobuf:"varint,2,opt,name=before,proto3" json:"before,omitempty"`
+	After         uint32                 `protobuf:"varint,90,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -876,6 +886,13 @@ func (x *ScaleReply) GetJob() string {
 func (x *ScaleReply) GetBefore() uint32 {
 	if x != nil {
 		return x.Before
+	}
+	return 0
+}
+
+func (x *ScaleReply) GetAfter() uint32 {
+	if x != nil {
+		return x.After
 	}
 	return 0
 }
@@ -2749,7 +2766,7 @@ type AddUserRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// admin, user or viewer. Empty leaves a known user's role, and makes a new one a user.
+	// admin, user, viewer or scheduler. Empty leaves a known user's role, and makes a new one a user.
 	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
 	// Of the token. Absent means a week.
 	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
@@ -4276,7 +4293,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4330,16 +4347,18 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
 	"\x04jobs\x18\x02 \x03(\tR\x04jobs\"\x1f\n" +
 	"\tStopReply\x12\x12\n" +
-	"\x04jobs\x18\x01 \x03(\tR\x04jobs\"[\n" +
+	"\x04jobs\x18\x01 \x03(\tR\x04jobs\"s\n" +
 	"\fScaleRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x1a\n" +
-	"\breplicas\x18\x03 \x01(\rR\breplicas\"6\n" +
+	"\breplicas\x18\x03 \x01(\rR\breplicas\x12\x16\n" +
+	"\x06remove\x18Z \x03(\rR\x06remove\"L\n" +
 	"\n" +
 	"ScaleReply\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
-	"\x06before\x18\x02 \x01(\rR\x06before\"\xc0\x01\n" +
+	"\x06before\x18\x02 \x01(\rR\x06before\x12\x14\n" +
+	"\x05after\x18Z \x01(\rR\x05after\"\xc0\x01\n" +
 	"\fSteerRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
@@ -4568,7 +4587,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x8f\x1c\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xe3\x1c\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -4620,16 +4639,18 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\tListTeams\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.TeamPage0\x01\x12B\n" +
 	"\n" +
 	"ListQuotas\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.QuotaPage0\x01\x12@\n" +
-	"\tListPools\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.PoolPage0\x01\x12B\n" +
+	"\tListPools\x12\x19.borgcell.api.ListRequest\x1a\x16.borgcell.api.PoolPage0\x01\x12R\n" +
+	"\x0eListSchedulers\x12#.borgcell.api.ListSchedulersRequest\x1a\x1b.borgcell.api.SchedulerPage\x12B\n" +
 	"\n" +
 	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x01\x12A\n" +
 	"\x06Backup\x12\x1b.borgcell.api.BackupRequest\x1a\x18.borgcell.api.BackupData0\x01\x12E\n" +
 	"\vListUnknown\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.UnknownPage0\x01\x12O\n" +
-	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\x8f\x04\n" +
+	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\xe0\x04\n" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12R\n" +
-	"\fFetchSecrets\x12!.borgcell.api.FetchSecretsRequest\x1a\x1f.borgcell.api.FetchSecretsReply\x12N\n" +
+	"\fFetchSecrets\x12!.borgcell.api.FetchSecretsRequest\x1a\x1f.borgcell.api.FetchSecretsReply\x12O\n" +
+	"\vCertifyTask\x12 .borgcell.api.CertifyTaskRequest\x1a\x1e.borgcell.api.CertifyTaskReply\x12N\n" +
 	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x01\x12=\n" +
 	"\x05Drain\x12\x1a.borgcell.api.DrainRequest\x1a\x18.borgcell.api.DrainReply\x12C\n" +
 	"\aUndrain\x12\x1c.borgcell.api.UndrainRequest\x1a\x1a.borgcell.api.UndrainReply\x12M\n" +
@@ -4755,17 +4776,21 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*DeleteSecretRequest)(nil),    // 100: borgcell.api.DeleteSecretRequest
 	(*DeleteVolumeRequest)(nil),    // 101: borgcell.api.DeleteVolumeRequest
 	(*ExecRequest)(nil),            // 102: borgcell.api.ExecRequest
-	(*FetchSecretsRequest)(nil),    // 103: borgcell.api.FetchSecretsRequest
-	(*SetSecretReply)(nil),         // 104: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 105: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 106: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 107: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 108: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 109: borgcell.AddressChange
-	(*Explanation)(nil),            // 110: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 111: borgcell.api.Sizing
-	(*ExecReply)(nil),              // 112: borgcell.api.ExecReply
-	(*FetchSecretsReply)(nil),      // 113: borgcell.api.FetchSecretsReply
+	(*ListSchedulersRequest)(nil),  // 103: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 104: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 105: borgcell.api.CertifyTaskRequest
+	(*SetSecretReply)(nil),         // 106: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 107: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 108: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 109: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 110: borgcell.api.VolumePage
+	(*cell.AddressChange)(nil),     // 111: borgcell.AddressChange
+	(*Explanation)(nil),            // 112: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 113: borgcell.api.Sizing
+	(*ExecReply)(nil),              // 114: borgcell.api.ExecReply
+	(*SchedulerPage)(nil),          // 115: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 116: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 117: borgcell.api.CertifyTaskReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	79,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -4850,79 +4875,83 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	34,  // 79: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
 	34,  // 80: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
 	34,  // 81: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	34,  // 82: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	68,  // 83: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 84: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	71,  // 85: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	73,  // 86: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	75,  // 87: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	103, // 88: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	77,  // 89: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	23,  // 90: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 91: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 92: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 93: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 94: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 95: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 96: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 97: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	16,  // 98: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 99: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 100: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 101: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 102: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 103: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 104: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 105: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 106: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 107: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 108: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	104, // 109: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	105, // 110: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	106, // 111: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	107, // 112: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	108, // 113: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	37,  // 114: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	38,  // 115: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	39,  // 116: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	40,  // 117: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	41,  // 118: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	37,  // 119: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	109, // 120: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	110, // 121: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	62,  // 122: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	111, // 123: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	46,  // 124: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	112, // 125: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	48,  // 126: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	50,  // 127: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	48,  // 128: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	53,  // 129: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 130: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	90,  // 131: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	90,  // 132: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	94,  // 133: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	60,  // 134: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	95,  // 135: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	96,  // 136: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	63,  // 137: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	64,  // 138: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	65,  // 139: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	66,  // 140: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	67,  // 141: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	69,  // 142: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	70,  // 143: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	72,  // 144: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	74,  // 145: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	76,  // 146: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	113, // 147: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	78,  // 148: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	25,  // 149: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 150: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 151: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	48,  // 152: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	94,  // [94:153] is the sub-list for method output_type
-	35,  // [35:94] is the sub-list for method input_type
+	103, // 82: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	34,  // 83: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	68,  // 84: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 85: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	71,  // 86: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	73,  // 87: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	75,  // 88: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	104, // 89: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	105, // 90: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	77,  // 91: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	23,  // 92: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 93: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 94: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 95: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 96: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 97: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 98: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 99: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	16,  // 100: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 101: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 102: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 103: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 104: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 105: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 106: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 107: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 108: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 109: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 110: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	106, // 111: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	107, // 112: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	108, // 113: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	109, // 114: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	110, // 115: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	37,  // 116: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	38,  // 117: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	39,  // 118: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	40,  // 119: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	41,  // 120: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	37,  // 121: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	111, // 122: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	112, // 123: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	62,  // 124: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	113, // 125: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	46,  // 126: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	114, // 127: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	48,  // 128: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	50,  // 129: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	48,  // 130: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	53,  // 131: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 132: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	90,  // 133: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	90,  // 134: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	94,  // 135: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	60,  // 136: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	95,  // 137: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	96,  // 138: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	63,  // 139: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	64,  // 140: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	65,  // 141: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	66,  // 142: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	115, // 143: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	67,  // 144: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	69,  // 145: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	70,  // 146: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	72,  // 147: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	74,  // 148: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	76,  // 149: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	116, // 150: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	117, // 151: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	78,  // 152: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	25,  // 153: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 154: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 155: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	48,  // 156: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	96,  // [96:157] is the sub-list for method output_type
+	35,  // [35:96] is the sub-list for method input_type
 	35,  // [35:35] is the sub-list for extension type_name
 	35,  // [35:35] is the sub-list for extension extendee
 	0,   // [0:35] is the sub-list for field type_name
@@ -4935,6 +4964,7 @@ func file_cell_api_master_proto_init() {
 	}
 	file_cell_api_borglet_proto_init()
 	file_cell_api_exec_proto_init()
+	file_cell_api_frameworks_proto_init()
 	file_cell_api_storage_proto_init()
 	file_cell_api_views_proto_init()
 	file_cell_api_master_proto_msgTypes[54].OneofWrappers = []any{}

@@ -67,6 +67,7 @@ const (
 	Master_ListTeams_FullMethodName       = "/borgcell.api.Master/ListTeams"
 	Master_ListQuotas_FullMethodName      = "/borgcell.api.Master/ListQuotas"
 	Master_ListPools_FullMethodName       = "/borgcell.api.Master/ListPools"
+	Master_ListSchedulers_FullMethodName  = "/borgcell.api.Master/ListSchedulers"
 	Master_ListAllocs_FullMethodName      = "/borgcell.api.Master/ListAllocs"
 	Master_Backup_FullMethodName          = "/borgcell.api.Master/Backup"
 	Master_ListUnknown_FullMethodName     = "/borgcell.api.Master/ListUnknown"
@@ -163,6 +164,7 @@ type MasterClient interface {
 	// The name is an owner's.
 	ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error)
 	ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error)
+	ListSchedulers(ctx context.Context, in *ListSchedulersRequest, opts ...grpc.CallOption) (*SchedulerPage, error)
 	// The name is an alloc set's.
 	ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error)
 	// Backup sends a backup file, which holds the cell's key and every job's spec. It is for admins.
@@ -801,6 +803,16 @@ func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...g
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListPoolsClient = grpc.ServerStreamingClient[PoolPage]
 
+func (c *masterClient) ListSchedulers(ctx context.Context, in *ListSchedulersRequest, opts ...grpc.CallOption) (*SchedulerPage, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SchedulerPage)
+	err := c.cc.Invoke(ctx, Master_ListSchedulers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListAllocs_FullMethodName, cOpts...)
@@ -958,6 +970,7 @@ type MasterServer interface {
 	// The name is an owner's.
 	ListQuotas(*ListRequest, grpc.ServerStreamingServer[QuotaPage]) error
 	ListPools(*ListRequest, grpc.ServerStreamingServer[PoolPage]) error
+	ListSchedulers(context.Context, *ListSchedulersRequest) (*SchedulerPage, error)
 	// The name is an alloc set's.
 	ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error
 	// Backup sends a backup file, which holds the cell's key and every job's spec. It is for admins.
@@ -1116,6 +1129,9 @@ func (UnimplementedMasterServer) ListQuotas(*ListRequest, grpc.ServerStreamingSe
 }
 func (UnimplementedMasterServer) ListPools(*ListRequest, grpc.ServerStreamingServer[PoolPage]) error {
 	return status.Error(codes.Unimplemented, "method ListPools not implemented")
+}
+func (UnimplementedMasterServer) ListSchedulers(context.Context, *ListSchedulersRequest) (*SchedulerPage, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSchedulers not implemented")
 }
 func (UnimplementedMasterServer) ListAllocs(*ListRequest, grpc.ServerStreamingServer[AllocPage]) error {
 	return status.Error(codes.Unimplemented, "method ListAllocs not implemented")
@@ -1862,6 +1878,24 @@ func _Master_ListPools_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListPoolsServer = grpc.ServerStreamingServer[PoolPage]
 
+func _Master_ListSchedulers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSchedulersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).ListSchedulers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_ListSchedulers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).ListSchedulers(ctx, req.(*ListSchedulersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_ListAllocs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ListRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2037,6 +2071,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_SetPool_Handler,
 		},
 		{
+			MethodName: "ListSchedulers",
+			Handler:    _Master_ListSchedulers_Handler,
+		},
+		{
 			MethodName: "StopUnknown",
 			Handler:    _Master_StopUnknown_Handler,
 		},
@@ -2156,6 +2194,7 @@ const (
 	Enrolment_Certify_FullMethodName       = "/borgcell.api.Enrolment/Certify"
 	Enrolment_Register_FullMethodName      = "/borgcell.api.Enrolment/Register"
 	Enrolment_FetchSecrets_FullMethodName  = "/borgcell.api.Enrolment/FetchSecrets"
+	Enrolment_CertifyTask_FullMethodName   = "/borgcell.api.Enrolment/CertifyTask"
 	Enrolment_FetchPackage_FullMethodName  = "/borgcell.api.Enrolment/FetchPackage"
 	Enrolment_Drain_FullMethodName         = "/borgcell.api.Enrolment/Drain"
 	Enrolment_Undrain_FullMethodName       = "/borgcell.api.Enrolment/Undrain"
@@ -2176,6 +2215,8 @@ type EnrolmentClient interface {
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterReply, error)
 	// FetchSecrets serves only those of a placement that is on the caller's machine.
 	FetchSecrets(ctx context.Context, in *FetchSecretsRequest, opts ...grpc.CallOption) (*FetchSecretsReply, error)
+	// CertifyTask serves only a placement that is on the caller's machine, and whose job asks for credentials.
+	CertifyTask(ctx context.Context, in *CertifyTaskRequest, opts ...grpc.CallOption) (*CertifyTaskReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(ctx context.Context, in *FetchPackageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error)
 	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
@@ -2216,6 +2257,16 @@ func (c *enrolmentClient) FetchSecrets(ctx context.Context, in *FetchSecretsRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FetchSecretsReply)
 	err := c.cc.Invoke(ctx, Enrolment_FetchSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *enrolmentClient) CertifyTask(ctx context.Context, in *CertifyTaskRequest, opts ...grpc.CallOption) (*CertifyTaskReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CertifyTaskReply)
+	err := c.cc.Invoke(ctx, Enrolment_CertifyTask_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -2285,6 +2336,8 @@ type EnrolmentServer interface {
 	Register(context.Context, *RegisterRequest) (*RegisterReply, error)
 	// FetchSecrets serves only those of a placement that is on the caller's machine.
 	FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsReply, error)
+	// CertifyTask serves only a placement that is on the caller's machine, and whose job asks for credentials.
+	CertifyTask(context.Context, *CertifyTaskRequest) (*CertifyTaskReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error
 	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
@@ -2309,6 +2362,9 @@ func (UnimplementedEnrolmentServer) Register(context.Context, *RegisterRequest) 
 }
 func (UnimplementedEnrolmentServer) FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method FetchSecrets not implemented")
+}
+func (UnimplementedEnrolmentServer) CertifyTask(context.Context, *CertifyTaskRequest) (*CertifyTaskReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method CertifyTask not implemented")
 }
 func (UnimplementedEnrolmentServer) FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error {
 	return status.Error(codes.Unimplemented, "method FetchPackage not implemented")
@@ -2397,6 +2453,24 @@ func _Enrolment_FetchSecrets_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Enrolment_CertifyTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CertifyTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnrolmentServer).CertifyTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Enrolment_CertifyTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnrolmentServer).CertifyTask(ctx, req.(*CertifyTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Enrolment_FetchPackage_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(FetchPackageRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2480,6 +2554,10 @@ var Enrolment_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FetchSecrets",
 			Handler:    _Enrolment_FetchSecrets_Handler,
+		},
+		{
+			MethodName: "CertifyTask",
+			Handler:    _Enrolment_CertifyTask_Handler,
 		},
 		{
 			MethodName: "Drain",

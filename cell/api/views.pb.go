@@ -1995,6 +1995,9 @@ type Explanation struct {
 	Held   []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
 	// What the checks of some tasks saw that are placed, but not healthy.
 	Unhealthy []string `protobuf:"bytes,40,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	// The outside scheduler that the job names, if any.
+	Scheduler          string `protobuf:"bytes,90,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
+	SchedulerConnected bool   `protobuf:"varint,91,opt,name=scheduler_connected,json=schedulerConnected,proto3" json:"scheduler_connected,omitempty"`
 	// Where an unfinished rollout stands, and then what it waits for.
 	Rollout       []string `protobuf:"bytes,30,rep,name=rollout,proto3" json:"rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2106,6 +2109,20 @@ func (x *Explanation) GetUnhealthy() []string {
 		return x.Unhealthy
 	}
 	return nil
+}
+
+func (x *Explanation) GetScheduler() string {
+	if x != nil {
+		return x.Scheduler
+	}
+	return ""
+}
+
+func (x *Explanation) GetSchedulerConnected() bool {
+	if x != nil {
+		return x.SchedulerConnected
+	}
+	return false
 }
 
 func (x *Explanation) GetRollout() []string {
@@ -2463,7 +2480,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"PoolStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bmachines\x18\x02 \x01(\rR\bmachines\x12\x16\n" +
-	"\x06owners\x18\x03 \x03(\tR\x06owners\"\xb3\x03\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\"\x82\x04\n" +
 	"\vExplanation\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\apending\x18\x02 \x01(\rR\apending\x12\x1a\n" +
@@ -2476,7 +2493,9 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x06behind\x18\t \x03(\tR\x06behind\x12\x12\n" +
 	"\x04held\x18\n" +
 	" \x03(\tR\x04held\x12\x1c\n" +
-	"\tunhealthy\x18( \x03(\tR\tunhealthy\x12\x18\n" +
+	"\tunhealthy\x18( \x03(\tR\tunhealthy\x12\x1c\n" +
+	"\tscheduler\x18Z \x01(\tR\tscheduler\x12/\n" +
+	"\x13scheduler_connected\x18[ \x01(\bR\x12schedulerConnected\x12\x18\n" +
 	"\arollout\x18\x1e \x03(\tR\arollout\x1aU\n" +
 	"\x05Cause\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x1a\n" +

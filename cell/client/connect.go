@@ -8,12 +8,18 @@ import (
 
 // Connect is Dial for the holder of credentials.
 func Connect(credentials *identity.Credentials) (*Conn, error) {
+	connection, _, err := connect(credentials)
+	return connection, err
+}
+
+func connect(credentials *identity.Credentials) (*Conn, *identity.Keyring, error) {
 	keyring, err := credentials.Keyring()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(credentials.Masters) == 0 {
-		return nil, errors.New("the credentials name no master")
+		return nil, nil, errors.New("the credentials name no master")
 	}
-	return Dial(credentials.Masters, keyring.ToMaster())
+	connection, err := Dial(credentials.Masters, keyring.ToMaster())
+	return connection, keyring, err
 }

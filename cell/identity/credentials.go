@@ -32,10 +32,10 @@ func LoadCredentials(path string) (*Credentials, error) {
 }
 
 // Save replaces the file at path, which only its owner can then read.
-func (c *Credentials) Save(path string) error {
-	data, err := json.MarshalIndent(c, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(path, append(data, '\n'), 0o600)
+func (c *Credentials) Save(path string) error { return durable.WriteFile(path, c.JSON(), 0o600) }
+
+// JSON returns what their file holds.
+func (c *Credentials) JSON() []byte {
+	data, _ := json.MarshalIndent(c, "", "  ") // Strings cannot fail.
+	return append(data, '\n')
 }

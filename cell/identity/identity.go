@@ -20,6 +20,8 @@ const (
 	Master  Kind = "master"
 	Machine Kind = "machine"
 	User    Kind = "user"
+	// Task is one placement of a job that asks for credentials: see TaskName.
+	Task Kind = "task"
 	// Operator is somebody on a master's machine, who has used the CA's key to certify themselves.
 	Operator Kind = "operator"
 )

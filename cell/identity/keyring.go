@@ -123,13 +123,14 @@ func expect(kind Kind, keyID string) func(tls.ConnectionState) error {
 }
 
 // checkExpiry spares machines. One may have been off for years, has nobody to
-// log it in again, and counts only while the cell lists its key.
+// log it in again, and counts only while the cell lists its key. It spares tasks, whose
+// programs may read their credentials just once, and which count only while they are placed.
 func checkExpiry(connection tls.ConnectionState) error {
 	if len(connection.PeerCertificates) == 0 {
 		return nil
 	}
 	leaf := connection.PeerCertificates[0]
-	if Of(leaf).Kind != Machine && time.Now().After(leaf.NotAfter) {
+	if kind := Of(leaf).Kind; kind != Machine && kind != Task && time.Now().After(leaf.NotAfter) {
 		return x509.CertificateInvalidError{Cert: leaf, Reason: x509.Expired, Detail: "it ended on " + leaf.NotAfter.Format(time.DateOnly)}
 	}
 	return nil

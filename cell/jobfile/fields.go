@@ -166,6 +166,8 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Files = dictOf(r, v, r.text) },
 		show: func(s *cell.JobSpec) []Setting { return byKey(s.Files, showText) },
 	},
+	schedulerField,
+	credentialsField,
 	secretsField,
 	volumesField,
 	templatesField,

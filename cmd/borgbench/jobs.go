@@ -25,7 +25,7 @@ const watchedAtOnce = 200
 
 func specOf(job workload.Job) *cell.JobSpec {
 	spec := &cell.JobSpec{
-		Kind: cell.JobSpec_BATCH, Name: job.Name, Replicas: new(uint32(job.Tasks)), Argv: job.Argv,
+		Kind: cell.JobSpec_BATCH, Name: job.Name, Replicas: new(uint32(job.Tasks)), Argv: job.Argv, Scheduler: job.Scheduler,
 		Resources: &cell.Resources{CpuMillis: int64(job.Millis), RamBytes: int64(job.MiB) * cell.MiB},
 	}
 	if job.Service {

@@ -51,10 +51,11 @@ func (o *floodOptions) jobs() []workload.Job { return workload.Small("job", o.Ta
 
 type placeOptions struct {
 	floodOptions
-	Masters int    `json:"masters"`
-	Kind    string `json:"kind"`
-	Varied  bool   `json:"varied"`
-	Full    int    `json:"percent_full"`
+	Masters   int    `json:"masters"`
+	Kind      string `json:"kind"`
+	Varied    bool   `json:"varied"`
+	Full      int    `json:"percent_full"`
+	Scheduler string `json:"scheduler,omitempty"`
 }
 
 type placeResult struct {
@@ -101,6 +102,7 @@ etcd members, and Nomad that many servers.`,
 	flags.StringVar(&o.Kind, "kind", "batch", "batch or service")
 	flags.BoolVar(&o.Varied, "varied", false, "give every job a different shape and constraint")
 	flags.IntVar(&o.Full, "full", 0, "the `PERCENT` of the cell's CPU and memory that is taken beforehand")
+	flags.StringVar(&o.Scheduler, "scheduler", "", "have this `PROGRAM`, an outside scheduler, place the jobs; it is run with a scheduler's credentials and no arguments")
 	r.declareProfile(flags)
 	return command
 }
@@ -116,6 +118,9 @@ func (o *placeOptions) work() (work workload.Placing, err error) {
 	}
 	job, halves := workload.Small("job", o.Tasks), workload.Small("standing", 2*o.Machines*o.Full/100)
 	job.Service, halves.Service = o.Kind == "service", o.Kind == "service"
+	if o.Scheduler != "" {
+		job.Scheduler = outsideScheduler
+	}
 	halves.Millis, halves.MiB = workload.MachineMillis/2, workload.MachineMiB/2
 	work = workload.Placing{Masters: o.Masters, Machines: o.Machines, Clients: o.Clients, Racked: o.Varied, Standing: halves.Split(), Jobs: job.Copies(o.Jobs)}
 	if o.Varied {
@@ -134,6 +139,9 @@ func (o *placeOptions) measure(ctx context.Context, r *rig, work workload.Placin
 	result.placeOptions = *o
 	result.placement, err = inCell(ctx, r, func(ctx context.Context, bed *testbed.Cell) (placement, error) {
 		masters, err := prepare(ctx, r, bed, work)
+		if err == nil && o.Scheduler != "" {
+			err = startScheduler(ctx, bed, o.Scheduler)
+		}
 		if err != nil {
 			return placement{}, err
 		}

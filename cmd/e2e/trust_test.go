@@ -29,6 +29,7 @@ import (
 	"borgcell/cell/identity"
 	"borgcell/cell/jobfile"
 	"borgcell/cmd/internal/testbed"
+	"borgcell/schedulers/protocol"
 )
 
 // showing trusts the cell, and presents credentials whether or not the server would like them. Nil presents none.
@@ -158,6 +159,7 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 		"a forgotten machine":     r.credentialsOf("m3"),
 		"an unadmitted machine":   unadmitted,
 		"a user's unknown key":    r.issue(ours, identity.User, "admin"),
+		"a task that has ended":   r.issue(ours, identity.Task, identity.TaskName("admin/gone/0", 1)),
 		"another cell's user":     r.issue(theirs, identity.User, "admin"),
 		"another cell's machine":  r.issue(theirs, identity.Machine, "m2"),
 		"another cell's master":   r.issue(theirs, identity.Master, "borgmaster"),
@@ -167,10 +169,11 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 		serves string
 		dial   func(*identity.Credentials) *client.Conn
 	}{
-		api.Master_ServiceDesc.ServiceName:    {"a user", r.dialMaster},
-		api.Enrolment_ServiceDesc.ServiceName: {"a machine", r.dialMaster},
-		api.Recovery_ServiceDesc.ServiceName:  {"an operator", r.dialMaster},
-		api.Replica_ServiceDesc.ServiceName:   {"a master", r.dialMaster},
+		api.Master_ServiceDesc.ServiceName:          {"a user", r.dialMaster},
+		api.Enrolment_ServiceDesc.ServiceName:       {"a machine", r.dialMaster},
+		api.Recovery_ServiceDesc.ServiceName:        {"an operator", r.dialMaster},
+		api.Replica_ServiceDesc.ServiceName:         {"a master", r.dialMaster},
+		protocol.Scheduling_ServiceDesc.ServiceName: {"a user", r.dialMaster},
 		api.Borglet_ServiceDesc.ServiceName: {"a master", func(credentials *identity.Credentials) *client.Conn {
 			return r.dial(borglet, "m1"+identity.MachineServerSuffix, credentials)
 		}},
@@ -185,7 +188,11 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 		for caller, credentials := range callers {
 			connection := service.dial(credentials)
 			for _, method := range methods[name] {
-				_, err := firstReply(r.ctx, connection, method, &emptypb.Empty{})
+				var request proto.Message = &emptypb.Empty{}
+				if method == protocol.Scheduling_Offers_FullMethodName { // A sound one would wait for offers.
+					request = &protocol.OffersRequest{DeclineFor: durationpb.New(-1)}
+				}
+				_, err := firstReply(r.ctx, connection, method, request)
 				// A failed handshake is Unavailable. That the right caller gets through shows that the daemon is there.
 				refusals := []codes.Code{codes.Unauthenticated, codes.Unavailable}
 				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName || method == api.Replica_Join_FullMethodName

@@ -97,6 +97,16 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
+// Exited reports whether the program has.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // ExitCode waits for the program to exit, and kills it if ctx ends first. The code of a killed one is -1.
 func (p *Process) ExitCode(ctx context.Context) int {
 	select {

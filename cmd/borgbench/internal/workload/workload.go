@@ -34,6 +34,8 @@ type Job struct {
 	Millis, MiB int
 	AvoidRacks  []string
 	Argv        []string
+	// Scheduler is the outside one that places it, if any.
+	Scheduler string
 }
 
 // Small returns a batch job of the usual tasks.

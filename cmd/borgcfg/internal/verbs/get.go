@@ -46,6 +46,7 @@ func (a *app) get() *cobra.Command {
 		kind(a, "teams", "Teams, with their members and shares", &teamOperand, a.teamNames, view.Teams, a.teams),
 		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas, a.quotas),
 		kind(a, "pools", "Pools of machines, with who may use them", &poolOperand, a.poolNames, view.Pools, a.pools),
+		kind(a, "schedulers", "Outside schedulers, with whether they are connected", &schedulerOperand, a.userNames, view.Schedulers, a.schedulers),
 		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens, a.tokens),
 		kind(a, "unknown tasks", "Tasks that machines run and a restored cell does not know", &subjectOperand, a.unknownNames, view.Unknown, a.unknown),
 	)

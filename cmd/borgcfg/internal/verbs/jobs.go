@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/identity"
 	"borgcell/cmd/internal/operate"
 )
 
@@ -91,15 +93,18 @@ failed or been stopped, since it will then never get there.`,
 
 // liveJobs lists the user's jobs that are not down, and that have such a stage.
 func (a *app) liveJobs(ctx context.Context, stage operate.Stage) ([]string, error) {
-	users, err := a.users(ctx, a.user)
-	if err != nil {
+	users, ownJob := []*api.UserStatus{{Name: a.user}}, ""
+	var err error
+	if a.self.Kind == identity.Task { // Its own job cannot end while it waits.
+		ownJob = path.Dir(a.self.Name)
+	} else if users, err = a.users(ctx, a.user); err != nil {
 		return nil, err
 	}
 	jobs, err := a.session.Jobs(ctx, "")
 	var names []string
 	for _, job := range jobs {
 		concerned := slices.ContainsFunc(users, func(user *api.UserStatus) bool { return answersFor(user, job) })
-		if concerned && !operate.IsDown(job) && (stage != operate.Done || job.Kind == "batch") {
+		if concerned && job.Name != ownJob && !operate.IsDown(job) && (stage != operate.Done || job.Kind == "batch") {
 			names = append(names, job.Name)
 		}
 	}
@@ -124,26 +129,50 @@ func (a *app) scale() *cobra.Command {
 		replicas = uint32(number)
 		return nil
 	}}
-	return &cobra.Command{
-		Use:   "scale JOB N",
+	var remove []uint32
+	verb := &cobra.Command{
+		Use:   "scale JOB {N | --remove INDEX,...}",
 		Short: "Change how many tasks a job has, or allocs a set",
 		Long: `Change how many tasks a job has.
 
 The count stays through later ups, until the number in the job's file changes.
-scale returns at once; 'borgcfg wait JOB' waits for the tasks.`,
-		Args:              takes(2, jobOperand, count),
+scale returns at once; 'borgcfg wait JOB' waits for the tasks.
+
+A smaller count takes away the highest indexes. --remove takes away chosen tasks
+of a service, and the rest keep their indexes. New tasks get the lowest that are free.`,
+		Example: "  borgcfg scale workers 8\n  borgcfg scale workers --remove 2,5",
+		Args: func(verb *cobra.Command, args []string) error {
+			switch {
+			case remove == nil:
+				return takes(2, jobOperand, count)(verb, args)
+			case len(args) > 1:
+				return errors.New("give a number of tasks or --remove, not both")
+			}
+			return takes(1, jobOperand)(verb, args)
+		},
 		ValidArgsFunction: a.completeFirst(a.jobNames),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
-			reply, err := operate.Call(ctx, a.session, a.session.Master.Scale, &api.ScaleRequest{RequestId: operate.NewRequestID(), Job: args[0], Replicas: replicas})
+			reply, err := operate.Call(ctx, a.session, a.session.Master.Scale, &api.ScaleRequest{RequestId: operate.NewRequestID(), Job: args[0], Replicas: replicas, Remove: remove})
 			switch {
 			case err != nil:
 				return err
-			case reply.Before == replicas:
+			case reply.Before == reply.After:
 				a.console.Say("%s already has %s.", reply.Job, cell.Count(replicas, "task"))
 			default:
-				a.console.Say("Scaled %s from %d to %s.", reply.Job, reply.Before, cell.Count(replicas, "task"))
+				a.console.Say("Scaled %s from %d to %s.", reply.Job, reply.Before, cell.Count(reply.After, "task"))
 			}
 			return nil
 		}),
 	}
+	verb.Flags().Var(parsedFlag{"INDEX,...", func(text string) error {
+		for word := range strings.SplitSeq(text, ",") {
+			index, err := strconv.ParseUint(strings.TrimSpace(word), 10, 32)
+			if err != nil {
+				return fmt.Errorf("%q is not the index of a task", word)
+			}
+			remove = append(remove, uint32(index))
+		}
+		return nil
+	}}, "remove", "the tasks that a service is to lose")
+	return verb
 }

@@ -34,9 +34,7 @@ func renewInPassing(master api.MasterClient, path, key string, keyring *identity
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if reply, err := master.Renew(ctx, &api.RenewRequest{PublicKey: keyring.Certificate().RawSubjectPublicKeyInfo}); err == nil {
-			_ = keyring.Replace(reply.Certificate, func() error { return client.StoreCertificate(path, key, reply.Certificate) })
-		}
+		_ = client.Renew(ctx, master, path, key, keyring)
 	}()
 	return func() {
 		time.AfterFunc(renewalGrace, cancel)

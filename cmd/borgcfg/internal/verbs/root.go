@@ -21,8 +21,9 @@ type app struct {
 	console *console.Console
 	// session is set by connect.
 	session *operate.Session
-	// user is whom the credentials speak for.
+	// user is the owner that goes without saying, and self whom the credentials speak for: that user, or a task of that owner.
 	user   string
+	self   identity.Identity
 	output format
 	// finishRenewal is set by connect, if the credentials are being renewed.
 	finishRenewal func()
@@ -98,21 +99,14 @@ func (a *app) connect() error {
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
-	keyring, err := credentials.Keyring()
+	connection, keyring, err := client.Open(path, credentials)
 	if err != nil {
 		return exit.With(exit.Unreachable, err)
 	}
 	if err := checkNotExpired(path, keyring); err != nil {
 		return err
 	}
-	connection, err := client.Connect(credentials)
-	if err != nil {
-		return exit.With(exit.Unreachable, err)
-	}
-	connection.OnLearn(func(masters []string) {
-		_ = client.UpdateCredentials(path, func(saved *identity.Credentials) { saved.Masters = masters }) // A file that cannot be written learns them anew each time.
-	})
-	a.user = keyring.Self.Name
+	a.user, a.self = keyring.Self.Owner(), keyring.Self
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}
 	a.finishRenewal = renewInPassing(a.session.Master, path, credentials.Key, keyring)
 	return nil

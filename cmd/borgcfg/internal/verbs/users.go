@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	roles       = []string{"admin", "user", "viewer"}
+	roles       = []string{"admin", "user", "viewer", "scheduler"}
 	userOperand = operand{"USER", cell.CheckLabel}
 )
 
@@ -32,7 +32,8 @@ func (a *app) addUser() *cobra.Command {
 For a known user it makes another token: for a second computer, or after a revocation.
 
 An admin may do anything. A user runs jobs of their own and of their teams.
-A viewer only looks, and not at logs.`,
+A viewer only looks, and not at logs. A scheduler is a user who may also follow
+the cell, and place the tasks of jobs whose scheduler field has its name.`,
 		Example:           "  borgcfg user add ann\n  borgcfg user add dashboard --role viewer --ttl 1h",
 		Args:              takes(1, userOperand),
 		ValidArgsFunction: a.completeFirst(a.userNames),
@@ -57,9 +58,9 @@ A viewer only looks, and not at logs.`,
 
 func (a *app) setRole() *cobra.Command {
 	return &cobra.Command{
-		Use:               "role USER {admin|user|viewer}",
+		Use:               "role USER {admin|user|viewer|scheduler}",
 		Short:             "Change what a user may do",
-		Args:              takes(2, userOperand, operand{"the role: admin, user or viewer", oneOf(roles)}),
+		Args:              takes(2, userOperand, operand{"the role: admin, user, viewer or scheduler", oneOf(roles)}),
 		ValidArgsFunction: a.completeFirstThen(a.userNames, cobra.FixedCompletions(roles, cobra.ShellCompDirectiveNoFileComp)),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			user, err := operate.Call(ctx, a.session, a.session.Master.SetRole, &api.SetRoleRequest{RequestId: operate.NewRequestID(), Name: args[0], Role: args[1]})
