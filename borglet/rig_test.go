@@ -190,6 +190,9 @@ func (r *rig) tearDown() {
 		check(r.t, r.borglet.Shutdown(now))
 	}
 	eventually(r.t, "the keeper is gone", func() bool { return r.keeperPID() == 0 })
+	if text, _ := os.ReadFile(filepath.Join(r.config.Dir, keeperDir, "keeper.log")); strings.Contains(string(text), "DATA RACE") {
+		r.t.Errorf("the keeper's log has:\n%s", text)
+	}
 	_ = disk.RemoveAll(r.config.Dir) // What is left, t.TempDir reports.
 }
 
