@@ -1,6 +1,7 @@
 package schedulers
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -73,7 +74,8 @@ func explainAnchor(c *state.Cell, job *state.Job, explanation *api.Explanation, 
 		if m.Suits(job.Class) && !job.AtLimitOn(m) && m.MayComeFree(job.Class, 1) {
 			explanation.Outlook = notYet
 		}
-		explanation.Remedies = []string{"Have " + m.Name + " take the task: no other machine has its data."}
+		change := cmp.Or(s.changeFor(state.Check(job, m, now), m), "Make room on "+m.Name)
+		explanation.Remedies = []string{change + ": no other machine has its data."}
 	}
 	return true
 }

@@ -142,10 +142,13 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 		if _, underWay := slices.BinarySearch(s.underWay, p.Index); allowed <= 0 && !underWay {
 			continue
 		}
-		if resizable := tx.Resizable(p); resizable && tx.ResizeInPlace(p) {
+		switch resizable, m := tx.Resizable(p), tx.Machine(p.Machine); {
+		case resizable && tx.ResizeInPlace(p):
 			room, allowed = room-1, allowed-1
 			continue
-		} else if m := tx.Machine(p.Machine); resizable && !m.Unreachable && !m.KnowsItsRoom() || tx.AnchorObstacle(p, tx.Now()) != "" {
+		case resizable && !m.Unreachable && !m.KnowsItsRoom(): // Its first poll may show that there is room.
+			continue
+		case tx.AnchorObstacle(p, tx.Now()) != "":
 			continue
 		}
 		how := &cell.Leaving{Reason: replaces, Rollout: true}
