@@ -66,7 +66,7 @@ func (s Store) All() map[uint64]Folder {
 // Remove forgets the secrets of a placement, if it has any.
 func (s Store) Remove(placement uint64) error {
 	dir, err := os.Readlink(s.link(placement))
-	if err != nil {
+	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if own(dir) {

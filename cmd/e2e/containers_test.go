@@ -80,7 +80,7 @@ func TestAPrivateImageNeedsItsOwnersLogin(t *testing.T) {
 	}
 	wantText(t, run(125, "--image", reference), "wants a login")
 	wantText(t, run(125, "--image", reference, "--image-secret", "login"), "there is no secret admin/login")
-	r.setSecret("admin", "login", registrytest.Login)
+	r.setSecret("login", registrytest.Login)
 	wantText(t, run(0, "--image", reference, "--image-secret", "login"), "classified")
 
 	r.borgcfg("user", "add", "bob")
@@ -110,7 +110,7 @@ func TestAContainerHasItsVolumesSecretsAndAlloc(t *testing.T) {
 	r.check(os.Mkdir(r.path("shared"), 0o777))
 	r.check(errors.Join(os.Chmod(r.path("shared"), 0o777), os.WriteFile(r.path("shared", "fact"), []byte("host's"), 0o644)))
 	r.startBorglet("m1", "--allow-path", r.path("shared"))
-	r.setSecret("admin", "key", "hush")
+	r.setSecret("key", "hush")
 	reference, _ := registry.Push("app:1", imageSaying(t, ""))
 	for _, round := range []string{"1", "2"} {
 		r.borgcfg("up", r.jobFile(`

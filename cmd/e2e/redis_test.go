@@ -18,7 +18,7 @@ func TestRedisKeepsItsDataAcrossRolloutsAndIsReachedByName(t *testing.T) {
 	r := newCell(t)
 	resolver := r.hostResolver("example.test", "192.0.2.1")
 	r.startBorglet("m1", resolver...)
-	r.setSecret("admin", "redis-password", "first\n")
+	r.setSecret("redis-password", "first\n")
 	port := r.takePorts(1)
 	visit := func(policy string, visits int) {
 		t.Helper()
@@ -30,6 +30,6 @@ func TestRedisKeepsItsDataAcrossRolloutsAndIsReachedByName(t *testing.T) {
 	}
 	visit("noeviction", 1)
 	r.startBorglet("m2", append(resolver, "--cpu", "8")...)
-	r.setSecret("admin", "redis-password", "second\n", "--no-rollout")
+	r.setSecret("redis-password", "second\n", "--no-rollout")
 	visit("allkeys-lru", 2)
 }

@@ -18,9 +18,9 @@ import (
 	"borgcell/cell/api"
 )
 
-func (r *rig) setSecret(user, name, value string, flags ...string) string {
+func (r *rig) setSecret(name, value string, flags ...string) string {
 	r.t.Helper()
-	command := r.as(user, append([]string{"secret", "set", name}, flags...)...)
+	command := r.Command("borgcfg", append([]string{"secret", "set", name}, flags...)...)
 	command.Stdin = strings.NewReader(value)
 	return r.expect(0, command)
 }
@@ -47,11 +47,11 @@ func TestASecretReachesItsTasksAndNothingElse(t *testing.T) {
 	r.startBorglet("m1")
 	r.startBorglet("m2", "--pool", "elsewhere")
 	r.addUser("bob", "user")
-	file := r.jobFile(`service(name = "app", backoff = "10ms", secrets = ["key", secret("key", env = "KEY")], grace = "0s",
+	file := r.jobFile(`service(name = "app", backoff = "10ms", secrets = ["key", secret("key", env = "KEY")], grace = "0s", update = rollout(healthy_for = "0s"),
 		command = 'echo started; record "$KEY, $(wc -c <secrets/key) bytes"; gate never')`)
 	wantText(t, r.expect(1, r.Command("borgcfg", "up", file)), "admin/app needs the secret admin/key, and there is none")
 
-	shown := r.setSecret("admin", "key", first+"\n") + r.borgcfg("up", "--detach", file)
+	shown := r.setSecret("key", first+"\n") + r.borgcfg("up", "--detach", file)
 	awaitStarts := func(value string, size, count int) {
 		t.Helper()
 		line := fmt.Sprintf("%s, %d bytes", value, size)
@@ -59,7 +59,7 @@ func TestASecretReachesItsTasksAndNothingElse(t *testing.T) {
 	}
 	awaitStarts(first, len(first)+1, 1)
 	r.borgcfg("wait", "app")
-	wantText(t, r.setSecret("admin", "key", first+"\n"), "has that value already")
+	wantText(t, r.setSecret("key", first+"\n"), "has that value already")
 	wantText(t, r.expect(1, r.Command("borgcfg", "secret", "delete", "key")), "is used by admin/app")
 	wantText(t, r.expect(0, r.as("bob", "get", "secrets")), "No secrets")
 	wantText(t, r.expect(1, r.as("bob", "diff", file)), "needs the secret bob/key")
@@ -69,7 +69,7 @@ func TestASecretReachesItsTasksAndNothingElse(t *testing.T) {
 	}
 
 	// A restart keeps the value of its version, and needs neither a master nor the borglet that fetched it.
-	shown += r.setSecret("admin", "key", second, "--no-rollout")
+	shown += r.setSecret("key", second, "--no-rollout")
 	diff := r.spawn(r.Command("borgcfg", "diff", file))
 	diff.ExitCode(r.ctx)
 	wantText(t, diff.Output(), `secrets["key"]`, "revision")
@@ -87,7 +87,7 @@ func TestASecretReachesItsTasksAndNothingElse(t *testing.T) {
 	shown += diff.Output() + r.borgcfg("get", "events") + r.borgcfg("get", "secrets", "-o", "json") + r.borgcfg("status", "app") + r.Master.Output() + r.borglets["m1"].Output()
 	r.borgcfg("up", "--yes", "--detach", file)
 	awaitStarts(second, len(second), 1)
-	wantText(t, r.setSecret("admin", "key", first), "rolling out to admin/app")
+	wantText(t, r.setSecret("key", first), "rolling out to admin/app")
 	awaitStarts(first, len(first), 1)
 
 	for _, value := range []string{first, second} {
