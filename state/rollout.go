@@ -21,7 +21,7 @@ const afterOutage = 30 * time.Second
 // Rolling returns, by name, the jobs that have an unfinished rollout or outdated placements.
 func (c *Cell) Rolling() []*Job { return c.rolling.sorted() }
 
-// restPerTask keeps the commit loop from spending more than a few percent of its time on looking over a large job.
+// restPerTask keeps the commit loop from spending much of its time on looking over a large job.
 const restPerTask = 20 * time.Microsecond
 
 // rested reports whether it is time to look over a job again, and if so notes that.
