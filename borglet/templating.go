@@ -36,15 +36,8 @@ func (p *preparer) writeTemplates(ctx context.Context, placement *cell.Placement
 	if len(launch.Version.Spec.Templates) == 0 {
 		return nil
 	}
-	noted := make(chan struct{})
-	slow := time.AfterFunc(slowFetch, func() {
-		note("waiting for a master, to learn the addresses in its templates")
-		close(noted)
-	})
+	defer noteIfSlow(note, "waiting for a master, to learn the addresses in its templates")()
 	err := p.templatesOf(placement, launch).Create(ctx, placement.Progress.StartedMs != 0)
-	if !slow.Stop() {
-		<-noted
-	}
 	if err != nil {
 		return exitNow(cell.Exit_LAUNCH_FAILED, err.Error())
 	}

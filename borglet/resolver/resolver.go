@@ -4,6 +4,7 @@ package resolver
 
 import (
 	"errors"
+	"log"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -121,7 +122,10 @@ func (r *Resolver) askMasters(question dns.Question) (*dns.Msg, error) {
 	if err == nil && reply.Truncated {
 		reply, err = r.masters.exchange(query, true, current)
 	}
-	switch r.cutOff.Store(err != nil && !errors.Is(err, errBusy)); {
+	if cutOff := err != nil; !errors.Is(err, errBusy) && r.cutOff.Swap(cutOff) != cutOff && cutOff {
+		log.Printf("no master answers on its port for DNS, so tasks get only the last known addresses: %v", err)
+	}
+	switch {
 	case err != nil:
 	case reply.Rcode == dns.RcodeServerFailure:
 		err = errors.New("the masters do not know")

@@ -24,8 +24,8 @@ type job struct {
 	tasks        map[uint32]*task
 	// healthy holds the indexes of tasks, and reachable those of them whose machines answer.
 	healthy, reachable bitset.BitSet
-	// list is nil until it is next wanted.
-	list cell.Endpoints
+	// These are nil until they are next wanted. hosts has one task of each.
+	list, hosts cell.Endpoints
 }
 
 // task is a slot with a serving placement, or with two while one replaces the other.
@@ -41,7 +41,7 @@ func (j *job) reset() {
 }
 
 func (j *job) changed() {
-	j.list = nil
+	j.list, j.hosts = nil, nil
 	for follower := range j.followers {
 		follower.wake()
 	}

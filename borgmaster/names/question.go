@@ -1,6 +1,7 @@
 package names
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,32 +42,55 @@ func (s subject) taskName(index uint32, zone string) string {
 	return strconv.FormatUint(uint64(index), 10) + "." + s.Job + "." + s.Owner + "." + zone
 }
 
-// find returns up to so many of the healthy tasks that the name stands for, and with distinct only one on each host.
-func (x *Index) find(s subject, most int, distinct bool) (found []*cell.Endpoint) {
-	// Bounds the search for more hosts, or for a port, in a very large job.
-	const mostTried = 10_000
+// mostTried bounds the search for more hosts, or for a port, in a very large job.
+const mostTried = 10_000
+
+// find returns up to so many of the healthy tasks that the name stands for.
+func (x *Index) find(s subject, most int) (found []*cell.Endpoint) {
 	matches := func(e *cell.Endpoint) bool {
 		_, hasPort := e.Port(s.port)
 		return hasPort || !s.service
 	}
 	x.inspect(s.JobName(), func(j *job) {
-		if s.IsTask {
-			if t := j.tasks[s.Index]; t != nil && j.listed().Test(uint(s.Index)) && matches(t.endpoint) {
-				found = append(found, t.endpoint)
-			}
-			return
-		}
-		tried, hosts := 0, map[string]bool{}
-		for e := range j.fromRandom() {
-			if matches(e) && !hosts[e.Host] {
-				if found = append(found, e); distinct {
-					hosts[e.Host] = true
-				}
-			}
-			if tried++; len(found) == most || tried == mostTried {
-				return
-			}
+		if !s.IsTask {
+			found, _ = j.sample(most, matches)
+		} else if t := j.tasks[s.Index]; t != nil && j.listed().Test(uint(s.Index)) && matches(t.endpoint) {
+			found = append(found, t.endpoint)
 		}
 	})
 	return found
+}
+
+// findHosts is find, with only one task on each host.
+func (x *Index) findHosts(s subject) (found []*cell.Endpoint) {
+	if s.IsTask {
+		return x.find(s, 1)
+	}
+	x.inspect(s.JobName(), func(j *job) {
+		if found = j.hosts; found != nil {
+			return
+		}
+		seen, all := map[string]bool{}, false
+		if found, all = j.sample(mostAnswers, func(e *cell.Endpoint) (first bool) {
+			first, seen[e.Host] = !seen[e.Host], true
+			return first
+		}); all {
+			j.hosts = found
+		}
+	})
+	return slices.Clone(found)
+}
+
+// sample returns up to so many listed tasks that are wanted, from a random one on, and whether that is all of those.
+func (j *job) sample(most int, wanted func(*cell.Endpoint) bool) (found []*cell.Endpoint, all bool) {
+	tried := 0
+	for e := range j.fromRandom() {
+		if wanted(e) {
+			found = append(found, e)
+		}
+		if tried++; len(found) == most || tried == mostTried {
+			return found, false
+		}
+	}
+	return found, true
 }

@@ -78,13 +78,13 @@ func (z *Zone) answerTasks(reply *dns.Msg, index *Index, s subject, room int) {
 	var found []*cell.Endpoint
 	switch kind := reply.Question[0].Qtype; {
 	case (kind == dns.TypeA || kind == dns.TypeAAAA || kind == dns.TypeANY) && !s.service:
-		found = shuffled(index.find(s, mostAnswers, true))
+		found = shuffled(index.findHosts(s))
 		z.addAddresses(reply, found, min(room/leastAddressSize+1, mostAnswers))
 	case kind == dns.TypeSRV && (s.port != "" || !s.service):
-		found = shuffled(index.find(s, min(room/(leastServiceSize+len(z.name))+1, mostAnswers), false))
+		found = shuffled(index.find(s, min(room/(leastServiceSize+len(z.name))+1, mostAnswers)))
 		z.addServices(reply, s, found)
 	default:
-		found = index.find(s, 1, false)
+		found = index.find(s, 1)
 	}
 	if len(found) == 0 {
 		reply.Rcode = dns.RcodeNameError

@@ -75,7 +75,7 @@ can lose one, and a cell of five can lose two.`,
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&config.Dir, "dir", "", "the `FOLDER` that holds the cell (required)")
-	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` for gRPC; HTTPS and the port for other masters are the next two (default :7700)")
+	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` for gRPC; HTTPS, the port for other masters and DNS are the next three (default :7700)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default from --listen, or the machine's first address)")
 	flags.StringVar(&config.Join, "join", "", "a `TOKEN` from 'borgcfg token create master', or @FILE; also read from "+enrol.TokenVariable)
 	flags.StringVar(&config.Replace, "replace", "", "with --join, the `ADDRESS` of a dead master to remove")
