@@ -21,13 +21,13 @@ type cover struct {
 // show has tasks see text as the contents of a file of the host's. One that needs no cover gets none. The caller holds the names' lock.
 func (k *keeper) show(hostFile, text string) error {
 	c, ours := k.names.covers[hostFile], k.folders.TasksCopy(hostFile)
-	_, missing := os.Stat(ours)
+	existing, _ := os.Stat(ours) // Nil if there is none yet.
 	if c == nil {
-		if actual, _ := os.ReadFile(hostFile); string(actual) == text && missing != nil {
+		if actual, _ := os.ReadFile(hostFile); string(actual) == text && existing == nil {
 			return nil
 		}
 	}
-	if c == nil || c.text != text || missing != nil {
+	if c == nil || c.text != text || existing == nil {
 		if err := overwrite(ours, text); err != nil {
 			return err
 		}

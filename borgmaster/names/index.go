@@ -75,6 +75,7 @@ func (x *Index) apply(record *state.Record, sequence uint64) {
 	switch kind := record.Kind.(type) {
 	case *state.Record_Placement:
 		if j := x.byID[kind.Placement.JobId]; j != nil && sequence > j.loadedAt {
+			x.learnVersion(j, kind.Placement)
 			j.setPlacement(kind.Placement, !record.Deleted)
 		}
 	case *state.Record_Version:
@@ -89,6 +90,18 @@ func (x *Index) apply(record *state.Record, sequence uint64) {
 	case *state.Record_Machine:
 		x.setMachine(kind.Machine, !record.Deleted)
 	}
+}
+
+// learnVersion finds a version that is older than the job's loading, and that no placement ran then.
+func (x *Index) learnVersion(j *job, p *cell.Placement) {
+	if j.specs[p.Version] != nil || !p.Serving() {
+		return
+	}
+	x.view.Read(func(c *state.Cell) {
+		if m := c.Machine(p.Machine); m != nil && m.Placements[p.Id] != nil {
+			j.specs[p.Version] = c.VersionOf(m.Placements[p.Id]).Spec
+		}
+	})
 }
 
 func (x *Index) setMachine(record *cell.Machine, keep bool) {

@@ -55,7 +55,7 @@ func (j *job) setVersion(version *cell.Version, keep bool) {
 
 func (j *job) setPlacement(p *cell.Placement, keep bool) {
 	t := j.tasks[p.Index]
-	serving := keep && p.Serving() && j.specs[p.Version].GetKind() != cell.JobSpec_ALLOC_SET
+	serving := keep && p.Serving() && j.specs[p.Version] != nil && j.specs[p.Version].Kind != cell.JobSpec_ALLOC_SET
 	if t == nil && !serving {
 		return
 	} else if t == nil {

@@ -86,19 +86,19 @@ func (b *bed) serve(t *testing.T) string {
 
 // describe writes a reply on one line, with its records sorted.
 func describe(reply *dns.Msg) string {
-	text := dns.RcodeToString[reply.Rcode]
+	words := []string{dns.RcodeToString[reply.Rcode]}
 	for _, section := range [][]dns.RR{reply.Answer, reply.Extra} {
 		var records []string
 		for _, record := range section {
-			records = append(records, " "+strings.TrimPrefix(record.String(), record.Header().String()))
+			records = append(records, strings.TrimPrefix(record.String(), record.Header().String()))
 		}
 		slices.Sort(records)
-		text += strings.Join(records, "")
+		words = append(words, records...)
 	}
 	if len(reply.Ns) == 1 && reply.Ns[0].(*dns.SOA).Minttl == ttl {
-		text += " SOA"
+		words = append(words, "SOA")
 	}
-	return text
+	return strings.Join(words, " ")
 }
 
 func TestAnswers(t *testing.T) {
@@ -305,4 +305,19 @@ func TestFollowersAgreeWithTheCell(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestATaskOfAVersionThatRanNothingWhenItsJobWasFirstAskedAboutHasItsPorts(t *testing.T) {
+	b := newBed("192.0.2.1")
+	b.addJob(1, "web", cell.JobSpec_SERVICE, "http")
+	version, _ := jobRecords(1, "web", cell.JobSpec_SERVICE, "admin")
+	version.GetVersion().Number = 2
+	b.publish(version)
+	follower := b.index.Follow("ann/web", cell.MaxListed, func() {})
+	p := running(1, 0, 0, 90)
+	p.Version = 2
+	b.put(p, false)
+	if healthy := follower.Change().Healthy; len(healthy) != 1 || len(healthy[0].Ports) != 1 || healthy[0].Ports[0].Name != "admin" {
+		t.Errorf("the healthy tasks are %v", healthy)
+	}
 }

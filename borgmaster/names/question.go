@@ -70,7 +70,8 @@ func (x *Index) findHosts(s subject) (found []*cell.Endpoint) {
 		if found = j.hosts; found != nil {
 			return
 		}
-		seen, all := map[string]bool{}, false
+		var all bool
+		seen := map[string]bool{}
 		if found, all = j.sample(mostAnswers, func(e *cell.Endpoint) (first bool) {
 			first, seen[e.Host] = !seen[e.Host], true
 			return first

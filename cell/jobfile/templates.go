@@ -96,13 +96,13 @@ func showTemplates(s *cell.JobSpec) (settings []Setting) {
 }
 
 func showTemplateList(list *cell.Template_List) string {
-	text := "‹addresses of " + list.Job
+	parts := []string{"addresses of " + list.Job}
 	for _, option := range [][2]string{{"port", list.Port}, {"each", list.Each}, {"between", list.Between}, {"empty", list.Empty}} {
 		if option[1] != "" {
-			text += fmt.Sprintf(", %s %s", option[0], literal(option[1]))
+			parts = append(parts, option[0]+" "+literal(option[1]))
 		}
 	}
-	return text + "›"
+	return "‹" + strings.Join(parts, ", ") + "›"
 }
 
 // missingPorts finds the lists that want a port which a job of the same file lacks.

@@ -61,7 +61,7 @@ func TestTemplatesAreCheckedWithTheFile(t *testing.T) {
 		`templates = {"f": addresses("web/1")}`:                                        "is a task: name its job",
 		`templates = {"f": addresses("web", port = "htp")}`:                            `web has no port "htp", only: http`,
 		`templates = {"f": addresses("p")}`:                                            "p has no ports",
-		`templates = {"f": addresses("web", each = "{adress}")}`:                       "{adress} is not one of {address}, {host}, {port}, {index}: write {{adress}} to",
+		`templates = {"f": addresses("web", each = "{machine}")}`:                      "{machine} is not one of {address}, {host}, {port}, {index}: write {{machine}} to",
 		`templates = {"f": addresses("web", each = index())}`:                          "do not work inside it",
 		`templates = {"f": addresses("web").upper()}`:                                  "holds a NUL character",
 		`templates = {"f": addresses("web") * 33}`:                                     "more than 32 times",
