@@ -180,7 +180,7 @@ func (x Leaving_Way) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Leaving_Way.Descriptor instead.
 func (Leaving_Way) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{11, 0}
 }
 
 type Progress_Phase int32
@@ -235,7 +235,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{15, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type Exit_Cause int32
@@ -263,22 +263,25 @@ const (
 	Exit_EVICTED Exit_Cause = 9
 	// It was stopped because its health check kept failing. The task's own failure, whatever its status.
 	Exit_UNHEALTHY Exit_Cause = 40
+	// It was recalled, and its borglet gave it up before it started.
+	Exit_RETURNED Exit_Cause = 130
 )
 
 // Enum value maps for Exit_Cause.
 var (
 	Exit_Cause_name = map[int32]string{
-		0:  "EXITED",
-		1:  "LAUNCH_FAILED",
-		2:  "UNKNOWN",
-		3:  "STOPPED",
-		4:  "LOST",
-		5:  "REFUSED",
-		6:  "MACHINE_FAULT",
-		7:  "TIMED_OUT",
-		8:  "OVER_LIMIT",
-		9:  "EVICTED",
-		40: "UNHEALTHY",
+		0:   "EXITED",
+		1:   "LAUNCH_FAILED",
+		2:   "UNKNOWN",
+		3:   "STOPPED",
+		4:   "LOST",
+		5:   "REFUSED",
+		6:   "MACHINE_FAULT",
+		7:   "TIMED_OUT",
+		8:   "OVER_LIMIT",
+		9:   "EVICTED",
+		40:  "UNHEALTHY",
+		130: "RETURNED",
 	}
 	Exit_Cause_value = map[string]int32{
 		"EXITED":        0,
@@ -292,6 +295,7 @@ var (
 		"OVER_LIMIT":    8,
 		"EVICTED":       9,
 		"UNHEALTHY":     40,
+		"RETURNED":      130,
 	}
 )
 
@@ -319,7 +323,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{18, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -363,7 +367,9 @@ type Job struct {
 	// The versions of a service that it can be rolled back to, oldest first and ending with the current one.
 	Kept []*KeptVersion `protobuf:"bytes,32,rep,name=kept,proto3" json:"kept,omitempty"`
 	// Set while its load calls for another count.
-	Trend         *Trend `protobuf:"bytes,80,opt,name=trend,proto3" json:"trend,omitempty"`
+	Trend *Trend `protobuf:"bytes,80,opt,name=trend,proto3" json:"trend,omitempty"`
+	// If it is opportunistic: a moving mean of how long its tasks have taken to succeed. Zero until one has.
+	RunMs         int64 `protobuf:"varint,130,opt,name=run_ms,json=runMs,proto3" json:"run_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +556,13 @@ func (x *Job) GetTrend() *Trend {
 		return x.Trend
 	}
 	return nil
+}
+
+func (x *Job) GetRunMs() int64 {
+	if x != nil {
+		return x.RunMs
+	}
+	return 0
 }
 
 // Trend is an unbroken run of measurements that all call for more tasks, or all for fewer.
@@ -1225,7 +1238,9 @@ type Placement struct {
 	// Its version was changed under it, and its borglet has yet to confirm the new size. Until then it takes at least this much.
 	ResizedFrom *Resources `protobuf:"bytes,81,opt,name=resized_from,json=resizedFrom,proto3" json:"resized_from,omitempty"`
 	// Only in an order to stop: how long the borglet holds back SIGTERM, while clients drop the task.
-	StopDelayMs   uint32 `protobuf:"varint,50,opt,name=stop_delay_ms,json=stopDelayMs,proto3" json:"stop_delay_ms,omitempty"`
+	StopDelayMs uint32 `protobuf:"varint,50,opt,name=stop_delay_ms,json=stopDelayMs,proto3" json:"stop_delay_ms,omitempty"`
+	// Set for a task of an opportunistic job. It takes none of the machine's room: its borglet starts it when there is some to spare.
+	Ticket        *Ticket `protobuf:"bytes,130,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1428,6 +1443,68 @@ func (x *Placement) GetStopDelayMs() uint32 {
 	return 0
 }
 
+func (x *Placement) GetTicket() *Ticket {
+	if x != nil {
+		return x.Ticket
+	}
+	return nil
+}
+
+// Ticket is a place in a borglet's queue.
+type Ticket struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the task's owner, in sharing the machine with other owners.
+	Weight float64 `protobuf:"fixed64,1,opt,name=weight,proto3" json:"weight,omitempty"`
+	// Why the master wants the task back. Its borglet returns it only if it has not started.
+	Recall        string `protobuf:"bytes,2,opt,name=recall,proto3" json:"recall,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ticket) Reset() {
+	*x = Ticket{}
+	mi := &file_cell_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ticket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ticket) ProtoMessage() {}
+
+func (x *Ticket) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
+func (*Ticket) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Ticket) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Ticket) GetRecall() string {
+	if x != nil {
+		return x.Recall
+	}
+	return ""
+}
+
 // Leaving says why and how a placement makes way for another.
 type Leaving struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1443,7 +1520,7 @@ type Leaving struct {
 
 func (x *Leaving) Reset() {
 	*x = Leaving{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +1532,7 @@ func (x *Leaving) String() string {
 func (*Leaving) ProtoMessage() {}
 
 func (x *Leaving) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1468,7 +1545,7 @@ func (x *Leaving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leaving.ProtoReflect.Descriptor instead.
 func (*Leaving) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Leaving) GetWay() Leaving_Way {
@@ -1515,7 +1592,7 @@ type Unknown struct {
 
 func (x *Unknown) Reset() {
 	*x = Unknown{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1604,7 @@ func (x *Unknown) String() string {
 func (*Unknown) ProtoMessage() {}
 
 func (x *Unknown) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1617,7 @@ func (x *Unknown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
 func (*Unknown) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Unknown) GetPlacement() *Placement {
@@ -1589,7 +1666,7 @@ type IdRange struct {
 
 func (x *IdRange) Reset() {
 	*x = IdRange{}
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1678,7 @@ func (x *IdRange) String() string {
 func (*IdRange) ProtoMessage() {}
 
 func (x *IdRange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1691,7 @@ func (x *IdRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
 func (*IdRange) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12}
+	return file_cell_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *IdRange) GetAfter() uint64 {
@@ -1649,7 +1726,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1738,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1751,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{13}
+	return file_cell_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Hold) GetMachine() string {
@@ -1739,7 +1816,7 @@ type Repack struct {
 
 func (x *Repack) Reset() {
 	*x = Repack{}
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1828,7 @@ func (x *Repack) String() string {
 func (*Repack) ProtoMessage() {}
 
 func (x *Repack) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1841,7 @@ func (x *Repack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repack.ProtoReflect.Descriptor instead.
 func (*Repack) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{14}
+	return file_cell_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Repack) GetPlacementIds() []uint64 {
@@ -1816,7 +1893,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1905,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1918,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{15}
+	return file_cell_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -1959,7 +2036,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1971,7 +2048,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1984,7 +2061,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16}
+	return file_cell_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Health) GetSaw() string {
@@ -2032,7 +2109,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2121,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2134,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17}
+	return file_cell_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -2116,7 +2193,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2205,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2218,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{18}
+	return file_cell_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -2204,7 +2281,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\xf9\x05\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x91\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2229,7 +2306,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\arollout\x18\x1e \x01(\v2\x11.borgcell.RolloutR\arollout\x126\n" +
 	"\vequivalents\x18\x1f \x03(\v2\x14.borgcell.EquivalentR\vequivalents\x12)\n" +
 	"\x04kept\x18  \x03(\v2\x15.borgcell.KeptVersionR\x04kept\x12%\n" +
-	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\"b\n" +
+	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\x12\x16\n" +
+	"\x06run_ms\x18\x82\x01 \x01(\x03R\x05runMs\"b\n" +
 	"\x05Trend\x12\x19\n" +
 	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
@@ -2296,7 +2374,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
-	"\x04home\x18P \x01(\tR\x04home\"\xe1\x05\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\x8c\x06\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -2325,7 +2403,11 @@ const file_cell_job_proto_rawDesc = "" +
 	"\vnew_volumes\x18P \x03(\tR\n" +
 	"newVolumes\x126\n" +
 	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\x12\"\n" +
-	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\"\xba\x01\n" +
+	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\x12)\n" +
+	"\x06ticket\x18\x82\x01 \x01(\v2\x10.borgcell.TicketR\x06ticket\"8\n" +
+	"\x06Ticket\x12\x16\n" +
+	"\x06weight\x18\x01 \x01(\x01R\x06weight\x12\x16\n" +
+	"\x06recall\x18\x02 \x01(\tR\x06recall\"\xba\x01\n" +
 	"\aLeaving\x12'\n" +
 	"\x03way\x18\x01 \x01(\x0e2\x15.borgcell.Leaving.WayR\x03way\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x19\n" +
@@ -2386,13 +2468,13 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x03saw\x18\x01 \x01(\tR\x03saw\x12&\n" +
 	"\x0ffirst_passed_ms\x18\x02 \x01(\x03R\rfirstPassedMs\x12\x19\n" +
 	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\x12\x19\n" +
-	"\bgiven_up\x18\x04 \x01(\bR\agivenUp\"\xd2\x02\n" +
+	"\bgiven_up\x18\x04 \x01(\bR\agivenUp\"\xe1\x02\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x13\n" +
 	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
-	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\xa5\x01\n" +
+	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\xb4\x01\n" +
 	"\x05Cause\x12\n" +
 	"\n" +
 	"\x06EXITED\x10\x00\x12\x11\n" +
@@ -2406,7 +2488,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\n" +
 	"OVER_LIMIT\x10\b\x12\v\n" +
 	"\aEVICTED\x10\t\x12\r\n" +
-	"\tUNHEALTHY\x10(B\a\n" +
+	"\tUNHEALTHY\x10(\x12\r\n" +
+	"\bRETURNED\x10\x82\x01B\a\n" +
 	"\x05_code\"\xdc\x01\n" +
 	"\x05Event\x12\x13\n" +
 	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x12\n" +
@@ -2432,7 +2515,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_cell_job_proto_goTypes = []any{
 	(Rollout_State)(0),  // 0: borgcell.Rollout.State
 	(Rollout_Kind)(0),   // 1: borgcell.Rollout.Kind
@@ -2449,17 +2532,18 @@ var file_cell_job_proto_goTypes = []any{
 	(*Task)(nil),        // 12: borgcell.Task
 	(*Past)(nil),        // 13: borgcell.Past
 	(*Placement)(nil),   // 14: borgcell.Placement
-	(*Leaving)(nil),     // 15: borgcell.Leaving
-	(*Unknown)(nil),     // 16: borgcell.Unknown
-	(*IdRange)(nil),     // 17: borgcell.IdRange
-	(*Hold)(nil),        // 18: borgcell.Hold
-	(*Repack)(nil),      // 19: borgcell.Repack
-	(*Progress)(nil),    // 20: borgcell.Progress
-	(*Health)(nil),      // 21: borgcell.Health
-	(*Exit)(nil),        // 22: borgcell.Exit
-	(*Event)(nil),       // 23: borgcell.Event
-	(*JobSpec)(nil),     // 24: borgcell.JobSpec
-	(*Resources)(nil),   // 25: borgcell.Resources
+	(*Ticket)(nil),      // 15: borgcell.Ticket
+	(*Leaving)(nil),     // 16: borgcell.Leaving
+	(*Unknown)(nil),     // 17: borgcell.Unknown
+	(*IdRange)(nil),     // 18: borgcell.IdRange
+	(*Hold)(nil),        // 19: borgcell.Hold
+	(*Repack)(nil),      // 20: borgcell.Repack
+	(*Progress)(nil),    // 21: borgcell.Progress
+	(*Health)(nil),      // 22: borgcell.Health
+	(*Exit)(nil),        // 23: borgcell.Exit
+	(*Event)(nil),       // 24: borgcell.Event
+	(*JobSpec)(nil),     // 25: borgcell.JobSpec
+	(*Resources)(nil),   // 26: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	10, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
@@ -2470,29 +2554,30 @@ var file_cell_job_proto_depIdxs = []int32{
 	6,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
 	0,  // 6: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
 	1,  // 7: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
-	22, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
-	24, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	23, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
+	25, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
 	13, // 10: borgcell.Task.past:type_name -> borgcell.Past
-	22, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	23, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
 	13, // 12: borgcell.Placement.past:type_name -> borgcell.Past
-	20, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
-	15, // 14: borgcell.Placement.leaving:type_name -> borgcell.Leaving
-	25, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
-	2,  // 16: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
-	14, // 17: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	25, // 18: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	19, // 19: borgcell.Hold.repack:type_name -> borgcell.Repack
-	3,  // 20: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	22, // 21: borgcell.Progress.exit:type_name -> borgcell.Exit
-	21, // 22: borgcell.Progress.health:type_name -> borgcell.Health
-	4,  // 23: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	25, // 24: borgcell.Exit.peak:type_name -> borgcell.Resources
-	14, // 25: borgcell.Event.ended:type_name -> borgcell.Placement
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	21, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
+	16, // 14: borgcell.Placement.leaving:type_name -> borgcell.Leaving
+	26, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	15, // 16: borgcell.Placement.ticket:type_name -> borgcell.Ticket
+	2,  // 17: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
+	14, // 18: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	26, // 19: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	20, // 20: borgcell.Hold.repack:type_name -> borgcell.Repack
+	3,  // 21: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	23, // 22: borgcell.Progress.exit:type_name -> borgcell.Exit
+	22, // 23: borgcell.Progress.health:type_name -> borgcell.Health
+	4,  // 24: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	26, // 25: borgcell.Exit.peak:type_name -> borgcell.Resources
+	14, // 26: borgcell.Event.ended:type_name -> borgcell.Placement
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -2501,15 +2586,15 @@ func file_cell_job_proto_init() {
 		return
 	}
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[17].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[18].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

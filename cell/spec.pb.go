@@ -177,6 +177,8 @@ type JobSpec struct {
 	TimeLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
 	// Batch only: the tasks start, are evicted and are retried all together.
 	Gang bool `protobuf:"varint,22,opt,name=gang,proto3" json:"gang,omitempty"`
+	// Batch only: the tasks queue on borglets, run in room that nothing else has, and give way to all other work.
+	Opportunistic bool `protobuf:"varint,130,opt,name=opportunistic,proto3" json:"opportunistic,omitempty"`
 	// The machines' pool. Empty means those in none.
 	Pool string `protobuf:"bytes,23,opt,name=pool,proto3" json:"pool,omitempty"`
 	// An alloc set of the same owner, by its name alone. Task i runs in its alloc i modulo its replicas.
@@ -443,6 +445,13 @@ func (x *JobSpec) GetTimeLimit() *durationpb.Duration {
 func (x *JobSpec) GetGang() bool {
 	if x != nil {
 		return x.Gang
+	}
+	return false
+}
+
+func (x *JobSpec) GetOpportunistic() bool {
+	if x != nil {
+		return x.Opportunistic
 	}
 	return false
 }
@@ -1400,7 +1409,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xec\x10\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\x93\x11\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1433,7 +1442,8 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\aretries\x18\x14 \x01(\rR\aretries\x128\n" +
 	"\n" +
 	"time_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x12\n" +
-	"\x04gang\x18\x16 \x01(\bR\x04gang\x12\x12\n" +
+	"\x04gang\x18\x16 \x01(\bR\x04gang\x12%\n" +
+	"\ropportunistic\x18\x82\x01 \x01(\bR\ropportunistic\x12\x12\n" +
 	"\x04pool\x18\x17 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05alloc\x18\x18 \x01(\tR\x05alloc\x12\x1d\n" +
 	"\n" +

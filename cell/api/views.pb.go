@@ -397,8 +397,9 @@ func (x *VersionStatus) GetSpec() *cell.JobSpec {
 
 type TaskCounts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each placed, waiting or finished task is in one of these six.
+	// Each placed, waiting or finished task is in one of these seven.
 	Pending   uint32 `protobuf:"varint,1,opt,name=pending,proto3" json:"pending,omitempty"`
+	Queued    uint32 `protobuf:"varint,130,opt,name=queued,proto3" json:"queued,omitempty"`
 	Starting  uint32 `protobuf:"varint,2,opt,name=starting,proto3" json:"starting,omitempty"`
 	Running   uint32 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
 	Stopping  uint32 `protobuf:"varint,4,opt,name=stopping,proto3" json:"stopping,omitempty"`
@@ -412,7 +413,7 @@ type TaskCounts struct {
 	Restarts uint32 `protobuf:"varint,9,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// Of the running: those that do not pass their health check, or not yet.
 	Unready uint32 `protobuf:"varint,40,opt,name=unready,proto3" json:"unready,omitempty"`
-	// Tasks that have, or wait for, a second placement. The first six count each by the older, until that is told to stop.
+	// Tasks that have, or wait for, a second placement. The first seven count each by the older, until that is told to stop.
 	Replacing     uint32 `protobuf:"varint,30,opt,name=replacing,proto3" json:"replacing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -451,6 +452,13 @@ func (*TaskCounts) Descriptor() ([]byte, []int) {
 func (x *TaskCounts) GetPending() uint32 {
 	if x != nil {
 		return x.Pending
+	}
+	return 0
+}
+
+func (x *TaskCounts) GetQueued() uint32 {
+	if x != nil {
+		return x.Queued
 	}
 	return 0
 }
@@ -598,7 +606,7 @@ type TaskStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// owner/job/index.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// pending, starting, running, stopping, succeeded, failed or killed.
+	// pending, queued, starting, running, stopping, succeeded, failed or killed.
 	State    string            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	Machine  string            `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
 	Attempt  uint32            `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -2317,10 +2325,11 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x05tasks\x18\x06 \x01(\rR\x05tasks\x12\x1a\n" +
 	"\brestores\x18\a \x01(\rR\brestores\x12\x18\n" +
 	"\afailure\x18\b \x01(\tR\afailure\x12%\n" +
-	"\x04spec\x18\t \x01(\v2\x11.borgcell.JobSpecR\x04spec\"\xc0\x02\n" +
+	"\x04spec\x18\t \x01(\v2\x11.borgcell.JobSpecR\x04spec\"\xd9\x02\n" +
 	"\n" +
 	"TaskCounts\x12\x18\n" +
-	"\apending\x18\x01 \x01(\rR\apending\x12\x1a\n" +
+	"\apending\x18\x01 \x01(\rR\apending\x12\x17\n" +
+	"\x06queued\x18\x82\x01 \x01(\rR\x06queued\x12\x1a\n" +
 	"\bstarting\x18\x02 \x01(\rR\bstarting\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\rR\arunning\x12\x1a\n" +
 	"\bstopping\x18\x04 \x01(\rR\bstopping\x12\x1c\n" +
