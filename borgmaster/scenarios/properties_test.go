@@ -33,6 +33,8 @@ func checkNothingSleepsThatFits(w *world) {
 			higher := w.cell.Outlasting(job.Class, m)
 			_, possible := m.EvictionLevel(&state.Class{Priority: job.Class.Priority}, false)
 			evicts := possible && len(higher) < len(w.cell.Occupants(m)) && m.Suits(job.Class) && !job.AtLimitOn(m) && state.NewTrial(job.Class, m, higher).Fits(w.now)
+			// A task that needs only what is stopping already may sleep until that has gone, which wakes it.
+			evicts = evicts && !state.NewTrial(job.Class, m, w.cell.Occupants(m)).Fits(w.now)
 			if evicts || state.Check(job, m, w.now).Cause == state.Fits {
 				w.t.Fatalf("the schedulers rest while %s fits on %s", job.Name, m.Name)
 			}
