@@ -82,6 +82,7 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	for i, port := range spec.Ports {
 		facts[cell.PortVariable(port.Name)] = decimal(placement.Ports[i])
 	}
+	maps.Copy(facts, peerFacts(placement, launch, dir))
 	if placement.AllocId != 0 {
 		facts["BORG_ALLOC_DIR"] = f.workOf(placement.AllocId)
 	}

@@ -108,7 +108,7 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 		return launchable{}, failure
 	}
 	if attached.extend(&command); fresh {
-		if err := fillFolder(command.Dir, user, trees, launch.Version.Spec, &attached); err != nil {
+		if err := fillFolder(command.Dir, user, trees, launch, &attached); err != nil {
 			return launchable{}, failedToPrepare(err)
 		}
 	}
@@ -168,7 +168,8 @@ func makeAllocFolder(dir string, user packages.User) *cell.Exit {
 }
 
 // fillFolder hands the folder to its user last, so that no other task of that user can meddle while root writes there.
-func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *cell.JobSpec, attached *attachments) error {
+func fillFolder(dir string, user packages.User, trees []*packages.Tree, launch *api.Launch, attached *attachments) error {
+	spec := launch.Version.Spec
 	if err := makeEmptyFolder(dir); err != nil {
 		return err
 	}
@@ -182,6 +183,11 @@ func fillFolder(dir string, user packages.User, trees []*packages.Tree, spec *ce
 		return fmt.Errorf("user id %d cannot be used here, as in a container without root's full range of ids", user.UID)
 	} else if err != nil {
 		return err
+	}
+	if launch.Roster != nil {
+		if err := folder.WriteFile(peersFile, peersText(launch.Roster)); err != nil {
+			return err
+		}
 	}
 	for i, tree := range trees {
 		if err := folder.Install(tree); err != nil {

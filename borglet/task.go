@@ -121,7 +121,7 @@ func (a *agent) useVersion(t *task, launch *api.Launch) {
 	if a.versions[key] == nil {
 		a.versions[key] = &version{Launch: launch}
 		a.store.put(key.key(), launch)
-	} else if known := a.versions[key]; !sameUser(known.Launch, launch) { // Its owner has been mapped anew.
+	} else if known := a.versions[key]; !sameUser(known.Launch, launch) || newAttempt(known.Launch, launch) { // Its owner may have been mapped anew.
 		known.Launch = launch
 		a.store.put(key.key(), launch)
 	}

@@ -70,6 +70,9 @@ func (c call) prepare(request *api.SubmitRequest) error {
 		for _, problem := range written.Problems(constraints.Check) {
 			problems = append(problems, fmt.Sprintf("job %.63q: %s: %s", spec.Name, problem.Field, problem.Message))
 		}
+		if err := spec.Cron.PinZone(); err != nil && problems == nil {
+			problems = append(problems, err.Error())
+		}
 		if defined[spec.JobName()] {
 			problems = append(problems, fmt.Sprintf("job %.63q is defined twice", spec.Name))
 		}

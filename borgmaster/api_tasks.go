@@ -68,7 +68,11 @@ func (userAPI) ListTasks(request *api.ListTasksRequest, stream api.Master_ListTa
 			return err
 		}
 		tasks, err := findTasks(view, name)
-		ranges = append(ranges, tasks)
+		if ranges = append(ranges, tasks); err == nil {
+			for _, run := range view.LiveRuns(view.JobNamed(tasks.job)) {
+				ranges = append(ranges, allTasks(run))
+			}
+		}
 		return err
 	})
 	if err != nil {

@@ -83,6 +83,7 @@ var methodAccess = map[string]access{
 
 	api.Master_Submit_FullMethodName:          ownersOnly,
 	api.Master_Stop_FullMethodName:            ownersOnly,
+	api.Master_Trigger_FullMethodName:         ownersOnly,
 	api.Master_Scale_FullMethodName:           ownersOnly,
 	api.Master_Steer_FullMethodName:           ownersOnly,
 	api.Master_Restart_FullMethodName:         ownersOnly,

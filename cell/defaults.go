@@ -38,6 +38,7 @@ func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 		return full
 	}
 	full.Health.fillDefaults(false)
+	full.Cron.fillDefaults()
 	full.fillSidecarDefaults()
 	full.AtMostOnce = full.AtMostOnce || full.Writes()
 	full.Grace = cmp.Or(full.Grace, durationpb.New(DefaultGrace))

@@ -369,7 +369,10 @@ type Job struct {
 	// Set while its load calls for another count.
 	Trend *Trend `protobuf:"bytes,80,opt,name=trend,proto3" json:"trend,omitempty"`
 	// If it is opportunistic: a moving mean of how long its tasks have taken to succeed. Zero until one has.
-	RunMs         int64 `protobuf:"varint,130,opt,name=run_ms,json=runMs,proto3" json:"run_ms,omitempty"`
+	RunMs int64 `protobuf:"varint,130,opt,name=run_ms,json=runMs,proto3" json:"run_ms,omitempty"`
+	// Set for a cron job, whose live count is zero, and for each of its runs.
+	Cron          *CronState `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
+	Run           *CronRun   `protobuf:"bytes,101,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -563,6 +566,20 @@ func (x *Job) GetRunMs() int64 {
 		return x.RunMs
 	}
 	return 0
+}
+
+func (x *Job) GetCron() *CronState {
+	if x != nil {
+		return x.Cron
+	}
+	return nil
+}
+
+func (x *Job) GetRun() *CronRun {
+	if x != nil {
+		return x.Run
+	}
+	return nil
 }
 
 // Trend is an unbroken run of measurements that all call for more tasks, or all for fewer.
@@ -2281,7 +2298,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/spec.proto\"\x91\x06\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/cron.proto\x1a\x0fcell/spec.proto\"\xdf\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2307,7 +2324,9 @@ const file_cell_job_proto_rawDesc = "" +
 	"\vequivalents\x18\x1f \x03(\v2\x14.borgcell.EquivalentR\vequivalents\x12)\n" +
 	"\x04kept\x18  \x03(\v2\x15.borgcell.KeptVersionR\x04kept\x12%\n" +
 	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\x12\x16\n" +
-	"\x06run_ms\x18\x82\x01 \x01(\x03R\x05runMs\"b\n" +
+	"\x06run_ms\x18\x82\x01 \x01(\x03R\x05runMs\x12'\n" +
+	"\x04cron\x18d \x01(\v2\x13.borgcell.CronStateR\x04cron\x12#\n" +
+	"\x03run\x18e \x01(\v2\x11.borgcell.CronRunR\x03run\"b\n" +
 	"\x05Trend\x12\x19\n" +
 	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
@@ -2542,8 +2561,10 @@ var file_cell_job_proto_goTypes = []any{
 	(*Health)(nil),      // 22: borgcell.Health
 	(*Exit)(nil),        // 23: borgcell.Exit
 	(*Event)(nil),       // 24: borgcell.Event
-	(*JobSpec)(nil),     // 25: borgcell.JobSpec
-	(*Resources)(nil),   // 26: borgcell.Resources
+	(*CronState)(nil),   // 25: borgcell.CronState
+	(*CronRun)(nil),     // 26: borgcell.CronRun
+	(*JobSpec)(nil),     // 27: borgcell.JobSpec
+	(*Resources)(nil),   // 28: borgcell.Resources
 }
 var file_cell_job_proto_depIdxs = []int32{
 	10, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
@@ -2552,32 +2573,34 @@ var file_cell_job_proto_depIdxs = []int32{
 	8,  // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
 	9,  // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
 	6,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
-	0,  // 6: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
-	1,  // 7: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
-	23, // 8: borgcell.Failure.exit:type_name -> borgcell.Exit
-	25, // 9: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	13, // 10: borgcell.Task.past:type_name -> borgcell.Past
-	23, // 11: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	13, // 12: borgcell.Placement.past:type_name -> borgcell.Past
-	21, // 13: borgcell.Placement.progress:type_name -> borgcell.Progress
-	16, // 14: borgcell.Placement.leaving:type_name -> borgcell.Leaving
-	26, // 15: borgcell.Placement.resized_from:type_name -> borgcell.Resources
-	15, // 16: borgcell.Placement.ticket:type_name -> borgcell.Ticket
-	2,  // 17: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
-	14, // 18: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	26, // 19: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	20, // 20: borgcell.Hold.repack:type_name -> borgcell.Repack
-	3,  // 21: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	23, // 22: borgcell.Progress.exit:type_name -> borgcell.Exit
-	22, // 23: borgcell.Progress.health:type_name -> borgcell.Health
-	4,  // 24: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	26, // 25: borgcell.Exit.peak:type_name -> borgcell.Resources
-	14, // 26: borgcell.Event.ended:type_name -> borgcell.Placement
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	25, // 6: borgcell.Job.cron:type_name -> borgcell.CronState
+	26, // 7: borgcell.Job.run:type_name -> borgcell.CronRun
+	0,  // 8: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
+	1,  // 9: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
+	23, // 10: borgcell.Failure.exit:type_name -> borgcell.Exit
+	27, // 11: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	13, // 12: borgcell.Task.past:type_name -> borgcell.Past
+	23, // 13: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	13, // 14: borgcell.Placement.past:type_name -> borgcell.Past
+	21, // 15: borgcell.Placement.progress:type_name -> borgcell.Progress
+	16, // 16: borgcell.Placement.leaving:type_name -> borgcell.Leaving
+	28, // 17: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	15, // 18: borgcell.Placement.ticket:type_name -> borgcell.Ticket
+	2,  // 19: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
+	14, // 20: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	28, // 21: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	20, // 22: borgcell.Hold.repack:type_name -> borgcell.Repack
+	3,  // 23: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	23, // 24: borgcell.Progress.exit:type_name -> borgcell.Exit
+	22, // 25: borgcell.Progress.health:type_name -> borgcell.Health
+	4,  // 26: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	28, // 27: borgcell.Exit.peak:type_name -> borgcell.Resources
+	14, // 28: borgcell.Event.ended:type_name -> borgcell.Placement
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -2585,6 +2608,7 @@ func file_cell_job_proto_init() {
 	if File_cell_job_proto != nil {
 		return
 	}
+	file_cell_cron_proto_init()
 	file_cell_spec_proto_init()
 	file_cell_job_proto_msgTypes[18].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[19].OneofWrappers = []any{}

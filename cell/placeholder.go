@@ -10,9 +10,15 @@ const placeholderMark = "\x00"
 const IndexVariable = "BORG_TASK_INDEX"
 
 // PortVariable returns the environment variable that holds a named port's number.
-func PortVariable(port string) string {
-	return "BORG_PORT_" + strings.ToUpper(strings.ReplaceAll(port, "-", "_"))
-}
+func PortVariable(port string) string { return "BORG_PORT_" + variableSuffix(port) }
+
+// LeaderPortVariable returns the one that holds, in a gang, that port of task 0.
+func LeaderPortVariable(port string) string { return "BORG_LEADER_PORT_" + variableSuffix(port) }
+
+// PeersVariable returns the one that lists, in a gang, every task's address with that port.
+func PeersVariable(port string) string { return "BORG_PEERS_" + variableSuffix(port) }
+
+func variableSuffix(port string) string { return strings.ToUpper(strings.ReplaceAll(port, "-", "_")) }
 
 // Placeholder returns text that stands for one of a task's BORG_ variables
 // inside a command or an environment value.

@@ -204,7 +204,9 @@ type JobSpec struct {
 	Credentials bool        `protobuf:"varint,91,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	Templates   []*Template `protobuf:"bytes,50,rep,name=templates,proto3" json:"templates,omitempty"`
 	// Service only: how long a healthy task goes on after it has left the name service, before SIGTERM. Absent, the cell decides.
-	StopDelay     *durationpb.Duration `protobuf:"bytes,51,opt,name=stop_delay,json=stopDelay,proto3" json:"stop_delay,omitempty"`
+	StopDelay *durationpb.Duration `protobuf:"bytes,51,opt,name=stop_delay,json=stopDelay,proto3" json:"stop_delay,omitempty"`
+	// Batch only.
+	Cron          *Cron `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +552,13 @@ func (x *JobSpec) GetTemplates() []*Template {
 func (x *JobSpec) GetStopDelay() *durationpb.Duration {
 	if x != nil {
 		return x.StopDelay
+	}
+	return nil
+}
+
+func (x *JobSpec) GetCron() *Cron {
+	if x != nil {
+		return x.Cron
 	}
 	return nil
 }
@@ -1409,7 +1418,7 @@ var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\x93\x11\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x0fcell/cron.proto\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb7\x11\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1461,7 +1470,8 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\vcredentials\x18[ \x01(\bR\vcredentials\x120\n" +
 	"\ttemplates\x182 \x03(\v2\x12.borgcell.TemplateR\ttemplates\x128\n" +
 	"\n" +
-	"stop_delay\x183 \x01(\v2\x19.google.protobuf.DurationR\tstopDelay\x1a9\n" +
+	"stop_delay\x183 \x01(\v2\x19.google.protobuf.DurationR\tstopDelay\x12\"\n" +
+	"\x04cron\x18d \x01(\v2\x0e.borgcell.CronR\x04cron\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1620,6 +1630,7 @@ var file_cell_spec_proto_goTypes = []any{
 	(*Mount)(nil),               // 23: borgcell.Mount
 	(*durationpb.Duration)(nil), // 24: google.protobuf.Duration
 	(*Template)(nil),            // 25: borgcell.Template
+	(*Cron)(nil),                // 26: borgcell.Cron
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
@@ -1645,32 +1656,33 @@ var file_cell_spec_proto_depIdxs = []int32{
 	4,  // 20: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
 	25, // 21: borgcell.JobSpec.templates:type_name -> borgcell.Template
 	24, // 22: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
-	1,  // 23: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	18, // 24: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	24, // 25: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	24, // 26: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	24, // 27: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	24, // 28: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	19, // 29: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	24, // 30: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 31: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	6,  // 32: borgcell.Update.batch:type_name -> borgcell.Portion
-	6,  // 33: borgcell.Update.surge:type_name -> borgcell.Portion
-	24, // 34: borgcell.Update.promote_after:type_name -> google.protobuf.Duration
-	24, // 35: borgcell.Update.healthy_for:type_name -> google.protobuf.Duration
-	24, // 36: borgcell.Update.deadline:type_name -> google.protobuf.Duration
-	20, // 37: borgcell.Override.env:type_name -> borgcell.Override.EnvEntry
-	21, // 38: borgcell.Override.files:type_name -> borgcell.Override.FilesEntry
-	24, // 39: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
-	24, // 40: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
-	22, // 41: borgcell.Image.secret:type_name -> borgcell.SecretUse
-	12, // 42: borgcell.Image.archive:type_name -> borgcell.Package
-	7,  // 43: borgcell.JobSpec.OverridesEntry.value:type_name -> borgcell.Override
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	26, // 23: borgcell.JobSpec.cron:type_name -> borgcell.Cron
+	1,  // 24: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	18, // 25: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	24, // 26: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	24, // 27: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	24, // 28: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	24, // 29: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	19, // 30: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	24, // 31: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 32: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	6,  // 33: borgcell.Update.batch:type_name -> borgcell.Portion
+	6,  // 34: borgcell.Update.surge:type_name -> borgcell.Portion
+	24, // 35: borgcell.Update.promote_after:type_name -> google.protobuf.Duration
+	24, // 36: borgcell.Update.healthy_for:type_name -> google.protobuf.Duration
+	24, // 37: borgcell.Update.deadline:type_name -> google.protobuf.Duration
+	20, // 38: borgcell.Override.env:type_name -> borgcell.Override.EnvEntry
+	21, // 39: borgcell.Override.files:type_name -> borgcell.Override.FilesEntry
+	24, // 40: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	24, // 41: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	22, // 42: borgcell.Image.secret:type_name -> borgcell.SecretUse
+	12, // 43: borgcell.Image.archive:type_name -> borgcell.Package
+	7,  // 44: borgcell.JobSpec.OverridesEntry.value:type_name -> borgcell.Override
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1678,6 +1690,7 @@ func file_cell_spec_proto_init() {
 	if File_cell_spec_proto != nil {
 		return
 	}
+	file_cell_cron_proto_init()
 	file_cell_storage_proto_init()
 	file_cell_template_proto_init()
 	file_cell_spec_proto_msgTypes[0].OneofWrappers = []any{}

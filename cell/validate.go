@@ -72,6 +72,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 		v.service()
 	}
 	v.duration("lost_after", s.LostAfter, 0, 365*Day)
+	v.cron()
 	v.health()
 	v.sidecars()
 	v.resources()

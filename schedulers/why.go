@@ -15,6 +15,9 @@ import (
 
 // Explain says why a job's pending tasks are pending, by the check that the schedulers place them with.
 func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
+	if job.IsCron() && job.Active() {
+		return explainCron(c, job, now)
+	}
 	pending := job.Pending()
 	explanation := &api.Explanation{Job: job.Name, Pending: pending + job.Deferred(), Machines: uint32(c.MachineCount())}
 	waiting := fmt.Sprintf("%s of %s %s pending", cell.Count(explanation.Pending, "task"), job.Name, plural(explanation.Pending, "is", "are"))

@@ -30,6 +30,7 @@ type Cell struct {
 
 	departures map[string]*Departure
 	storage
+	crons
 
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
@@ -96,7 +97,7 @@ func New() *Cell {
 		bySource: map[string]jobSet{}, rolling: jobSet{}, deferring: jobSet{},
 		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, accounts: map[AccountKey]*Account{},
 		stakes: map[stakeKey]*stake{}, poolCapacity: map[string]cell.Amount{},
-		nextDue: math.MaxInt64,
+		nextDue: math.MaxInt64, crons: newCrons(),
 	}
 }
 
@@ -148,6 +149,8 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, c.setVersion(kind.Version, keep), versionRecord)
 	case *Record_Job:
 		return undo(record, c.setJob(kind.Job, keep), jobRecord)
+	case *Record_Roster:
+		return undo(record, c.setRoster(kind.Roster, keep), rosterRecord)
 	case *Record_Task:
 		return undo(record, c.setTask(kind.Task, keep), taskRecord)
 	case *Record_Placement:
@@ -201,7 +204,9 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.silences, (*Silence).record)
 	records = appendRecords(records, c.versions, func(v *version) *Record { return versionRecord(v.Version) })
 	for _, job := range c.jobs {
-		records = append(records, jobRecord(job.Job))
+		if records = append(records, jobRecord(job.Job)); job.roster != nil {
+			records = append(records, rosterRecord(job.roster))
+		}
 		records = appendRecords(records, job.tasks, taskRecord)
 		records = appendRecords(records, job.placements, placementRecord)
 		for _, list := range job.leaving {

@@ -105,10 +105,15 @@ func (tx *Tx) removeOldJobs(passed func(int64) bool) {
 	slices.SortFunc(candidates, func(a, b *Job) int { return cmp.Or(cmp.Compare(a.EndedMs, b.EndedMs), cmp.Compare(a.Id, b.Id)) })
 	for _, job := range candidates {
 		if tooOld(job) || tx.endedJobs > maxEndedJobs {
-			tx.remove(jobRecord(job.Job))
-			for _, number := range keptNumbers(job.Job) {
-				tx.remove(versionRecord(tx.versions[versionKey{job.Id, number}].Version))
-			}
+			tx.removeJob(job)
 		}
+	}
+}
+
+// removeJob forgets a job that has ended.
+func (tx *Tx) removeJob(job *Job) {
+	tx.remove(jobRecord(job.Job))
+	for _, number := range keptNumbers(job.Job) {
+		tx.remove(versionRecord(tx.versions[versionKey{job.Id, number}].Version))
 	}
 }

@@ -34,6 +34,7 @@ type Job struct {
 	changes  uint64
 	holds    map[string]*cell.Hold
 	charge   charge
+	roster   *cell.Roster
 	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
 	tendedMs, advancedMs int64
 	standing             *standing
@@ -249,6 +250,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 		c.noteRolling(job, keep)
 	}
 	c.recharge(job, old, active)
+	c.indexCron(job, old, keep)
 	return old
 }
 

@@ -38,6 +38,7 @@ func (tx *Tx) Stop(name string) error {
 
 func (tx *Tx) stopJob(job *Job, reason string) {
 	tx.stopTasksFrom(job, 0, reason)
+	tx.stopCron(job, reason)
 	tx.releaseHolds(job)
 	tx.updateJob(job, func(record *cell.Job) { record.Stopped, record.ChangedBy = true, tx.actor })
 	tx.logJob("down", job, "%s", reason)
@@ -50,6 +51,8 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	switch {
 	case err != nil:
 		return 0, err
+	case job.IsCron():
+		return 0, status.Errorf(codes.FailedPrecondition, "%s is a cron job: change its replicas in its file, or scale one of its runs", name)
 	case replicas > cell.MaxReplicas:
 		return 0, status.Errorf(codes.InvalidArgument, "%d replicas is over the limit of %d", replicas, cell.MaxReplicas)
 	case replicas == 0 && job.IsBatch():
@@ -132,7 +135,7 @@ func (tx *Tx) stop(p *cell.Placement, reason string, evicted bool) {
 
 // settle ends a job that has nothing left to run or to stop.
 func (tx *Tx) settle(job *Job) {
-	if job.EndedMs != 0 || job.placed() > 0 {
+	if job.EndedMs != 0 || job.placed() > 0 || job.IsCron() && (!job.Stopped || len(tx.LiveRuns(job)) > 0) {
 		return
 	}
 	succeeded, failed := job.Finished()
@@ -146,4 +149,5 @@ func (tx *Tx) settle(job *Job) {
 		tx.logJob("succeeded", job, "%s succeeded", cell.Count(succeeded, "task"))
 	}
 	tx.updateJob(job, func(record *cell.Job) { record.EndedMs = tx.now })
+	tx.settleCronOf(job)
 }

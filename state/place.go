@@ -103,7 +103,11 @@ func (tx *Tx) placeAll(claims []Claim) bool {
 	}
 	gated := slices.ContainsFunc(claims, func(claim Claim) bool { return claim.Preempt })
 	return job.Placeable() && tx.Try(func() bool {
-		return !slices.ContainsFunc(claims, func(claim Claim) bool { return !tx.place(claim, gated) }) && job.Pending() == 0
+		if slices.ContainsFunc(claims, func(claim Claim) bool { return !tx.place(claim, gated) }) || job.Pending() > 0 {
+			return false
+		}
+		tx.takeRoster(job)
+		return true
 	})
 }
 

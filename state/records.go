@@ -44,6 +44,8 @@ func (r *Record) Key() string {
 		return numberedKey('p', kind.Version.JobId, kind.Version.Number)
 	case *Record_Job:
 		return numberedKey('r', kind.Job.Id, 0)
+	case *Record_Roster:
+		return numberedKey('s', kind.Roster.JobId, 0)
 	case *Record_Task:
 		return numberedKey('t', kind.Task.JobId, kind.Task.Index)
 	case *Record_Placement:

@@ -42,6 +42,7 @@ type Record struct {
 	//	*Record_Hold
 	//	*Record_Departure
 	//	*Record_Unknown
+	//	*Record_Roster
 	//	*Record_Secret
 	//	*Record_Volume
 	//	*Record_Reclaimed
@@ -225,6 +226,15 @@ func (x *Record) GetUnknown() *cell.Unknown {
 	return nil
 }
 
+func (x *Record) GetRoster() *cell.Roster {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Roster); ok {
+			return x.Roster
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetSecret() *Secret {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Secret); ok {
@@ -332,6 +342,10 @@ type Record_Unknown struct {
 	Unknown *cell.Unknown `protobuf:"bytes,25,opt,name=unknown,proto3,oneof"`
 }
 
+type Record_Roster struct {
+	Roster *cell.Roster `protobuf:"bytes,100,opt,name=roster,proto3,oneof"`
+}
+
 type Record_Secret struct {
 	Secret *Secret `protobuf:"bytes,80,opt,name=secret,proto3,oneof"`
 }
@@ -378,6 +392,8 @@ func (*Record_Hold) isRecord_Kind() {}
 func (*Record_Departure) isRecord_Kind() {}
 
 func (*Record_Unknown) isRecord_Kind() {}
+
+func (*Record_Roster) isRecord_Kind() {}
 
 func (*Record_Secret) isRecord_Kind() {}
 
@@ -1224,7 +1240,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xa4\a\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xd0\a\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -1241,7 +1257,8 @@ const file_state_records_proto_rawDesc = "" +
 	"\x04pool\x18\f \x01(\v2\x14.borgcell.state.PoolH\x00R\x04pool\x12$\n" +
 	"\x04hold\x18\r \x01(\v2\x0e.borgcell.HoldH\x00R\x04hold\x129\n" +
 	"\tdeparture\x18\x18 \x01(\v2\x19.borgcell.state.DepartureH\x00R\tdeparture\x12-\n" +
-	"\aunknown\x18\x19 \x01(\v2\x11.borgcell.UnknownH\x00R\aunknown\x120\n" +
+	"\aunknown\x18\x19 \x01(\v2\x11.borgcell.UnknownH\x00R\aunknown\x12*\n" +
+	"\x06roster\x18d \x01(\v2\x10.borgcell.RosterH\x00R\x06roster\x120\n" +
 	"\x06secret\x18P \x01(\v2\x16.borgcell.state.SecretH\x00R\x06secret\x12*\n" +
 	"\x06volume\x18Q \x01(\v2\x10.borgcell.VolumeH\x00R\x06volume\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
@@ -1348,12 +1365,13 @@ var file_state_records_proto_goTypes = []any{
 	(*cell.Quota)(nil),     // 18: borgcell.Quota
 	(*cell.Hold)(nil),      // 19: borgcell.Hold
 	(*cell.Unknown)(nil),   // 20: borgcell.Unknown
-	(*cell.Volume)(nil),    // 21: borgcell.Volume
-	(*cell.IdRange)(nil),   // 22: borgcell.IdRange
-	(*cell.Limits)(nil),    // 23: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 24: borgcell.UnixUser
-	(*cell.Resources)(nil), // 25: borgcell.Resources
-	(*cell.Event)(nil),     // 26: borgcell.Event
+	(*cell.Roster)(nil),    // 21: borgcell.Roster
+	(*cell.Volume)(nil),    // 22: borgcell.Volume
+	(*cell.IdRange)(nil),   // 23: borgcell.IdRange
+	(*cell.Limits)(nil),    // 24: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 25: borgcell.UnixUser
+	(*cell.Resources)(nil), // 26: borgcell.Resources
+	(*cell.Event)(nil),     // 27: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
@@ -1371,22 +1389,23 @@ var file_state_records_proto_depIdxs = []int32{
 	19, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
 	8,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
 	20, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
-	5,  // 15: borgcell.state.Record.secret:type_name -> borgcell.state.Secret
-	21, // 16: borgcell.state.Record.volume:type_name -> borgcell.Volume
-	6,  // 17: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	7,  // 18: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	22, // 19: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
-	23, // 20: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	24, // 21: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	12, // 22: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
-	25, // 23: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 24: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	26, // 25: borgcell.state.Changes.events:type_name -> borgcell.Event
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	21, // 15: borgcell.state.Record.roster:type_name -> borgcell.Roster
+	5,  // 16: borgcell.state.Record.secret:type_name -> borgcell.state.Secret
+	22, // 17: borgcell.state.Record.volume:type_name -> borgcell.Volume
+	6,  // 18: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	7,  // 19: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	23, // 20: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
+	24, // 21: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	25, // 22: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	12, // 23: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
+	26, // 24: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 25: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	27, // 26: borgcell.state.Changes.events:type_name -> borgcell.Event
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1410,6 +1429,7 @@ func file_state_records_proto_init() {
 		(*Record_Hold)(nil),
 		(*Record_Departure)(nil),
 		(*Record_Unknown)(nil),
+		(*Record_Roster)(nil),
 		(*Record_Secret)(nil),
 		(*Record_Volume)(nil),
 		(*Record_Reclaimed)(nil),

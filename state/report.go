@@ -70,6 +70,7 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	home := tx.homeAfter(ended)
 	tx.remove(placementRecord(old))
 	tx.releaseVolumes(ended)
+	tx.dropSpentRoster(job)
 	tx.stopInside(old, "its alloc has ended")
 	tx.dropUnusedVersion(job, ended.Version)
 	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})

@@ -45,6 +45,7 @@ func (tx *Tx) Restore(admin identity.Identity, backedUp time.Time) {
 	for _, job := range sortedValues(tx.jobs) {
 		tx.releaseHolds(job)
 		tx.gateOnMachines(job)
+		tx.restoreCron(job)
 	}
 }
 

@@ -81,16 +81,19 @@ func (c *Cell) BehindOnSecret(name string) []*Job {
 	})
 }
 
-// RollOutSecret updates the services that are behind on a secret, and returns them. A batch job finishes with the value that it began with.
+// RollOutSecret updates the services and cron jobs that are behind on a secret, and returns them. A batch job finishes with the value that it began with.
 func (tx *Tx) RollOutSecret(name string) []*Job {
-	services := slices.DeleteFunc(tx.BehindOnSecret(name), (*Job).IsBatch)
+	services := slices.DeleteFunc(tx.BehindOnSecret(name), func(job *Job) bool { return job.IsBatch() && !job.IsCron() })
 	for _, job := range services {
 		spec := proto.CloneOf(job.Spec)
 		for _, use := range usesOf(spec, name) {
 			use.Revision = tx.secrets[name].Latest().Revision
 		}
-		tx.logJob("secret", job, "%s has changed", name)
-		tx.updateService(job, spec, "", 0)
+		if tx.logJob("secret", job, "%s has changed", name); job.IsCron() {
+			tx.putCron(job, spec, job.Source)
+		} else {
+			tx.updateService(job, spec, "", 0)
+		}
 	}
 	return services
 }

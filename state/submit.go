@@ -43,7 +43,7 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 	for _, orphan := range tx.orphans(request) {
 		change := &api.JobChange{Name: orphan.Name, Action: api.JobChange_ORPHAN, Version: orphan.Version, Before: liveSpec(orphan)}
 		if request.Prune {
-			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)+tx.tasksInside(orphan)
+			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)+tx.tasksInside(orphan)+tx.tasksOfRuns(orphan)
 			tx.stopJob(orphan, "its file no longer defines the job")
 		}
 		changes = append(changes, change)
@@ -78,6 +78,9 @@ func checkConsent(request *api.SubmitRequest, change *api.JobChange) error {
 
 func (tx *Tx) admit(spec *cell.JobSpec, source string, charged charges) (*api.JobChange, error) {
 	job := tx.jobsByName[spec.JobName()]
+	if concernsCron(job, spec) {
+		return tx.admitCron(job, spec, source)
+	}
 	change := &api.JobChange{Name: spec.JobName()}
 	if job != nil && !job.Stopped {
 		change.Before = liveSpec(job)
@@ -173,11 +176,15 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	// Machines that already go without for want of quota must not keep a version out.
 	short := job.Shortfall()
 	tx.resize(job, short-min(unmet, max(short, 0)))
+	size := cell.Count(job.Size(), "task")
+	if job.IsCron() {
+		size = "on the schedule " + spec.Cron.Expression
+	}
 	var origin string
 	if restores := keptVersion(record, record.Version).GetRestores(); restores != 0 {
 		origin = fmt.Sprintf(", rolling back to version %d", restores)
 	}
-	tx.logJob("submitted", job, "version %d, %s%s", job.Version, cell.Count(job.Size(), "task"), origin)
+	tx.logJob("submitted", job, "version %d, %s%s", job.Version, size, origin)
 	return job
 }
 
@@ -209,7 +216,7 @@ func liveTasks(job *Job) uint32 {
 
 // liveSpec returns the job's spec with its live count.
 func liveSpec(job *Job) *cell.JobSpec {
-	if job.Size() == job.Spec.GetReplicas() {
+	if job.Size() == job.Spec.GetReplicas() || job.IsCron() {
 		return job.Spec
 	}
 	spec := proto.CloneOf(job.Spec)

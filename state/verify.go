@@ -17,12 +17,12 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
-	problems = append(problems, c.verifyStorage(rebuilt), c.verifySchedulers(rebuilt))
+	problems = append(problems, c.verifyStorage(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]))
 	}
 	for _, job := range c.jobs {
-		problems = append(problems, c.verifyJob(job, rebuilt.jobs[job.Id]))
+		problems = append(problems, c.verifyJob(job, rebuilt.jobs[job.Id]), job.verifyRoster())
 	}
 	for key, v := range c.versions {
 		if job := c.jobs[key.job]; job == nil || v.placements != rebuilt.versions[key].placements || v.placements == 0 && !job.keeps(key.number) {

@@ -13,6 +13,7 @@ func Step(tx *state.Tx) {
 	}
 	tx.OpenGates()
 	giveUpLost(tx)
+	runCrons(tx)
 	tx.TendReplacements()
 	tx.TendRepacks()
 	drainMachines(tx) // Before rollouts, which have no deadline as hard, take the budgets.

@@ -92,8 +92,9 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 			owner := c.Owner(version.Spec.Owner)
 			request.Launches = append(request.Launches, &api.Launch{
 				Version: version, Replicas: c.Job(p.JobId).Replicas, Uid: cmp.Or(owner.Unix.GetUid(), owner.Uid), Gids: owner.Unix.GetGids(),
+				Roster: c.RosterOf(p),
 			})
-			size, included[version] = size+proto.Size(version), true
+			size, included[version] = size+proto.Size(version)+proto.Size(c.RosterOf(p)), true
 		}
 	}
 	t.addUnknown(c, m, request)

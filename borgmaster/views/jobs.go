@@ -50,11 +50,11 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 			}
 		}
 	}
-	return &api.JobStatus{
+	return addCron(c, job, &api.JobStatus{
 		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
 		Version: job.Version, Replicas: job.Size(), EveryMachine: job.Spec.EveryMachine, Labels: job.Spec.Labels, Tasks: counts, ChangedBy: job.ChangedBy,
 		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts), Rollout: rolloutOf(job),
-	}
+	})
 }
 
 func jobState(job *state.Job, counts *api.TaskCounts) string {

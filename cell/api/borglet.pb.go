@@ -278,7 +278,9 @@ type Launch struct {
 	// The Unix user and group id of the job's owner, the same on every machine.
 	Uid uint32 `protobuf:"varint,3,opt,name=uid,proto3" json:"uid,omitempty"`
 	// Set only for an owner mapped to a real Unix user: the group id, then any other groups.
-	Gids          []uint32 `protobuf:"varint,4,rep,packed,name=gids,proto3" json:"gids,omitempty"`
+	Gids []uint32 `protobuf:"varint,4,rep,packed,name=gids,proto3" json:"gids,omitempty"`
+	// Set for a gang: that of its current attempt.
+	Roster        *cell.Roster `protobuf:"bytes,100,opt,name=roster,proto3" json:"roster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +339,13 @@ func (x *Launch) GetUid() uint32 {
 func (x *Launch) GetGids() []uint32 {
 	if x != nil {
 		return x.Gids
+	}
+	return nil
+}
+
+func (x *Launch) GetRoster() *cell.Roster {
+	if x != nil {
+		return x.Roster
 	}
 	return nil
 }
@@ -798,7 +807,7 @@ var File_cell_api_borglet_proto protoreflect.FileDescriptor
 
 const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x13cell/template.proto\"^\n" +
+	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x13cell/template.proto\"^\n" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
@@ -816,12 +825,13 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\x06survey\x18\f \x03(\v2\x11.borgcell.IdRangeR\x06survey\x12%\n" +
 	"\x0edelete_volumes\x18P \x03(\tR\rdeleteVolumes\x125\n" +
 	"\taddresses\x182 \x03(\v2\x17.borgcell.AddressChangeR\taddresses\x12\x1a\n" +
-	"\bunlisted\x183 \x03(\tR\bunlisted\"w\n" +
+	"\bunlisted\x183 \x03(\tR\bunlisted\"\xa1\x01\n" +
 	"\x06Launch\x12+\n" +
 	"\aversion\x18\x01 \x01(\v2\x11.borgcell.VersionR\aversion\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04gids\x18\x04 \x03(\rR\x04gids\"\xd5\x01\n" +
+	"\x04gids\x18\x04 \x03(\rR\x04gids\x12(\n" +
+	"\x06roster\x18d \x01(\v2\x10.borgcell.RosterR\x06roster\"\xd5\x01\n" +
 	"\tPollReply\x12\x18\n" +
 	"\aanswers\x18\x01 \x01(\x04R\aanswers\x12)\n" +
 	"\x04info\x18\x02 \x01(\v2\x15.borgcell.MachineInfoR\x04info\x12.\n" +
@@ -897,12 +907,13 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*cell.IdRange)(nil),           // 13: borgcell.IdRange
 	(*cell.AddressChange)(nil),     // 14: borgcell.AddressChange
 	(*cell.Version)(nil),           // 15: borgcell.Version
-	(*cell.MachineInfo)(nil),       // 16: borgcell.MachineInfo
-	(*cell.Usage)(nil),             // 17: borgcell.Usage
-	(*cell.Unknown)(nil),           // 18: borgcell.Unknown
-	(*cell.Progress)(nil),          // 19: borgcell.Progress
-	(*ExecRequest)(nil),            // 20: borgcell.api.ExecRequest
-	(*ExecReply)(nil),              // 21: borgcell.api.ExecReply
+	(*cell.Roster)(nil),            // 16: borgcell.Roster
+	(*cell.MachineInfo)(nil),       // 17: borgcell.MachineInfo
+	(*cell.Usage)(nil),             // 18: borgcell.Usage
+	(*cell.Unknown)(nil),           // 19: borgcell.Unknown
+	(*cell.Progress)(nil),          // 20: borgcell.Progress
+	(*ExecRequest)(nil),            // 21: borgcell.api.ExecRequest
+	(*ExecReply)(nil),              // 22: borgcell.api.ExecReply
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
@@ -911,28 +922,29 @@ var file_cell_api_borglet_proto_depIdxs = []int32{
 	13, // 3: borgcell.api.PollRequest.survey:type_name -> borgcell.IdRange
 	14, // 4: borgcell.api.PollRequest.addresses:type_name -> borgcell.AddressChange
 	15, // 5: borgcell.api.Launch.version:type_name -> borgcell.Version
-	16, // 6: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
-	6,  // 7: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
-	17, // 8: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
-	5,  // 9: borgcell.api.PollReply.survey:type_name -> borgcell.api.Survey
-	18, // 10: borgcell.api.Survey.placements:type_name -> borgcell.Unknown
-	19, // 11: borgcell.api.Report.progress:type_name -> borgcell.Progress
-	0,  // 12: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
-	2,  // 13: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
-	7,  // 14: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
-	10, // 15: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	20, // 16: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
-	8,  // 17: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
-	4,  // 18: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	16, // 19: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	11, // 20: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	21, // 21: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
-	9,  // 22: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
-	18, // [18:23] is the sub-list for method output_type
-	13, // [13:18] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	16, // 6: borgcell.api.Launch.roster:type_name -> borgcell.Roster
+	17, // 7: borgcell.api.PollReply.info:type_name -> borgcell.MachineInfo
+	6,  // 8: borgcell.api.PollReply.reports:type_name -> borgcell.api.Report
+	18, // 9: borgcell.api.PollReply.usage:type_name -> borgcell.Usage
+	5,  // 10: borgcell.api.PollReply.survey:type_name -> borgcell.api.Survey
+	19, // 11: borgcell.api.Survey.placements:type_name -> borgcell.Unknown
+	20, // 12: borgcell.api.Report.progress:type_name -> borgcell.Progress
+	0,  // 13: borgcell.api.LogData.stream:type_name -> borgcell.api.LogData.Stream
+	2,  // 14: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
+	7,  // 15: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
+	10, // 16: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
+	21, // 17: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
+	8,  // 18: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 19: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	17, // 20: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	11, // 21: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	22, // 22: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
+	9,  // 23: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	19, // [19:24] is the sub-list for method output_type
+	14, // [14:19] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_borglet_proto_init() }

@@ -24,6 +24,7 @@ const (
 	Master_Submit_FullMethodName          = "/borgcell.api.Master/Submit"
 	Master_Stop_FullMethodName            = "/borgcell.api.Master/Stop"
 	Master_Scale_FullMethodName           = "/borgcell.api.Master/Scale"
+	Master_Trigger_FullMethodName         = "/borgcell.api.Master/Trigger"
 	Master_Steer_FullMethodName           = "/borgcell.api.Master/Steer"
 	Master_Restart_FullMethodName         = "/borgcell.api.Master/Restart"
 	Master_Rollback_FullMethodName        = "/borgcell.api.Master/Rollback"
@@ -97,6 +98,8 @@ type MasterClient interface {
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitReply, error)
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopReply, error)
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleReply, error)
+	// Trigger starts a run of a cron job now.
+	Trigger(ctx context.Context, in *TriggerRequest, opts ...grpc.CallOption) (*TriggerReply, error)
 	// Steer pauses, resumes or promotes a service's rollout.
 	Steer(ctx context.Context, in *SteerRequest, opts ...grpc.CallOption) (*SteerReply, error)
 	// Restart replaces a service's tasks, or one of them, as a rollout would.
@@ -217,6 +220,16 @@ func (c *masterClient) Scale(ctx context.Context, in *ScaleRequest, opts ...grpc
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ScaleReply)
 	err := c.cc.Invoke(ctx, Master_Scale_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Trigger(ctx context.Context, in *TriggerRequest, opts ...grpc.CallOption) (*TriggerReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TriggerReply)
+	err := c.cc.Invoke(ctx, Master_Trigger_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -903,6 +916,8 @@ type MasterServer interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitReply, error)
 	Stop(context.Context, *StopRequest) (*StopReply, error)
 	Scale(context.Context, *ScaleRequest) (*ScaleReply, error)
+	// Trigger starts a run of a cron job now.
+	Trigger(context.Context, *TriggerRequest) (*TriggerReply, error)
 	// Steer pauses, resumes or promotes a service's rollout.
 	Steer(context.Context, *SteerRequest) (*SteerReply, error)
 	// Restart replaces a service's tasks, or one of them, as a rollout would.
@@ -1000,6 +1015,9 @@ func (UnimplementedMasterServer) Stop(context.Context, *StopRequest) (*StopReply
 }
 func (UnimplementedMasterServer) Scale(context.Context, *ScaleRequest) (*ScaleReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Scale not implemented")
+}
+func (UnimplementedMasterServer) Trigger(context.Context, *TriggerRequest) (*TriggerReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Trigger not implemented")
 }
 func (UnimplementedMasterServer) Steer(context.Context, *SteerRequest) (*SteerReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Steer not implemented")
@@ -1234,6 +1252,24 @@ func _Master_Scale_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MasterServer).Scale(ctx, req.(*ScaleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Trigger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TriggerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Trigger(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Trigger_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Trigger(ctx, req.(*TriggerRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1969,6 +2005,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Scale",
 			Handler:    _Master_Scale_Handler,
+		},
+		{
+			MethodName: "Trigger",
+			Handler:    _Master_Trigger_Handler,
 		},
 		{
 			MethodName: "Steer",

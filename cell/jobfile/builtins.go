@@ -28,6 +28,7 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"port":      port,
 		"index":     index,
 		"autoscale": clauseMaker("autoscale"),
+		"schedule":  clauseMaker("schedule"),
 		"secret":    clauseMaker("secret"),
 		"volume":    clauseMaker("volume"),
 		"host_path": clauseMaker("host_path"),

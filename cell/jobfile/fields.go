@@ -90,6 +90,7 @@ var fields = []field{
 	},
 	healthField,
 	sidecarsField,
+	cronField,
 	{
 		name: "priority",
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Priority = new(parsed(r, v, cell.ParsePriority)) },

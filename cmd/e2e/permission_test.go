@@ -61,6 +61,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 
 		"Submit":          {{owners, &api.SubmitRequest{File: file, DryRun: true}}, {owners, &api.SubmitRequest{File: file, AllowDisruption: true}}},
 		"Stop":            {{owners, &api.StopRequest{Jobs: []string{job}}}},
+		"Trigger":         {{owners, &api.TriggerRequest{Job: job}}},
 		"Scale":           {{owners, &api.ScaleRequest{Job: job}}},
 		"Steer":           {{owners, &api.SteerRequest{Job: job, Action: api.SteerRequest_PAUSE}}},
 		"Restart":         {{owners, &api.RestartRequest{Name: job}}},

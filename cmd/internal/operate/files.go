@@ -79,7 +79,7 @@ func (s *Session) RunFiles(ctx context.Context, files []*jobfile.File) error {
 	whileStarting, started := context.WithCancel(ctx)
 	defer started()
 	for _, job := range jobs {
-		if wanted[job.Name] == nil || job.Kind == "alloc_set" { // An alloc has no output.
+		if wanted[job.Name] == nil || job.Kind == "alloc_set" || job.Cron != nil { // These have no output.
 			continue
 		}
 		name, err := cell.ParseName(job.Name, "")

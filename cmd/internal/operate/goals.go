@@ -51,6 +51,8 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 		return stopped(job)
 	case IsDown(job):
 		return verdict{failure: fmt.Errorf("%s has been stopped", job.Name)}
+	case job.Cron != nil:
+		return registered(job, stage)
 	case job.Kind == "alloc_set" && stage == Done:
 		return verdict{failure: fmt.Errorf("%s is an alloc set, so it is never done", job.Name)}
 	case endless && stage == Done:
@@ -170,6 +172,9 @@ func RunTime(job *api.JobStatus) string {
 
 // Summary says where a job's tasks stand, as in "2 of 3 running, 1 pending".
 func Summary(job *api.JobStatus) string {
+	if job.Cron != nil {
+		return cronSummary(job.Cron)
+	}
 	counts := job.GetTasks()
 	lead := "running"
 	if job.Kind == "batch" {

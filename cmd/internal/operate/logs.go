@@ -41,6 +41,9 @@ func (s *Session) Logs(ctx context.Context, options LogOptions) error {
 	if err != nil {
 		return err
 	}
+	if job.Cron != nil {
+		return s.logsOfLatestRun(ctx, job, name, options)
+	}
 	log := s.newLogReader(options, job.Name)
 	switch {
 	case options.JSON:

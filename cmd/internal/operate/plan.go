@@ -91,6 +91,8 @@ func describe(spec *cell.JobSpec) string {
 		kind, unit = "alloc set", "alloc"
 	case spec.GetEveryMachine():
 		kind = "service on every machine"
+	case spec.GetCron() != nil:
+		kind = "cron job"
 	case spec.GetGang():
 		kind = "gang"
 	case spec.GetKind() == cell.JobSpec_BATCH:

@@ -60,7 +60,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 		title string
 		verbs []*cobra.Command
 	}{
-		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale()}},
+		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale(), a.trigger()}},
 		{"Rollouts:", []*cobra.Command{a.restart(), a.rollback(), a.pause(), a.resume(), a.promote()}},
 		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs(), a.exec()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},

@@ -56,7 +56,14 @@ func (r *JobReport) Write(w io.Writer) error {
 	job := r.Job
 	p.fact("Job", "%s (%s, version %d, priority %d: %s)", job.Name, job.Kind, job.Version, job.Priority, cell.BandOf(job.Priority))
 	p.fact("State", "%s", job.State)
-	p.fact("Tasks", "%s", operate.Summary(job))
+	if job.Cron != nil {
+		p.cronFacts(job.Cron)
+	} else {
+		p.fact("Tasks", "%s", operate.Summary(job))
+	}
+	if job.RunOf != "" {
+		p.fact("Run of", "%s", job.RunOf)
+	}
 	p.rollout(job)
 	if len(job.Labels) > 0 {
 		p.fact("Labels", "%s", pairs(job.Labels, verbatim))
@@ -86,6 +93,7 @@ func (r *JobReport) Write(w io.Writer) error {
 	default:
 		p.fact("Kept", "the folders and logs of finished tasks stay until %s", console.Moment(first))
 	}
+	p.table(firings(job.Cron), 0, "")
 	p.table(Tasks(r.Tasks), int(job.Replicas)+len(withOthers(r.Tasks))-len(r.Tasks), "borgcfg get tasks "+job.Name)
 	if r.Why.GetPending() > 0 || len(r.Why.GetRollout()) > 0 {
 		p.line("")
