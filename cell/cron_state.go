@@ -59,10 +59,10 @@ func (s *CronState) Spend(first, last int64) {
 }
 
 // AddLapse records firings that started no run. It reports whether they are news, and not more of the same.
-func (s *CronState) AddLapse(lapse *Lapse) bool {
+func (s *CronState) AddLapse(lapse *Lapse, schedule Schedule) bool {
 	if count := len(s.Lapses); count > 0 {
 		last := s.Lapses[count-1]
-		if last.Kind == lapse.Kind && last.AfterRun == lapse.AfterRun && last.Firings.LastMs < lapse.Firings.FirstMs {
+		if last.Kind == lapse.Kind && last.AfterRun == lapse.AfterRun && schedule.Next(last.Firings.LastMs) == lapse.Firings.FirstMs {
 			news := last.Reason != lapse.Reason
 			last.Firings.LastMs, last.Reason = lapse.Firings.LastMs, lapse.Reason
 			return news

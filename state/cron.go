@@ -119,7 +119,7 @@ func (tx *Tx) Lapse(job *Job, kind cell.Lapse_Kind, first, last int64, reason st
 		lapse.AfterRun = max(lapse.AfterRun, run.Id)
 	}
 	var news bool
-	if tx.UpdateCron(job, func(state *cell.CronState) { news = state.AddLapse(lapse) }); !news {
+	if tx.UpdateCron(job, func(state *cell.CronState) { news = state.AddLapse(lapse, job.Spec.Cron.Schedule()) }); !news {
 		return
 	}
 	if zone := job.Spec.Cron.Rules; first == last {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -21,8 +22,21 @@ func (tx *Tx) Fire(job *Job, scheduled int64) {
 		return tx.startCronRun(job, cell.RunName(job.Spec.Name, scheduled, false), &cell.CronRun{Job: job.Name, ScheduledMs: scheduled})
 	})
 	if err != nil {
-		tx.Lapse(job, cell.Lapse_REFUSED, scheduled, scheduled, status.Convert(err).Message())
+		tx.Lapse(job, cell.Lapse_REFUSED, scheduled, scheduled, gist(status.Convert(err).Message()))
 	}
+}
+
+// gist makes one line of a refusal, from its headline and the figures indented below that. The advice after them is left out.
+func gist(refusal string) string {
+	lines := strings.Split(refusal, "\n")
+	parts := lines[:1]
+	for _, line := range lines[1:] {
+		if !strings.HasPrefix(line, " ") {
+			break
+		}
+		parts = append(parts, strings.Join(strings.Fields(line), " "))
+	}
+	return strings.Join(parts, "; ")
 }
 
 // Trigger starts a run by hand, and returns its name. The run takes at for its scheduled time, and no firing is affected.

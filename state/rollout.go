@@ -185,6 +185,8 @@ func (tx *Tx) OwnService(name, verb string) (*Job, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case job.IsCron():
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is a cron job, and you can %s only a service: to hold its firings, set paused = True in its schedule()", name, verb)
 	case job.IsBatch():
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is a batch job, and you can %s only a service", name, verb)
 	case job.Stopped:

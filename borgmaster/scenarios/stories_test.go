@@ -96,6 +96,8 @@ func (s *step) run() error {
 		s.must((*state.Tx).ExtendDeadlines)
 	case "backup", "restore", "survey", "unknown", "stop-unknown", "end-unknown", "events":
 		return s.restoring()
+	case "clock", "trigger", "finish", "firings":
+		return s.cron()
 	case "pause", "resume", "promote", "restart", "rollback", "versions", "packages", "rollout", "roll", "replace", "move", "keep":
 		return s.rolling()
 	case "drain", "undrain", "waits", "live":

@@ -114,6 +114,9 @@ func (w *world) reload() *state.Cell {
 func (w *world) submit(actor string, request *api.SubmitRequest) (changes []*api.JobChange, err error) {
 	for i, spec := range request.File.Jobs {
 		request.File.Jobs[i] = spec.WithDefaults(actor)
+		if err := request.File.Jobs[i].Cron.PinZone(); err != nil {
+			return nil, err
+		}
 	}
 	err = w.do(actor, func(tx *state.Tx) (err error) {
 		changes, err = tx.Submit(request)

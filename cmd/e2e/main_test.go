@@ -58,6 +58,10 @@ func runTests(m *testing.M) (err error) {
 	if sourceRoot, err = checkout.Root(); err != nil {
 		return err
 	}
+	if scratch = os.Getenv(sealedVariable); scratch != "" {
+		m.Run()
+		return nil
+	}
 	if scratch, err = os.MkdirTemp("", "borgcell-e2e-"); err != nil {
 		return err
 	}
