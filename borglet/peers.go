@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"borgcell/borglet/keeper"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -24,6 +25,9 @@ func peerFacts(placement *cell.Placement, launch *api.Launch, dir string) map[st
 	members, ports := launch.Roster.GetMembers(), launch.Version.Spec.Ports
 	if len(members) == 0 {
 		return nil
+	}
+	if launch.Version.Spec.Image != nil {
+		dir = keeper.TaskDir
 	}
 	var localRank, localSize uint32
 	lists, size := map[string][]string{}, 0
