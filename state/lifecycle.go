@@ -51,8 +51,6 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case job.IsCron():
-		return 0, status.Errorf(codes.FailedPrecondition, "%s is a cron job: change its replicas in its file, or scale one of its runs", name)
 	case replicas > cell.MaxReplicas:
 		return 0, status.Errorf(codes.InvalidArgument, "%d replicas is over the limit of %d", replicas, cell.MaxReplicas)
 	case replicas == 0 && job.IsBatch():
@@ -76,6 +74,8 @@ func (tx *Tx) scalable(name string) (*Job, error) {
 		return nil, err
 	case job.Stopped:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is down: bring it up from its file first", name)
+	case job.IsCron():
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is a cron job: change its replicas in its file, or scale one of its runs", name)
 	case job.Spec.EveryMachine:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s has one task on every machine that it matches: change its constraints in its file", name)
 	}
