@@ -11,8 +11,13 @@ import (
 
 func rosterRecord(r *cell.Roster) *Record { return &Record{Kind: &Record_Roster{r}} }
 
-// RosterOf returns nil unless the placement is one of a gang.
-func (c *Cell) RosterOf(p *cell.Placement) *cell.Roster { return c.jobs[p.JobId].roster }
+// RosterOf returns nil unless the placement is one of a gang. A job that is one no longer may still have the roster of its last.
+func (c *Cell) RosterOf(p *cell.Placement) *cell.Roster {
+	if !c.VersionOf(p).Spec.Gang {
+		return nil
+	}
+	return c.jobs[p.JobId].roster
+}
 
 func (c *Cell) setRoster(roster *cell.Roster, keep bool) *cell.Roster {
 	job := c.jobs[roster.JobId]
