@@ -9,9 +9,12 @@ resolve() {
 
 export SPARK_LOCAL_IP="$(resolve "$BORG_TASK_INDEX.${BORG_JOB#*/}.$domain")"
 export SPARK_LOCAL_DIRS="$TMPDIR"
-# The task's user is in no passwd file, where Java and Hadoop would look for its name and home.
-export HADOOP_USER_NAME="$USER" SPARK_USER="$USER"
-export JAVA_TOOL_OPTIONS="-Duser.home=$HOME -Duser.name=$USER -Djava.io.tmpdir=$TMPDIR"
+export JAVA_TOOL_OPTIONS="-Djava.io.tmpdir=$TMPDIR"
+
+# Hadoop fails unless the user is in a passwd file, and a task's is in none.
+echo "$USER:x:$(id -u):$(id -g)::$HOME:/bin/sh" >passwd
+echo "$USER:x:$(id -g):" >group
+export LD_PRELOAD="$PREFIX/lib/libnss_wrapper.so" NSS_WRAPPER_PASSWD="$PWD/passwd" NSS_WRAPPER_GROUP="$PWD/group"
 
 resolve "spark-master.$domain" >/dev/null
 MASTER="spark://spark-master.$domain:7077"

@@ -20,9 +20,11 @@ def has_served():
 
 
 worker = subprocess.Popen(sys.argv[1:])
-while not has_served():
+idle_seconds = 0
+while idle_seconds < 3:  # An executor that has died is replaced sooner than that.
     if worker.poll() is not None:
         sys.exit(f"the worker exited with status {worker.returncode}")
     time.sleep(1)
+    idle_seconds = idle_seconds + 1 if has_served() else 0
 worker.terminate()
 worker.wait()
