@@ -72,7 +72,7 @@ func (s *survey) behind() []string {
 	own := s.cell.Share(class)
 	var ahead []*state.Job
 	for job := range s.cell.Jobs() {
-		if job == s.job || !job.Placeable() || job.Spec.Alloc != "" || !m.Suits(job.Class) || !m.MayComeFree(job.Class, 1) {
+		if job == s.job || !job.Placeable() || job.Spec.Scheduler != s.job.Spec.Scheduler || job.Spec.Alloc != "" || !m.Suits(job.Class) || !m.MayComeFree(job.Class, 1) {
 			continue
 		}
 		if job.Class.Priority > class.Priority || job.Class.Priority == class.Priority && s.cell.Share(job.Class) < own {

@@ -68,8 +68,11 @@ func divide(c *state.Cell, now time.Time, asker *framework, rivals []*framework)
 	byMachine := map[*state.Machine]*protocol.Offer{}
 	for claims := 0; own > 0 && claims < claimsPerTurn; {
 		b := slices.MinFunc(bids, d.compare)
-		job, allotments := b.jobs[0], d.allot(b)
-		for _, a := range allotments {
+		job := b.jobs[0]
+		if b.framework == asker && job.Spec.Gang && claims+int(job.Pending()) > protocol.MaxClaims { // It could not accept them all at once.
+			break
+		}
+		for _, a := range d.allot(b) {
 			if b.framework != asker {
 				continue
 			}

@@ -8,9 +8,11 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"borgcell/cell/api"
@@ -25,6 +27,9 @@ const (
 	callPatience    = 30 * time.Second
 	renewalInterval = time.Hour
 )
+
+// final is the errors that trying again will not mend.
+var final = []codes.Code{codes.Unauthenticated, codes.PermissionDenied, codes.InvalidArgument, codes.Unimplemented}
 
 // Client is a scheduler's connection to its cell.
 type Client struct {
@@ -86,10 +91,10 @@ func (c *Client) persist(ctx context.Context, session func(answered func()) erro
 			}
 			inTouch, told, pause = true, false, 0
 		})
-		switch code := status.Code(err); {
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case code != codes.Unavailable && code != codes.Aborted && code != codes.DeadlineExceeded:
+		case slices.Contains(final, status.Code(err)) || c.connection.GetState() == connectivity.Shutdown:
 			return err
 		case !told:
 			slog.Warn("out of touch with the cell, and trying again", "because", status.Convert(err).Message())
