@@ -20,7 +20,7 @@ const (
 	unknown      = "unknown"
 )
 
-// Statuses describes, by name, each scheduler that has credentials, is connected or is named by a job.
+// Statuses describes, by name, each scheduler that has credentials, has called this leader or is named by a job.
 func (r *Registry) Statuses(c *state.Cell) (statuses []*api.SchedulerStatus) {
 	r.mu.Lock()
 	names := slices.AppendSeq(c.NamedSchedulers(), maps.Keys(r.byName))
@@ -45,12 +45,12 @@ func (r *Registry) Statuses(c *state.Cell) (statuses []*api.SchedulerStatus) {
 
 func (r *Registry) status(c *state.Cell, name string) *api.SchedulerStatus {
 	status := &api.SchedulerStatus{Name: name, State: unknown}
-	if c.IsScheduler(name) {
-		status.State = disconnected
-	}
 	r.mu.Lock()
 	s := r.byName[name]
 	r.mu.Unlock()
+	if s != nil || c.IsScheduler(name) {
+		status.State = disconnected
+	}
 	if s == nil {
 		return status
 	}

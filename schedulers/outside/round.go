@@ -22,7 +22,7 @@ type Round struct {
 	tx        *state.Tx
 	jobs      []*state.Job
 	claims    []*protocol.Claim
-	// cursor is the slot at which the next search begins.
+	// cursor is the slot after which the next search begins.
 	cursor *int
 	// barren holds the classes that no machine has room for.
 	barren map[*state.Class]bool
@@ -76,7 +76,8 @@ func (r *Round) Pending(job *state.Job) iter.Seq[uint32] {
 }
 
 // Candidates returns up to limit machines that would take a task without evicting anything, and none only if there is none.
-// Each search goes on where the last one stopped. Machines on which the task has failed to start are a last resort.
+// A search goes on where the last one stopped, which spreads services, or from the machine that has just been given a batch
+// task, which packs those. Machines on which the task has failed to start are a last resort.
 func (r *Round) Candidates(job *state.Job, index uint32, limit int) (found []*state.Machine) {
 	anchor, machines, now := r.Cell.AnchorOf(job, index), r.Cell.Slots(), r.tx.Now()
 	switch {
@@ -115,7 +116,9 @@ func (r *Round) Place(job *state.Job, index uint32, m *state.Machine, victims ..
 	if refusal != nil || !r.tx.Place(translated) {
 		return false
 	}
-	r.Insist(claim)
+	if r.Insist(claim); job.IsBatch() {
+		*r.cursor = m.Slot - 1
+	}
 	return true
 }
 
