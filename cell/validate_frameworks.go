@@ -10,4 +10,5 @@ func (v *validator) scheduler() {
 	}
 	v.forbid("a job in an alloc runs where the alloc is: set this on the alloc set", use{"scheduler", s.Alloc != ""})
 	v.forbid("a job that runs on every machine leaves a scheduler nothing to choose", use{"scheduler", s.EveryMachine})
+	v.forbid("opportunistic tasks are queued on machines by the cell itself", use{"scheduler", s.Opportunistic})
 }

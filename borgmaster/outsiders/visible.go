@@ -12,7 +12,7 @@ import (
 var shownFields = []protoreflect.Name{
 	"kind", "name", "owner", "labels", "replicas", "priority", "scheduler",
 	"resources", "ports", "volumes", "constraints", "prefer", "spread", "max_per_machine", "pool", "alloc", "gang", "no_reclaim",
-	"every_machine", "beside", "away_from", "no_repack",
+	"every_machine", "beside", "away_from", "no_repack", "opportunistic",
 	"grace", "backoff", "retries", "time_limit", "lost_after", "at_most_once", "max_unavailable",
 }
 
