@@ -117,7 +117,7 @@ func TestEveryFieldOfASpecIsShownOrKnownNotToBearOnPlacement(t *testing.T) {
 	partlyShown := []string{"image", "sidecars"}
 	hidden := []string{
 		"shell", "argv", "env", "packages", "files", "secrets", "overrides", "templates", "health", "credentials",
-		"autoscale", "update", "stop_delay",
+		"autoscale", "update", "stop_delay", "cron",
 	}
 	fields := new(cell.JobSpec).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
