@@ -73,11 +73,11 @@ func (tx *Tx) SetSecret(name string, sealed []byte) error {
 	return nil
 }
 
-// BehindOnSecret returns the jobs that are up, and name another value of a secret than its latest.
+// BehindOnSecret returns the jobs that are up, and name another value of a secret than its latest. A cron job stands for its runs.
 func (c *Cell) BehindOnSecret(name string) []*Job {
 	latest := c.secrets[name].Latest().GetRevision()
 	return slices.DeleteFunc(c.JobsWithSecret(name), func(job *Job) bool {
-		return !job.Active() || !slices.ContainsFunc(usesOf(job.Spec, name), func(use *cell.SecretUse) bool { return use.Revision != latest })
+		return !job.Active() || job.Run != nil || !slices.ContainsFunc(usesOf(job.Spec, name), func(use *cell.SecretUse) bool { return use.Revision != latest })
 	})
 }
 

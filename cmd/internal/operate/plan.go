@@ -33,7 +33,7 @@ func WritePlan(w io.Writer, plan []*api.JobChange, full bool) error {
 		for _, d := range jobfile.Compare(before, change.After) {
 			if d.Name != "name" && d.Name != "owner" { // The headline has them.
 				text := differenceLines(d, full)
-				if change.Action == api.JobChange_UPDATE {
+				if change.Action == api.JobChange_UPDATE && change.After.GetCron() == nil {
 					text[0] += " (" + string(effectIn(change, d.Effect)) + ")"
 				}
 				lines = append(lines, text...)
@@ -70,6 +70,9 @@ func headline(change *api.JobChange) string {
 	case api.JobChange_CREATE:
 		return fmt.Sprintf("+ %s: new %s", change.Name, describe(change.After))
 	case api.JobChange_UPDATE:
+		if change.After.GetCron() != nil {
+			effect = ", from its next run on"
+		}
 		return "~ " + change.Name + ": changed" + effect
 	case api.JobChange_RERUN:
 		return "~ " + change.Name + ": changed since it ran, so it runs anew"
