@@ -71,8 +71,13 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 		for label, count := range masters {
 			cellGauge(mastersDesc, float64(count), label)
 		}
-		cellGauge(machinesDesc, float64(c.MachineCount()-c.UnreachableCount()), "up")
-		cellGauge(machinesDesc, float64(c.UnreachableCount()), "unreachable")
+		machines := map[string]int{"up": 0, "unreachable": 0, "draining": 0, "drained": 0}
+		for m := range c.Machines() {
+			machines[views.MachineState(m)]++
+		}
+		for label, count := range machines {
+			cellGauge(machinesDesc, float64(count), label)
+		}
 		tasks := map[string]int{views.Pending: 0, views.Starting: 0, views.Running: 0, views.Stopping: 0}
 		for job := range c.Jobs() {
 			tasks[views.Pending] += int(job.Pending() + job.Deferred())

@@ -11,18 +11,23 @@ import (
 	"borgcell/state"
 )
 
+// MachineState returns up, unreachable, draining or drained. A machine that is shut down for its maintenance is still drained.
+func MachineState(m *state.Machine) string {
+	if m.Unreachable && m.Drain == nil {
+		return "unreachable"
+	}
+	return DrainState(m)
+}
+
 // Machine describes a machine, whose usage may be nil.
 func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 	status := &api.MachineStatus{
-		Name: m.Name, State: DrainState(m), Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
+		Name: m.Name, State: MachineState(m), Attrs: m.Info.Attrs, Address: m.Address, Pool: m.Info.Pool, GpuModel: m.Info.GpuModel,
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(m.Tasks()),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.ReclaimedIf(m.Lends(usage.GetReclaimed())).Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral, Runtime: cmp.Or(m.Info.Runtime, "none"),
 	}
-	// A machine that is shut down for its maintenance is still drained.
-	if m.Unreachable && m.Drain == nil {
-		status.State = "unreachable"
-	} else if m.Unreachable {
+	if m.Unreachable && m.Drain != nil {
 		status.Notes = append(status.Notes, "unreachable")
 	}
 	if m.Drain != nil {

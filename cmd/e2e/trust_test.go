@@ -307,6 +307,8 @@ func TestMetricsNeedATokenOrAUserAndHealthIsOpen(t *testing.T) {
 	want("nobody", "/healthz", nil, "", http.StatusOK, "ok")
 	want("a metrics token", "/metrics", nil, r.token("metrics"), http.StatusOK, `borg_machines{state="up"} 1`)
 	want("a user", "/metrics", r.Admin, "", http.StatusOK, `borg_machines{state="up"} 1`)
+	r.borgcfg("drain", "m1")
+	want("a user", "/metrics", r.Admin, "", http.StatusOK, `borg_machines{state="drained"} 1`)
 
 	tokens := r.deadTokens("metrics")
 	tokens["a machine token"], tokens["nobody"] = r.token("machine"), ""
