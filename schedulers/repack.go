@@ -147,7 +147,7 @@ func (s *Scheduler) makeRoomFor(tx *state.Tx, job *state.Job) *state.Repack {
 			return cmp.Or(cmp.Compare(len(a.movers), len(b.movers)), cmp.Compare(a.size, b.size))
 		})
 		best := clearings[0]
-		moves := s.rehearse(tx, best.movers, func(from, to rank) bool { return to.crowding <= from.crowding && to.dislike <= from.dislike })
+		moves := s.rehearse(tx, best.movers, noWorse)
 		if len(moves) == len(best.movers) {
 			return &state.Repack{Hold: &cell.Hold{Machine: best.machine.Name, JobId: job.Id, Version: job.Version}, Moves: moves}
 		}
@@ -157,6 +157,8 @@ func (s *Scheduler) makeRoomFor(tx *state.Tx, job *state.Job) *state.Repack {
 	}
 	return nil
 }
+
+func noWorse(from, to rank) bool { return to.crowding <= from.crowding && to.dislike <= from.dislike }
 
 // rehearse moves tasks on the scheduler's copy, until one has nowhere to go that will do, and undoes that.
 func (s *Scheduler) rehearse(tx *state.Tx, movers []state.Occupant, willDo func(from, to rank) bool) (moves []state.Move) {

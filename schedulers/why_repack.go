@@ -67,11 +67,15 @@ func (s *survey) repackProspect() (sentence string, likely bool) {
 			fixed = cmp.Or(fixed, s.fixtureOn(m))
 			continue
 		}
-		mover := s.firstHomeless(found)
+		mover, choosy := s.firstHomeless(found)
 		if tried++; mover == nil {
-			return fmt.Sprintf("A repack can make room on %s by moving %s, unless that would worsen their spread or preferences.", m.Name, cell.Count(len(found.movers), "task")), true
+			return fmt.Sprintf("A repack can make room on %s by moving %s.", m.Name, cell.Count(len(found.movers), "task")), true
 		}
-		homeless = cmp.Or(homeless, fmt.Sprintf("%s would have to leave %s, and no other machine can take it", cell.TaskName(mover.Spec.JobName(), mover.Index), m.Name))
+		because := "no other machine can take it"
+		if choosy {
+			because += " without making its job's spread or prefer worse"
+		}
+		homeless = cmp.Or(homeless, fmt.Sprintf("%s would have to leave %s, and %s", cell.TaskName(mover.Spec.JobName(), mover.Index), m.Name, because))
 	}
 	if reasons := slices.DeleteFunc([]string{homeless, fixed}, func(reason string) bool { return reason == "" }); len(reasons) > 0 {
 		return "No repack is possible: " + strings.Join(reasons, "; ") + ".", false
@@ -79,23 +83,35 @@ func (s *survey) repackProspect() (sentence string, likely bool) {
 	return "", false
 }
 
-// firstHomeless returns a task for which the others of its clearing would leave no room, or nil.
-// It stands in for a rehearsal, which needs a copy of the cell to change.
-func (s *survey) firstHomeless(found *clearing) *state.Occupant {
-	arrivals := map[*state.Machine][]state.Occupant{}
+// firstHomeless returns a task for which the others of its clearing would leave no room, or nil. It is choosy if there is
+// room, but only where its job would be worse off. This stands in for a rehearsal, which needs a copy of the cell to change.
+func (s *survey) firstHomeless(found *clearing) (homeless *state.Occupant, choosy bool) {
+	arrivals, spreads, domains := map[*state.Machine][]state.Occupant{}, map[*state.Job]spread{}, domainIndex{}
 	for _, mover := range found.movers {
 		job := s.cell.Job(mover.JobId)
+		if _, known := spreads[job]; !known {
+			spreads[job] = newSpread(s.cell, domains, job)
+		}
+		spread := spreads[job]
+		spread.count(found.machine, -1)
+		rankOf := func(m *state.Machine) rank {
+			return rank{crowding: spread.crowding(int(m.Slot)), dislike: -preferenceOf(job.Class, m)}
+		}
+		roomy := false
 		at := slices.IndexFunc(s.cell.Slots(), func(m *state.Machine) bool {
-			return m != nil && m != found.machine && m.MayComeFree(job.Class, 1) && couldHost(m, job) &&
+			fits := m != nil && m != found.machine && m.MayComeFree(job.Class, 1) && couldHost(m, job) &&
 				state.NewTrial(job.Class, m, append(s.cell.Outlasting(job.Class, m), arrivals[m]...)).Fits(s.now)
+			roomy = roomy || fits
+			return fits && noWorse(rankOf(found.machine), rankOf(m))
 		})
 		if at < 0 {
-			return &mover
+			return &mover, roomy
 		}
 		m := s.cell.Slots()[at]
+		spread.count(m, 1)
 		arrivals[m] = append(arrivals[m], state.Occupant{Placement: &cell.Placement{}, Spec: mover.Spec, Demand: mover.Demand})
 	}
-	return nil
+	return nil, false
 }
 
 // fixtureOn names the largest task that is in the way on m and may not move, or returns "".
