@@ -673,7 +673,9 @@ type Rollout struct {
 	// The version that this failure is of.
 	FailedVersion uint32 `protobuf:"varint,10,opt,name=failed_version,json=failedVersion,proto3" json:"failed_version,omitempty"`
 	// For a rollback, the version whose spec it brings back.
-	Restores      uint32 `protobuf:"varint,11,opt,name=restores,proto3" json:"restores,omitempty"`
+	Restores uint32 `protobuf:"varint,11,opt,name=restores,proto3" json:"restores,omitempty"`
+	// The tasks that it has begun to replace, as Ranges, while it has a fallback. Wherever they are placed, they run the new version.
+	Begun         []uint32 `protobuf:"varint,140,rep,packed,name=begun,proto3" json:"begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +785,13 @@ func (x *Rollout) GetRestores() uint32 {
 		return x.Restores
 	}
 	return 0
+}
+
+func (x *Rollout) GetBegun() []uint32 {
+	if x != nil {
+		return x.Begun
+	}
+	return nil
 }
 
 // Equivalent says which tasks see no difference between an older version and the current one.
@@ -2331,7 +2340,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\rR\x02to\x12\x1a\n" +
-	"\bthwarted\x18\x04 \x01(\bR\bthwarted\"\xe1\x03\n" +
+	"\bthwarted\x18\x04 \x01(\bR\bthwarted\"\xf8\x03\n" +
 	"\aRollout\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.borgcell.Rollout.StateR\x05state\x12*\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x16.borgcell.Rollout.KindR\x04kind\x12\x1a\n" +
@@ -2346,7 +2355,8 @@ const file_cell_job_proto_rawDesc = "" +
 	"\afailure\x18\t \x01(\tR\afailure\x12%\n" +
 	"\x0efailed_version\x18\n" +
 	" \x01(\rR\rfailedVersion\x12\x1a\n" +
-	"\brestores\x18\v \x01(\rR\brestores\"B\n" +
+	"\brestores\x18\v \x01(\rR\brestores\x12\x15\n" +
+	"\x05begun\x18\x8c\x01 \x03(\rR\x05begun\"B\n" +
 	"\x05State\x12\b\n" +
 	"\x04DONE\x10\x00\x12\v\n" +
 	"\aROLLING\x10\x01\x12\n" +

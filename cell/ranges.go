@@ -42,6 +42,22 @@ func (r Ranges) With(index uint32) Ranges {
 	return slices.Concat(before, added, after)
 }
 
+// Without returns the set with an index taken out. It does not change r.
+func (r Ranges) Without(index uint32) Ranges {
+	at := r.boundsUpTo(index)
+	if at%2 == 0 {
+		return r
+	}
+	before, gap, after := r[:at], Ranges{index, index + 1}, r[at:]
+	if before[at-1] == index {
+		before, gap = before[:at-1], gap[1:]
+	}
+	if after[0] == index+1 {
+		gap, after = gap[:len(gap)-1], after[1:]
+	}
+	return slices.Concat(before, gap, after)
+}
+
 // CountBelow returns how many indexes of the set are below limit.
 func (r Ranges) CountBelow(limit uint32) uint32 {
 	var count uint32

@@ -13,9 +13,13 @@ func TestRangesBehaveAsASet(t *testing.T) {
 		model := map[uint32]bool{}
 		for _, index := range rapid.SliceOf(rapid.Uint32Range(0, 30)).Draw(t, "indexes") {
 			old, kept := ranges, slices.Clone(ranges)
-			ranges, model[index] = ranges.With(index), true
+			if model[index] = rapid.IntRange(0, 3).Draw(t, "adds") > 0; model[index] {
+				ranges = ranges.With(index)
+			} else {
+				ranges = ranges.Without(index)
+			}
 			if !slices.Equal(old, kept) {
-				t.Fatalf("With changed its receiver from %v to %v", kept, old)
+				t.Fatalf("the receiver changed from %v to %v", kept, old)
 			}
 		}
 		var below uint32

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,7 +16,7 @@ func (c *Cell) Available(p *cell.Placement, now time.Time) bool {
 
 func (j *Job) steadyTime(p *cell.Placement) time.Duration {
 	rollout := j.Rollout
-	isNew := rollout.GetState() != cell.Rollout_DONE && p.Id > rollout.AfterId
+	isNew := rollout.GetState() != cell.Rollout_DONE && p.Id > rollout.AfterId && !j.Outdated(p)
 	switch healthyFor := j.Spec.Update.GetHealthyFor(); {
 	case healthyFor != nil && isNew:
 		return healthyFor.AsDuration()
@@ -67,8 +69,7 @@ func (a *Allowance) Spent() bool { return a.known && a.spare <= 0 }
 // mayStop reports whether the budgets let a placement go before its successor is there.
 func (tx *Tx) mayStop(p *cell.Placement, allowance *Allowance) bool {
 	job := tx.jobs[p.JobId]
-	staying, leaving := job.Pair(p.Index)
-	if job.IsBatch() || !tx.matters(p) || p == leaving && tx.Available(staying, tx.Now()) {
+	if !tx.missed(p, tx.Now()) {
 		return true
 	}
 	if !allowance.known {
@@ -77,7 +78,29 @@ func (tx *Tx) mayStop(p *cell.Placement, allowance *Allowance) bool {
 	if allowance.Spent() || job.AwaitsMachines {
 		return false
 	}
-	return !slices.ContainsFunc(tx.machines[p.Machine].TasksInside(p.Id), func(inside *cell.Placement) bool { return !tx.mayStop(inside, &Allowance{}) })
+	return tx.InnerObstacle(p, tx.Now()) == ""
+}
+
+// InnerObstacle says which service cannot spare all the tasks that it has in an alloc, or returns "".
+func (c *Cell) InnerObstacle(alloc *cell.Placement, now time.Time) string {
+	losses := map[uint64]int{}
+	for _, p := range c.machines[alloc.Machine].TasksInside(alloc.Id) {
+		losses[p.JobId] += count(c.missed(p, now))
+	}
+	for _, id := range slices.Sorted(maps.Keys(losses)) {
+		if job, lost := c.jobs[id], losses[id]; lost > 0 && (job.AwaitsMachines || lost > c.Spare(job, now)) {
+			return fmt.Sprintf("%s would lose %s with it, and has %d unavailable and a max_unavailable of %d",
+				job.Name, cell.Count(lost, "task"), len(c.Unavailable(job, now)), job.Spec.Budget(job.Size()))
+		}
+	}
+	return ""
+}
+
+// missed reports whether to stop a placement now would spend some of its job's budget.
+func (c *Cell) missed(p *cell.Placement, now time.Time) bool {
+	job := c.jobs[p.JobId]
+	staying, leaving := job.Pair(p.Index)
+	return !job.IsBatch() && c.matters(p) && (p != leaving || !c.Available(staying, now))
 }
 
 // matters reports whether anybody could notice the loss of a placement.

@@ -38,6 +38,8 @@ type Job struct {
 	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
 	tendedMs, advancedMs int64
 	standing             *standing
+	// proven is nil unless the job's rollout has a fallback.
+	proven *provenVersion
 	// vainSearch only spares the committer work.
 	vainSearch vainSearch
 	// scheduler is its key in byScheduler, if it is there.
@@ -248,6 +250,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	}
 	if record.Rollout != nil || old.GetRollout() != nil {
 		c.noteRolling(job, keep)
+		c.noteProven(job, active)
 	}
 	c.recharge(job, old, active)
 	c.indexCron(job, old, keep)

@@ -125,23 +125,33 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if !tx.AnchorOf(job, claim.Index).permits(m) {
 		return false
 	}
-	p := &cell.Placement{JobId: job.Id, Version: job.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
+	if tx.keepsProven(job, claim) {
+		if placed := tx.placeProven(job, m, claim, gated); placed || claim.heir {
+			return placed
+		}
+	}
+	return tx.placeAs(job, job, m, claim, gated)
+}
+
+// placeAs places a task in the claim's version. as is the job, or its copy asProven.
+func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
+	p := &cell.Placement{JobId: job.Id, Version: claim.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
 	p.VersionIncarnation = tx.VersionOf(p).Incarnation
-	switch demand := job.Class.Demand; {
-	case job.Spec.Alloc != "":
-		alloc, refusal := tx.CheckAlloc(job, claim.Index)
+	switch demand := as.Class.Demand; {
+	case as.Spec.Alloc != "":
+		alloc, refusal := tx.CheckAlloc(as, claim.Index)
 		if refusal.Cause != Fits || alloc.Machine != m.Name {
 			return false
 		}
 		space := tx.SpaceOf(alloc)
 		p.AllocId, p.Gpus = alloc.Id, space.ChooseGPUs(m.Inside(alloc.Id), demand)
 	case claim.Preempt:
-		staying := tx.makeRoom(job, m, claim)
+		staying := tx.makeRoom(as, m, claim)
 		if staying == nil {
 			return false
 		}
 		p.Gpus = m.ChooseGPUs(staying, demand)
-	case Check(job, m, tx.Now()).Cause == Fits:
+	case Check(as, m, tx.Now()).Cause == Fits:
 		if p.Gpus = claim.GPUs; !m.TakesOn(&m.Used, demand, claim.GPUs) {
 			p.Gpus = m.ChooseGPUs(&m.Used, demand)
 		}
@@ -155,7 +165,7 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 		}
 	}
 	p.Id = tx.newID()
-	p.Ports = m.choosePorts(p.Id, job.Spec.Ports, job.Class)
+	p.Ports = m.choosePorts(p.Id, as.Spec.Ports, as.Class)
 	if task := job.tasks[claim.Index]; task != nil {
 		p.Past = task.Past
 		tx.remove(taskRecord(task))
@@ -163,7 +173,7 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if job.Spec.Gang {
 		p.Past = job.GangPast
 	}
-	tx.claimVolumes(p, job.Spec)
+	tx.claimVolumes(p, as.Spec)
 	tx.put(placementRecord(p))
 	tx.log(&cell.Event{Kind: "placed", Job: job.Name, Index: &p.Index, Machine: m.Name})
 	tx.useHolds(job, m)

@@ -34,7 +34,7 @@ func (c *Cell) HasPlaceFor(job *Job, now time.Time) bool {
 
 // HasPlaceFor is the cell's for a caller that asks again and again. It searches in vain at most once in a while.
 func (tx *Tx) HasPlaceFor(job *Job) bool {
-	if last := job.vainSearch; last.atMs != 0 && (last.stamp == tx.stamp || tx.now >= last.atMs && tx.now-last.atMs < searchInterval.Milliseconds()) && last.class == job.Class {
+	if job.vainSearch.holds(tx, job.Class) {
 		return false
 	}
 	found := tx.Cell.HasPlaceFor(job, tx.Now())
@@ -48,6 +48,11 @@ type vainSearch struct {
 	class *Class
 	stamp uint32
 	atMs  int64
+}
+
+// holds reports whether the search is too recent to be made again.
+func (last vainSearch) holds(tx *Tx, class *Class) bool {
+	return last.atMs != 0 && last.class == class && (last.stamp == tx.stamp || tx.now >= last.atMs && tx.now-last.atMs < searchInterval.Milliseconds())
 }
 
 func (c *Cell) candidatesFor(class *Class) iter.Seq[*Machine] {

@@ -109,7 +109,7 @@ func (tx *Tx) SetRolloutState(job *Job, state cell.Rollout_State, message string
 			setFailure(record, "", 0)
 		}
 		if rollout.State, rollout.ProgressMs = state, tx.now; state == cell.Rollout_DONE {
-			rollout.Fallback = 0
+			rollout.Fallback, rollout.Begun = 0, nil
 		}
 	})
 	tx.logJob("rollout", job, "%s", message)
@@ -244,7 +244,7 @@ func (tx *Tx) Restart(name cell.Name) (tasks uint32, err error) {
 	case name.IsTask && name.Index >= job.Replicas:
 		return 0, status.Errorf(codes.NotFound, "%s has %s, counted from 0: there is no task %d", job.Name, cell.Count(job.Replicas, "task"), name.Index)
 	case state != cell.Rollout_DONE && job.Rollout.Kind != cell.Rollout_RESTART:
-		return 0, status.Errorf(codes.FailedPrecondition, "%s of %s is not done, and a restarted task would run that version: see it through or roll it back first", job.RolloutName(), job.Name)
+		return 0, status.Errorf(codes.FailedPrecondition, "%s of %s is not done: see it through or roll it back first", job.RolloutName(), job.Name)
 	}
 	subject, marked := job.Name, map[uint32]bool{}
 	if name.IsTask {

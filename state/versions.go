@@ -123,14 +123,22 @@ func (c *Cell) previousVersion(job *Job) uint32 {
 // restoreVersion admits a kept spec as Submit would. Its caller undoes it if it fails.
 func (tx *Tx) restoreVersion(job *Job, number uint32) (disrupted uint32, err error) {
 	spec, _ := tx.KeptSpec(job, number)
-	for _, use := range spec.SecretUses() {
-		if name := spec.Owner + "/" + use.Name; tx.secrets[name].Revision(use.Revision) == nil {
-			return 0, status.Errorf(codes.FailedPrecondition, "version %d needs a value of the secret %s that has been deleted", number, name)
-		}
+	if name := tx.deletedSecret(spec); name != "" {
+		return 0, status.Errorf(codes.FailedPrecondition, "version %d needs a value of the secret %s that has been deleted", number, name)
 	}
 	charged, specs := charges{}, []*cell.JobSpec{spec}
 	charged.note(tx.Cell, spec)
 	disrupted = tx.updateService(job, spec, "", number)
 	tx.matchJob(job)
 	return disrupted, cmp.Or(tx.checkPool(spec), tx.checkAllocs(specs), tx.checkWriters(specs), tx.checkQuota(charged))
+}
+
+// deletedSecret returns the name of a secret whose value a kept spec needs and can no longer have, or "".
+func (c *Cell) deletedSecret(spec *cell.JobSpec) string {
+	for _, use := range spec.SecretUses() {
+		if name := spec.Owner + "/" + use.Name; c.secrets[name].Revision(use.Revision) == nil {
+			return name
+		}
+	}
+	return ""
 }

@@ -14,7 +14,7 @@ func drainMachines(tx *state.Tx) {
 	allowances := map[uint64]*state.Allowance{}
 	for _, m := range tx.Draining() {
 		overdue := tx.Now().UnixMilli() >= m.Drain.DeadlineMs
-		var due []*cell.Placement
+		var due, rolling []*cell.Placement
 		others := len(m.Unknown)
 		for _, p := range m.Placements {
 			job := tx.Job(p.JobId)
@@ -23,7 +23,12 @@ func drainMachines(tx *state.Tx) {
 			}
 			if !p.Stopping() && !job.Spec.EveryMachine && p.AllocId == 0 && (overdue || mayGoEarly(tx, job, p)) {
 				due = append(due, p)
+			} else if !p.Stopping() && p.Leaving.GetRollout() && p.AllocId == 0 {
+				rolling = append(rolling, p)
 			}
+		}
+		for _, p := range slices.SortedFunc(slices.Values(rolling), byID) {
+			tx.TakeFromRollout(p)
 		}
 		slices.SortFunc(due, byID)
 		for _, p := range due {

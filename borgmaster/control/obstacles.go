@@ -66,6 +66,14 @@ func (s *standing) obstacles(c *state.Cell, job *state.Job, now time.Time) []str
 			phrases = append(phrases, fmt.Sprintf("task %d goes on as it is, since %s", p.Index, obstacle))
 		}
 	}
+	if len(phrases) == 0 && len(s.underWay) == 0 && len(s.outdated) > 0 {
+		p := s.outdated[0]
+		if stopsInVain(c, p, job.Spec.SurgeSize(job.Size()), func() bool { return c.HasPlaceFor(job, now) }, now) {
+			phrases = append(phrases, fmt.Sprintf("task %d has to stop first, and no machine could then take it: %s", p.Index, schedulers.RuledOut(c, job, now)))
+		} else if obstacle := c.InnerObstacle(p, now); obstacle != "" {
+			phrases = append(phrases, fmt.Sprintf("alloc %d has to stop first, and %s", p.Index, obstacle))
+		}
+	}
 	if len(s.underWay) == 0 && len(s.outdated) > 0 && c.Spare(job, now) == 0 {
 		p := s.outdated[0]
 		phrases = append(phrases, fmt.Sprintf("task %d has to stop first, since %s, and %s", p.Index, cmp.Or(c.SurgeObstacle(p, now), "the job's surge is 0"), describeBudget(c, job, now)))
@@ -92,6 +100,8 @@ func describeTask(c *state.Cell, job *state.Job, index uint32, now time.Time) st
 		return fmt.Sprintf("task %d could not be started: %s", index, job.Task(index).LastExit.GetReason())
 	case leaving != nil && c.FitsInPlaceOf(leaving, now) && c.Spare(job, now) == 0:
 		return fmt.Sprintf("the new task %d has room only in place of the old, and %s", index, describeBudget(c, job, now))
+	case leaving != nil && c.FitsInPlaceOf(leaving, now) && c.InnerObstacle(leaving, now) != "":
+		return fmt.Sprintf("the new alloc %d has room only in place of the old, and %s", index, c.InnerObstacle(leaving, now))
 	}
 	return fmt.Sprintf("%s %d", unplaced, index)
 }

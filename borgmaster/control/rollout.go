@@ -3,6 +3,7 @@ package control
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"borgcell/cell"
@@ -28,6 +29,8 @@ type standing struct {
 	surging, retiring int
 	// reached counts the rollout's own placements that are available.
 	reached int
+	// lost counts the outdated placements whose tasks wait for another machine.
+	lost int
 	// failing is one of its own placements that keeps ending.
 	failing *cell.Placement
 }
@@ -37,7 +40,7 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 	reachable := func(p *cell.Placement) bool {
 		return p != nil && (c.UnreachableCount() == 0 || !c.Machine(p.Machine).Unreachable)
 	}
-	var unhealthy, outOfReach []*cell.Placement
+	var unhealthy, outOfReach, standIns []*cell.Placement
 	for index := range job.Replicas {
 		staying, leaving := job.Pair(index)
 		live := staying != nil && !staying.Stopping() && !staying.Lost
@@ -46,12 +49,17 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 		available := own && c.Available(staying, now) && staying.ResizedFrom == nil
 		switch {
 		case !outdated:
+		case !staying.Serving() && job.StandsIn(staying):
+			standIns = append(standIns, staying)
 		case !staying.Serving():
 			unhealthy = append(unhealthy, staying)
 		case !reachable(staying):
 			outOfReach = append(outOfReach, staying)
 		default:
 			s.outdated = append(s.outdated, staying)
+		}
+		if staying.GetLost() && job.Outdated(staying) {
+			s.lost++
 		}
 		if available {
 			s.reached++
@@ -70,7 +78,7 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 			s.underWay = append(s.underWay, index)
 		}
 	}
-	s.outdated = slices.Concat(unhealthy, outOfReach, s.outdated)
+	s.outdated = slices.Concat(unhealthy, outOfReach, s.outdated, standIns)
 	return s
 }
 
@@ -80,6 +88,7 @@ func keepsEnding(progress *cell.Progress) bool {
 
 // advanceRollout takes a job's rollout as far as it can go now.
 func advanceRollout(tx *state.Tx, job *state.Job) {
+	tx.PlaceStandIns(job)
 	switch job.Rollout.GetState() {
 	case cell.Rollout_DONE:
 		tx.ReopenRollout(job)
@@ -95,7 +104,7 @@ func advanceRollout(tx *state.Tx, job *state.Job) {
 	rollout, canaries := job.Rollout, job.Canaries()
 	waited, canariesUp := tx.Now().Sub(time.UnixMilli(rollout.ProgressMs)), canaries > 0 && s.reached >= canaries
 	switch promoteAfter := job.Spec.Update.GetPromoteAfter(); {
-	case job.Placed.Outdated == 0 && len(s.underWay) == s.retiring:
+	case job.Placed.Outdated == 0 && len(s.underWay) == s.retiring && (s.lost == 0 || !job.Unproven()):
 		tx.SetRolloutState(job, cell.Rollout_DONE, job.RolloutName()+" is done")
 	case rollout.State == cell.Rollout_PAUSED || rollout.State == cell.Rollout_FAILED:
 	case s.failing != nil && rollout.Kind != cell.Rollout_ROLLBACK: // A rollback has nowhere better to go.
@@ -132,11 +141,14 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 		allowed = canaries - s.reached - len(s.underWay) + s.retiring
 	}
 	var allowance state.Allowance
+	var begun []uint32
+	defer func() { tx.NoteBegun(job, begun) }()
 	start := tx.Size()
+	hasPlace := sync.OnceValue(func() bool { return tx.HasPlaceFor(job) })
 	replaces := fmt.Sprintf("version %d replaces it", job.Version)
 	for _, p := range s.outdated {
 		// Tasks that serve nobody go at once, so that a bad version never blocks its own repair.
-		if room <= 0 && p.Serving() {
+		if room <= 0 && (p.Serving() || job.StandsIn(p)) {
 			return
 		}
 		if _, underWay := slices.BinarySearch(s.underWay, p.Index); allowed <= 0 && !underWay {
@@ -144,11 +156,11 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 		}
 		switch resizable, m := tx.Resizable(p), tx.Machine(p.Machine); {
 		case resizable && tx.ResizeInPlace(p):
-			room, allowed = room-1, allowed-1
+			room, allowed, begun = room-1, allowed-1, append(begun, p.Index)
 			continue
 		case resizable && !m.Unreachable && !m.KnowsItsRoom(): // Its first poll may show that there is room.
 			continue
-		case tx.AnchorObstacle(p, tx.Now()) != "":
+		case tx.AnchorObstacle(p, tx.Now()) != "", stopsInVain(tx.Cell, p, surge, hasPlace, tx.Now()):
 			continue
 		}
 		how := &cell.Leaving{Reason: replaces, Rollout: true}
@@ -159,7 +171,7 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 			how.Way = cell.Leaving_STOP_FIRST
 		}
 		if tx.ReplaceAs(p, how, &allowance) {
-			room, allowed = room-1, allowed-1
+			room, allowed, begun = room-1, allowed-1, append(begun, p.Index)
 			if _, leaving := job.Pair(p.Index); leaving.Surges() {
 				surge--
 			}
@@ -168,4 +180,10 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 			return
 		}
 	}
+}
+
+// stopsInVain reports whether a healthy task would have to stop first, and its successor would then have nowhere to go.
+func stopsInVain(c *state.Cell, p *cell.Placement, surge int, hasPlace func() bool, now time.Time) bool {
+	stopsFirst := surge <= 0 || c.SurgeObstacle(p, now) != ""
+	return stopsFirst && p.Serving() && c.Job(p.JobId).Spec.Alloc == "" && !hasPlace() && !c.FitsInPlaceOf(p, now)
 }

@@ -125,6 +125,8 @@ func (w *DrainWaits) toBegin(job *state.Job, p *cell.Placement) wait {
 	case w.cell.Spare(job, w.now) == 0:
 		return wait{"budget", fmt.Sprintf("it must stop first, since %s, and the job has %d unavailable and a max_unavailable of %d",
 			obstacle, len(w.cell.Unavailable(job, w.now)), job.Spec.Budget(job.Size())), true}
+	case w.cell.InnerObstacle(p, w.now) != "":
+		return wait{"budget", "it must stop first, since " + obstacle + ", and " + w.cell.InnerObstacle(p, w.now), true}
 	}
 	return wait{"replacement", "it is about to be replaced", false}
 }
