@@ -77,7 +77,8 @@ func (v *validator) imageArchive() {
 
 func (v *validator) imageReference() {
 	image := v.spec.Image
-	if _, err := name.ParseReference(image.Reference); err != nil || len(image.Reference) > maxPathLength {
+	// The name becomes part of a URL, in which ".." would lead away from the registry's paths.
+	if parsed, err := name.ParseReference(image.Reference); err != nil || len(image.Reference) > maxPathLength || !isLocalPath(parsed.Context().RepositoryStr()) {
 		v.fail("image", "", `%s is not an image: write [HOST/]NAME[:TAG][@sha256:DIGEST] with NAME in lower case, or the path of an archive such as "./app.tar"`, quote(image.Reference))
 	}
 	if hex, prefixed := strings.CutPrefix(image.Digest, "sha256:"); image.Digest != "" && (!prefixed || CheckDigest(hex) != nil) {
@@ -101,10 +102,10 @@ func (v *validator) imageReference() {
 // containerPath checks an absolute path at which a container is to have a volume.
 func (v *validator) containerPath(dir string) {
 	if !isLocalPath(dir[1:]) {
-		v.fail("volumes", dir, `%s is not a folder in the container: write one such as "/var/lib/data", with no "." or ".."`, quote(dir))
+		v.fail("volumes", dir, `%s is not a folder in the container: write one such as "/var/lib/data", with no "." or "..", and no "/" at its end`, quote(dir))
 		return
 	}
-	for _, other := range append([]string{"/dev", "/proc", "/sys", "/task", "/etc/passwd"}, v.links...) {
+	for _, other := range append([]string{"/dev", "/proc", "/sys", "/task", "/etc/passwd", "/etc/group", "/etc/hosts", "/etc/resolv.conf"}, v.links...) {
 		if PathsOverlap(dir, other) {
 			v.fail("volumes", dir, "%s collides with %s in the container", quote(dir), quote(other))
 			break

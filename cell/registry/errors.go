@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
@@ -26,6 +27,8 @@ func (r *Repository) explain(err error) error {
 	answer, answered := errors.AsType[*transport.Error](err)
 	untrusted, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	broken, isBroken := errors.AsType[*net.OpError](err)
+	refused, isRefused := errors.AsType[refusal](err)
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	_, isCall := errors.AsType[*url.Error](err)
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
@@ -36,12 +39,18 @@ func (r *Repository) explain(err error) error {
 		return fmt.Errorf("the certificate of %s is not trusted: %w", host, untrusted.Err)
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
 		return outage("%s does not answer", host)
+	case isRefused && refused != errPlainHTTP: // That one may only be the library's second try, after TLS has failed.
+		return fmt.Errorf("%s is refused: %w", host, refused)
+	case tooLarge:
+		return fmt.Errorf("what %s sends is too large for a manifest", host)
+	case isCall && strings.Contains(err.Error(), "SSRF protection"): // The library has no type for it.
+		return fmt.Errorf("%s redirects to another host by a private address: it must use a name", host)
 	case isBroken:
 		return outage("%s cannot be reached: %w", host, broken.Err)
 	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
 		return outage("%s hung up", host)
 	case errors.Is(err, errPlainHTTP) || errors.Is(err, http.ErrSchemeMismatch):
-		return fmt.Errorf("%s speaks plain HTTP: %w", host, errPlainHTTP)
+		return fmt.Errorf("%s speaks plain HTTP, or redirects to it: %w", host, errPlainHTTP)
 	case isCall:
 		return outage("%s does not answer as a registry does", host)
 	}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +33,10 @@ type Repository struct {
 
 // Open makes no call yet. The login is USER:PASSWORD, or nil. A registry that is silent for so long has failed.
 func Open(reference string, login []byte, silence time.Duration) (*Repository, error) {
+	return open(reference, login, newNetwork(silence))
+}
+
+func open(reference string, login []byte, network http.RoundTripper) (*Repository, error) {
 	parsed, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, err
@@ -43,8 +49,10 @@ func Open(reference string, login []byte, silence time.Duration) (*Repository, e
 		}
 		auth = &authn.Basic{Username: user, Password: password}
 	}
+	host := url.URL{Host: parsed.Context().RegistryStr()}
+	guarded := &guardedTransport{network: network, registryOnLoopback: isLoopback(host.Hostname())}
 	// Callers retry, and can say why meanwhile.
-	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(newTransport(silence)), remote.WithUserAgent("borgcell"),
+	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(guarded), remote.WithUserAgent("borgcell"),
 		remote.WithRetryPredicate(func(error) bool { return false }), remote.WithRetryStatusCodes())
 	return &Repository{reference: parsed, puller: puller, hasLogin: login != nil}, err
 }

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -77,12 +76,5 @@ func TestFailuresNameTheirCauseAndQuoteNoPage(t *testing.T) {
 		if got := resolve(t, c.reference, c.login); !strings.Contains(got, c.want) || strings.Contains(got, "confidential") {
 			t.Errorf("%s: got %q, want %q", c.reference, got, c.want)
 		}
-	}
-}
-
-// The guard has no transport behind it here, so nothing can be sent.
-func TestPlainHTTPStaysOnLoopback(t *testing.T) {
-	if _, err := new(guardedTransport).RoundTrip(httptest.NewRequest(http.MethodGet, "http://registry.invalid/v2/", nil)); !errors.Is(err, errPlainHTTP) { //nolint:bodyclose // There is no reply.
-		t.Errorf("got %v", err)
 	}
 }

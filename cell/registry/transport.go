@@ -6,23 +6,22 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 )
 
-var errPlainHTTP = errors.New("only a registry on loopback may do without TLS")
-
-// guardedTransport keeps logins and images off the network in the clear. The library would send them so to any private address.
+// guardedTransport makes only the requests that checkRequest allows. The library would send logins
+// in the clear to any private address, and follow any number of redirects.
 type guardedTransport struct {
-	*http.Transport
+	network            http.RoundTripper
+	registryOnLoopback bool
 	// distrust is set once a certificate has been refused, which is no reason to try without.
 	distrust atomic.Pointer[tls.CertificateVerificationError]
 }
 
-func newTransport(silence time.Duration) http.RoundTripper {
-	dialer := net.Dialer{Timeout: silence}
-	return &guardedTransport{Transport: &http.Transport{
+func newNetwork(silence time.Duration) http.RoundTripper {
+	dialer := net.Dialer{Timeout: silence, Control: checkDial}
+	return &http.Transport{
 		Proxy: http.ProxyFromEnvironment,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
@@ -31,19 +30,22 @@ func newTransport(silence time.Duration) http.RoundTripper {
 			}
 			return impatientConn{conn, silence}, nil
 		},
-	}}
+	}
 }
 
 func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if host := request.URL.Hostname(); request.URL.Scheme != "https" && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback() {
-		return nil, errPlainHTTP
+	if err := checkRequest(request, t.registryOnLoopback); err != nil {
+		return nil, err
 	}
 	if distrust := t.distrust.Load(); distrust != nil {
 		return nil, distrust
 	}
-	reply, err := t.Transport.RoundTrip(request)
+	reply, err := t.network.RoundTrip(request)
 	if distrust, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		t.distrust.Store(distrust)
+	}
+	if err == nil && (reply.StatusCode != http.StatusOK || !isForBlob(request)) {
+		reply.Body = http.MaxBytesReader(nil, reply.Body, maxDocumentSize)
 	}
 	return reply, err
 }

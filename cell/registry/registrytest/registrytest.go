@@ -35,6 +35,8 @@ const Login = "ada:open sesame"
 // Registry lasts as long as its test.
 type Registry struct {
 	Host string
+	// Store serves what has been pushed, and asks for no login.
+	Store http.Handler
 	// Blobs counts the layers and configurations that have been asked for.
 	Blobs atomic.Int64
 
@@ -49,7 +51,7 @@ type Interceptor func(http.ResponseWriter, *http.Request) bool
 // Start starts an empty registry.
 func Start(t testing.TB) *Registry {
 	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	r := &Registry{t: t, backDoor: httptest.NewServer(store)}
+	r := &Registry{Store: store, t: t, backDoor: httptest.NewServer(store)}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if intercept := r.intercept.Load(); intercept != nil && *intercept != nil && (*intercept)(w, request) {
 			return
@@ -125,6 +127,11 @@ func Layer(entries ...Entry) v1.Layer {
 	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }))
 }
 
+// PlainLayer is not compressed.
+func PlainLayer(entries ...Entry) v1.Layer {
+	return static.NewLayer(Tar(entries...), types.DockerUncompressedLayer)
+}
+
 // Image is for this machine. Its lowest layer comes first.
 func Image(config v1.Config, layers ...v1.Layer) v1.Image {
 	base := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}}))
@@ -161,5 +168,5 @@ var busybox = sync.OnceValue(func() v1.Layer {
 	for tool := range strings.FieldsSeq("cat dd env grep httpd id ls mkdir mv nslookup readlink rm sh sleep stat tail test touch true tty wget") {
 		entries = append(entries, Entry{Name: "bin/" + tool, Type: tar.TypeSymlink, Link: "/bin/busybox"})
 	}
-	return static.NewLayer(Tar(entries...), types.DockerUncompressedLayer) // Compressing it would take most of a test's time.
+	return PlainLayer(entries...) // Compressing it would take most of a test's time.
 })
