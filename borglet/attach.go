@@ -13,9 +13,8 @@ import (
 
 // attachments are what a launch gets from outside its folder: its secrets and volumes.
 type attachments struct {
-	// secrets is by name, and env by variable.
-	secrets map[string][]byte
-	env     map[string]string
+	// env is by variable.
+	env map[string]string
 	// links is where each path in the task's folder leads.
 	links map[string]string
 	views []keeper.View

@@ -3,6 +3,7 @@ package borglet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -23,18 +24,19 @@ const secretsTimeout = 10 * time.Second
 // attachSecrets needs a master only for a placement's first launch.
 func (p *preparer) attachSecrets(ctx context.Context, at *attachments, placement *cell.Placement, launch *api.Launch, note func(string)) *cell.Exit {
 	spec, user := launch.Version.Spec, p.host.userOf(launch)
-	if len(spec.SecretUses()) == 0 {
+	if len(spec.Secrets) == 0 {
 		return nil
 	}
 	kept, err := p.folder.secrets.Open(placement.Id)
 	if err != nil {
 		return failedToPrepare(err)
 	}
-	if at.secrets, err = readSecrets(kept, spec); err != nil {
+	values, err := readSecrets(kept, spec)
+	if err != nil {
 		if failure := p.fetchSecrets(ctx, kept, placement.Id, note); failure != nil {
 			return failure
 		}
-		if at.secrets, err = readSecrets(kept, spec); err != nil {
+		if values, err = readSecrets(kept, spec); err != nil {
 			return failedToPrepare(err)
 		}
 	}
@@ -48,7 +50,7 @@ func (p *preparer) attachSecrets(ctx context.Context, at *attachments, placement
 		}
 		if use.Env != "" {
 			// As the shell's $(cat FILE) does, since most values come from echo or an editor.
-			if at.env[use.Env] = strings.TrimRight(string(at.secrets[use.Name]), "\r\n"); strings.Contains(at.env[use.Env], "\x00") {
+			if at.env[use.Env] = strings.TrimRight(string(values[use.Name]), "\r\n"); strings.Contains(at.env[use.Env], "\x00") {
 				return cannotLaunch(fmt.Sprintf("the secret %q holds a NUL byte, which a variable cannot: give it as a file", use.Name))
 			}
 		}
@@ -61,7 +63,7 @@ func (p *preparer) attachSecrets(ctx context.Context, at *attachments, placement
 
 func readSecrets(kept secrets.Folder, spec *cell.JobSpec) (values map[string][]byte, err error) {
 	values = map[string][]byte{}
-	for _, use := range spec.SecretUses() {
+	for _, use := range spec.Secrets {
 		if values[use.Name], err = os.ReadFile(kept.Path(use.Name)); err != nil {
 			return nil, err
 		}
@@ -77,6 +79,21 @@ func (p *preparer) fetchSecrets(ctx context.Context, kept secrets.Folder, placem
 		}
 		return err
 	})
+}
+
+// fetchLogin is for one pull. The machine does not keep the value, so a pull after `secret set` has the new one.
+func (p *preparer) fetchLogin(ctx context.Context, placement uint64, use *cell.SecretUse, note func(string)) (login []byte, err error) {
+	if use == nil {
+		return nil, nil
+	}
+	if failure := askMasters(ctx, "image_secret", note, func(ctx context.Context) error {
+		reply, err := p.masters.FetchSecrets(ctx, &api.FetchSecretsRequest{PlacementId: placement, ImageLogin: true})
+		login = reply.GetValues()[use.Name]
+		return err
+	}); failure != nil {
+		return nil, cmp.Or(ctx.Err(), errors.New(failure.Reason))
+	}
+	return login, nil
 }
 
 // askMasters waits for as long as they are out of reach. An error of fetch that is not theirs is the machine's.

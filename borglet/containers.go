@@ -96,7 +96,7 @@ func openImages(f *folder, limit int64, rebooted bool) (*images.Store, error) {
 }
 
 // contain makes command that of a container, and pulls its image if need be.
-func (p *preparer) contain(ctx context.Context, command *keeper.Command, placement *cell.Placement, launch *api.Launch, secrets map[string][]byte, note func(string)) *cell.Exit {
+func (p *preparer) contain(ctx context.Context, command *keeper.Command, placement *cell.Placement, launch *api.Launch, note func(string)) *cell.Exit {
 	spec, user := launch.Version.Spec, p.host.userOf(launch)
 	if p.host.runtime == "" { // It has come back without.
 		return exitNow(cell.Exit_REFUSED, "the machine cannot run containers")
@@ -104,7 +104,7 @@ func (p *preparer) contain(ctx context.Context, command *keeper.Command, placeme
 	done := noteIfSlow(note, fmt.Sprintf("pulling the image %q", spec.Image.Name()))
 	image, err := p.images.Pull(ctx, images.Request{
 		Image: spec.Image, Owner: spec.Owner, User: user,
-		Login: secrets[spec.Image.Secret.GetName()],
+		Login: func() ([]byte, error) { return p.fetchLogin(ctx, placement.Id, spec.Image.Secret, note) },
 		Archive: func() (*packages.Tree, error) {
 			return p.obtain(ctx, placement.Id, spec.Owner, spec.Image.Archive, note)
 		},

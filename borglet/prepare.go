@@ -91,7 +91,7 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 		}
 	}
 	if launch.Version.Spec.Image != nil {
-		if failure := p.contain(ctx, &command, placement, launch, attached.secrets, note); failure != nil {
+		if failure := p.contain(ctx, &command, placement, launch, note); failure != nil {
 			return launchable{}, failure
 		}
 	}

@@ -82,7 +82,11 @@ func (machineAPI) FetchSecrets(ctx context.Context, request *api.FetchSecretsReq
 			return status.Errorf(codes.PermissionDenied, "that task is not on %s", c.who.Name)
 		}
 		spec := view.VersionOf(m.Placements[request.PlacementId]).Spec
-		for _, use := range spec.SecretUses() {
+		uses := spec.Secrets
+		if login := spec.Image.GetSecret(); request.ImageLogin && login != nil {
+			uses = []*cell.SecretUse{login}
+		}
+		for _, use := range uses {
 			name := spec.Owner + "/" + use.Name
 			value := view.Secret(name).Revision(use.Revision)
 			if value == nil {

@@ -12,8 +12,8 @@ const (
 	maxSecrets    = 32
 )
 
-// SecretUses returns every mention of a secret in the spec. The master pins
-// each to a revision, and the machines that hold the job's tasks may fetch it.
+// SecretUses returns every mention of a secret in the spec. The machines that hold the job's tasks may fetch each.
+// The master pins the task's own to revisions. The image's has none, since only its latest value is of use.
 func (s *JobSpec) SecretUses() []*SecretUse {
 	if login := s.GetImage().GetSecret(); login != nil {
 		return append(slices.Clip(s.Secrets), login)

@@ -29,8 +29,11 @@ func (s *Secret) Latest() *Secret_Value {
 	return s.Values[len(s.Values)-1]
 }
 
-// Revision returns nil if the secret, which may be nil, has no such value.
+// Revision returns nil if the secret, which may be nil, has no such value. Zero stands for the latest.
 func (s *Secret) Revision(revision uint64) *Secret_Value {
+	if revision == 0 {
+		return s.Latest()
+	}
 	if at := slices.IndexFunc(s.GetValues(), func(v *Secret_Value) bool { return v.Revision == revision }); at >= 0 {
 		return s.Values[at]
 	}
@@ -98,8 +101,9 @@ func (tx *Tx) RollOutSecret(name string) []*Job {
 	return services
 }
 
+// usesOf leaves out the image's secret, which is not pinned.
 func usesOf(spec *cell.JobSpec, name string) []*cell.SecretUse {
-	return slices.DeleteFunc(slices.Clone(spec.SecretUses()), func(use *cell.SecretUse) bool { return spec.Owner+"/"+use.Name != name })
+	return slices.DeleteFunc(slices.Clone(spec.Secrets), func(use *cell.SecretUse) bool { return spec.Owner+"/"+use.Name != name })
 }
 
 // DeleteSecret removes every value of owner/name.
@@ -127,7 +131,7 @@ func NamesOf(jobs []*Job) (names []string) {
 	return names
 }
 
-// pinSecrets returns the spec with the latest revision of each secret that it names.
+// pinSecrets returns the spec with the latest revision of each secret that its tasks get.
 func (c *Cell) pinSecrets(spec *cell.JobSpec) (*cell.JobSpec, error) {
 	if len(spec.SecretUses()) == 0 {
 		return spec, nil
@@ -138,6 +142,9 @@ func (c *Cell) pinSecrets(spec *cell.JobSpec) (*cell.JobSpec, error) {
 		if use.Revision = c.secrets[name].Latest().GetRevision(); use.Revision == 0 {
 			return nil, status.Errorf(codes.FailedPrecondition, "%s needs the secret %s, and there is none: make it with `borgcfg secret set %[2]s`", spec.JobName(), name)
 		}
+	}
+	if login := pinned.Image.GetSecret(); login != nil {
+		login.Revision = 0
 	}
 	return pinned, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,6 +16,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"borgcell/borglet/packages"
+	"borgcell/cell/imagetar"
 	"borgcell/cell/registry"
 )
 
@@ -44,12 +44,12 @@ func openArchive(ctx context.Context, dir, name, scratch string, limit int64) (*
 	}
 	s := &source{openLayer: func(_ context.Context, name string) (io.ReadCloser, error) { return l.open(name) }, close: func() { l.Close() }}
 	var config string
-	if _, absent := l.Lstat("manifest.json"); absent == nil {
+	if _, absent := l.Lstat(imagetar.DockerManifest); absent == nil {
 		config, s.layers, err = l.dockerContents()
-	} else if _, absent := l.Lstat("index.json"); absent == nil {
-		config, s.layers, err = l.ociContents("index.json", maxNesting)
+	} else if _, absent := l.Lstat(imagetar.OCIIndex); absent == nil {
+		config, s.layers, err = l.ociContents(imagetar.OCIIndex, maxNesting)
 	} else {
-		err = errors.New("it has neither the manifest.json of `docker save` nor the index.json of an OCI layout")
+		err = imagetar.ErrNoImage
 	}
 	if err == nil {
 		s.config, err = l.read(config)
@@ -67,7 +67,7 @@ func (l layout) extract(ctx context.Context, name, dir string, limit int64) (*os
 		return nil, err
 	}
 	defer file.Close()
-	archive, err := decompress(file)
+	archive, err := imagetar.Decompress(file)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func (l layout) dockerContents() (config string, layers []string, err error) {
 	saved, err := decode[[]struct {
 		Config string
 		Layers []string
-	}](l, "manifest.json")
+	}](l, imagetar.DockerManifest)
 	if err != nil || len(saved) != 1 {
 		return "", nil, cmp.Or(err, notOneImage(len(saved)))
 	}

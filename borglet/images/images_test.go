@@ -54,9 +54,13 @@ func imageWith(layers ...v1.Layer) v1.Image { return registrytest.Image(v1.Confi
 
 func word(text string) v1.Layer { return registrytest.Layer(entry{Name: "word", Contents: text}) }
 
+func giving(login []byte) func() ([]byte, error) {
+	return func() ([]byte, error) { return login, nil }
+}
+
 func (r rig) push(name string, image registrytest.Pushable) Request {
 	reference, digest := r.registry.Push(name, image)
-	return Request{Image: &cell.Image{Reference: reference, Digest: digest}, Owner: "ada", User: packages.Caller, Note: func(string) {}}
+	return Request{Image: &cell.Image{Reference: reference, Digest: digest}, Owner: "ada", User: packages.Caller, Login: giving(nil), Note: func(string) {}}
 }
 
 // upload makes a request for a package called "app" with these entries.
@@ -151,7 +155,7 @@ func TestDevicesAndSpecialModeBitsAreDropped(t *testing.T) {
 func TestALayerIsPulledOnceAndOnlyForItsOwner(t *testing.T) {
 	r, base := newRig(t), word("base")
 	request := r.push("private:1", imageWith(base))
-	request.Login = []byte(registrytest.Login + "\n")
+	request.Login = giving([]byte(registrytest.Login + "\n"))
 	var together errgroup.Group
 	for range 5 {
 		together.Go(func() error {
@@ -169,7 +173,7 @@ func TestALayerIsPulledOnceAndOnlyForItsOwner(t *testing.T) {
 	stranger := r.push("private:1", imageWith(base))
 	stranger.Owner = "bob"
 	r.wantRefusal(stranger, "wants a login")
-	stranger.Login = []byte("bob:guess")
+	stranger.Login = giving([]byte("bob:guess"))
 	r.wantRefusal(stranger, "refuses the login")
 
 	r.registry.Intercept(func(http.ResponseWriter, *http.Request) bool {

@@ -22,6 +22,7 @@ import (
 	"borgcell/borglet/internal/shelf"
 	"borgcell/borglet/packages"
 	"borgcell/cell"
+	"borgcell/cell/imagetar"
 	"borgcell/cell/registry"
 )
 
@@ -40,8 +41,8 @@ type Request struct {
 	Owner string
 	// User is to own its files.
 	User packages.User
-	// Login is USER:PASSWORD, or nil.
-	Login []byte
+	// Login gives USER:PASSWORD, or nil. It is called only if the machine lacks something of an image in a registry.
+	Login func() ([]byte, error)
 	// Archive is called only if the machine lacks something of an image that has one.
 	Archive func() (*packages.Tree, error)
 	// Note tells the user why a pull has to be tried again.
@@ -153,7 +154,11 @@ func (p *pull) openSource(ctx context.Context) (*source, error) {
 	if archive := p.Image.Archive; archive != nil {
 		return p.openUpload(ctx, archive.Name)
 	}
-	repository, err := registry.Open(p.Image.Reference, p.Login, p.Silence)
+	login, err := p.Login()
+	if err != nil {
+		return nil, err
+	}
+	repository, err := registry.Open(p.Image.Reference, login, p.Silence)
 	if err != nil {
 		return nil, err
 	}
@@ -237,7 +242,7 @@ func (p *pull) layer(ctx context.Context, digests []v1.Hash, i int) (*shelf.Item
 
 // storeLayer unpacks as the bytes arrive. Nothing uses dir unless they turn out to be the right ones.
 func (p *pull) storeLayer(ctx context.Context, stored io.Reader, digest v1.Hash, dir string) error {
-	plain, err := decompress(stored)
+	plain, err := imagetar.Decompress(stored)
 	if err != nil {
 		return err
 	}

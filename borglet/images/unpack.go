@@ -2,8 +2,6 @@ package images
 
 import (
 	"archive/tar"
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,18 +9,16 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
 	"borgcell/borglet/disk"
 	"borgcell/borglet/packages"
 	"borgcell/cell"
+	"borgcell/cell/imagetar"
 )
 
 const (
@@ -30,11 +26,7 @@ const (
 	opaqueMarker   = ".wh..wh..opq"
 	// entrySize is what any entry is taken to cost beside its contents, so that a flood of empty ones counts.
 	entrySize = 4 * cell.KiB
-	// maxWindow bounds the memory that a zstd stream can ask for.
-	maxWindow = 128 << 20
 )
-
-var errOutside = errors.New("it leads outside the image's folder")
 
 // budget is what one image may still take of the disk. Its layers are unpacked side by side.
 type budget struct {
@@ -47,24 +39,6 @@ func (b *budget) spend(size int64) error {
 		return fmt.Errorf("unpacked, it is larger than the machine's --image-cache of %s", cell.FormatSize(b.limit))
 	}
 	return nil
-}
-
-// decompress goes by the first bytes, since archives do not say how their layers are stored.
-func decompress(stored io.Reader) (io.ReadCloser, error) {
-	buffered := bufio.NewReaderSize(stored, 256<<10)
-	switch magic, err := buffered.Peek(4); {
-	case err != nil && err != io.EOF:
-		return nil, err
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		return gzip.NewReader(buffered)
-	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	}
-	return io.NopCloser(buffered), nil
 }
 
 // unpacker turns a tar into a folder that overlayfs takes as a layer. All that it does goes through root, which nothing can lead out of.
@@ -111,17 +85,9 @@ func plainly(err error) error {
 		err = failure.Err
 	}
 	if err.Error() == "path escapes from parent" { // Package os does not export it.
-		return errOutside
+		return imagetar.ErrOutside
 	}
 	return err
-}
-
-// inside takes a leading slash to mean the image's root, as some builders write it.
-func inside(name string) (string, error) {
-	if name = path.Clean(strings.TrimLeft(name, "/")); !filepath.IsLocal(name) {
-		return "", errOutside
-	}
-	return name, nil
 }
 
 func (u *unpacker) spend(size int64) error {
@@ -133,7 +99,7 @@ func (u *unpacker) spend(size int64) error {
 }
 
 func (u *unpacker) add(header *tar.Header, contents io.Reader) error {
-	name, err := inside(header.Name)
+	name, err := imagetar.Inside(header.Name)
 	if err == nil {
 		err = u.spend(entrySize)
 	}
@@ -226,7 +192,7 @@ func (u *unpacker) makeFile(name string, mode fs.FileMode, header *tar.Header, c
 }
 
 func (u *unpacker) makeHardLink(name, target string) error {
-	target, err := inside(target)
+	target, err := imagetar.Inside(target)
 	if err != nil {
 		return err
 	}
@@ -242,7 +208,7 @@ func (u *unpacker) whiteOut(marker string) error {
 	if path.Base(marker) == opaqueMarker {
 		return u.atFolder(folder, makeOpaque)
 	} else if hidden == "" || hidden == "." || hidden == ".." {
-		return errOutside
+		return imagetar.ErrOutside
 	}
 	switch info, absent := u.root.Lstat(path.Join(folder, hidden)); {
 	case absent != nil:

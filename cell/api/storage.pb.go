@@ -382,8 +382,10 @@ func (x *SecretStatus) GetJobs() []string {
 }
 
 type FetchSecretsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PlacementId   uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	PlacementId uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
+	// Asks for the latest value of its image's secret, in place of the task's own secrets.
+	ImageLogin    bool `protobuf:"varint,150,opt,name=image_login,json=imageLogin,proto3" json:"image_login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -423,6 +425,13 @@ func (x *FetchSecretsRequest) GetPlacementId() uint64 {
 		return x.PlacementId
 	}
 	return 0
+}
+
+func (x *FetchSecretsRequest) GetImageLogin() bool {
+	if x != nil {
+		return x.ImageLogin
+	}
+	return false
 }
 
 type FetchSecretsReply struct {
@@ -750,9 +759,11 @@ const file_cell_api_storage_proto_rawDesc = "" +
 	"\achanged\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\achanged\x12\x1d\n" +
 	"\n" +
 	"changed_by\x18\x04 \x01(\tR\tchangedBy\x12\x12\n" +
-	"\x04jobs\x18\x05 \x03(\tR\x04jobs\"8\n" +
+	"\x04jobs\x18\x05 \x03(\tR\x04jobs\"Z\n" +
 	"\x13FetchSecretsRequest\x12!\n" +
-	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\"\x93\x01\n" +
+	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12 \n" +
+	"\vimage_login\x18\x96\x01 \x01(\bR\n" +
+	"imageLogin\"\x93\x01\n" +
 	"\x11FetchSecretsReply\x12C\n" +
 	"\x06values\x18\x01 \x03(\v2+.borgcell.api.FetchSecretsReply.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +

@@ -32,6 +32,9 @@ type Archive struct {
 	Digest string
 	Size   int64
 	path   string
+	// notImage is what CheckImage has found, once checked.
+	checked  bool
+	notImage error
 }
 
 // Pack reads the file or folder at path, to learn the digest of its archive.

@@ -67,7 +67,7 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
 			imageOf(s).Secret = &cell.SecretUse{Name: r.text(v)}
 		},
-		show: showImageSecret,
+		show: func(s *cell.JobSpec) []Setting { return single(s.Image.GetSecret().GetName()) },
 	},
 	{
 		name: "args", process: true, aliases: []string{"arguments"}, json: []string{"image"},

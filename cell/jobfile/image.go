@@ -9,6 +9,7 @@ import (
 	"go.starlark.net/starlark"
 
 	"borgcell/cell"
+	"borgcell/cell/imagetar"
 )
 
 // archivePath tells an archive from a reference by its spelling alone, so that no stray file can stand in for a registry's image.
@@ -32,7 +33,21 @@ func readImage(r *reader, s *cell.JobSpec, value starlark.Value) {
 		r.fail("%v", err)
 	} else {
 		image.Archive = archive.Package()
+		if err := archive.CheckImage(); err != nil {
+			r.fail("%v", err)
+		}
 	}
+}
+
+// CheckImage says why no machine would take the archive as an image. It reads it once, however many jobs name it.
+func (a *Archive) CheckImage() error {
+	if !a.checked {
+		if err := imagetar.Check(a.path); err != nil {
+			a.notImage = fmt.Errorf("%s cannot be run as an image: %w", a.path, err)
+		}
+		a.checked = true
+	}
+	return a.notImage
 }
 
 func showImage(s *cell.JobSpec) []Setting {
@@ -41,12 +56,4 @@ func showImage(s *cell.JobSpec) []Setting {
 		return single(name)
 	}
 	return []Setting{{Value: fmt.Sprintf("%s (%.19s)", name, pin), exact: pin}}
-}
-
-func showImageSecret(s *cell.JobSpec) []Setting {
-	login := s.Image.GetSecret()
-	if login == nil {
-		return nil
-	}
-	return single(fmt.Sprintf("%s (revision %d)", login.Name, login.Revision))
 }

@@ -90,7 +90,18 @@ func TestAPrivateImageNeedsItsOwnersLogin(t *testing.T) {
 	}
 }
 
-func TestAnImageArchiveIsUploadedAndCheckedOnItsMachine(t *testing.T) {
+func TestEveryPullUsesTheLatestLogin(t *testing.T) {
+	r, registry := newContainerCell(t)
+	r.startBorglet("m1")
+	reference, digest := registry.Push("private/app:1", imageSaying(t, ""))
+	r.setSecret("login", "ada:expired")
+	r.borgcfg("up", "--detach", r.jobFile(`service(name = "web", image = "%s@%s", image_secret = "login", command = "exec sleep 600", backoff = "10ms")`, reference, digest))
+	r.await("the pull has failed", func() bool { return strings.Contains(r.borgcfg("get", "events", "web"), "refuses the login") })
+	r.setSecret("login", registrytest.Login)
+	r.await("the same version runs", func() bool { task := r.tasks("web")[0]; return task.State == "running" && task.Version == 1 })
+}
+
+func TestAnImageArchiveIsCheckedAndUploaded(t *testing.T) {
 	r, _ := newContainerCell(t)
 	r.startBorglet("m1")
 	const job = `batch(name = "saved", image = "./saved.tar")`
@@ -99,7 +110,7 @@ func TestAnImageArchiveIsUploadedAndCheckedOnItsMachine(t *testing.T) {
 	wantText(t, r.borgcfg("logs", "saved"), "from an archive")
 
 	r.check(os.WriteFile(r.path("saved.tar"), registrytest.Tar(registrytest.Entry{Name: strings.Repeat("../", 20) + r.path("planted")}), 0o644))
-	wantText(t, r.expect(1, r.Command("borgcfg", "up", r.jobFile(job))), `the image "saved.tar" is unusable`, "it leads outside")
+	wantText(t, r.expect(2, r.Command("borgcfg", "up", r.jobFile(job))), "saved.tar cannot be run as an image", "it leads outside")
 	if _, err := os.Lstat(r.path("planted")); err == nil {
 		t.Error("the archive has written outside its folder")
 	}

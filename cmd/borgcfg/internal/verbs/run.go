@@ -125,6 +125,9 @@ func oneTask(spec *cell.JobSpec, packages []string) (*jobfile.File, error) {
 	}
 	if path := spec.Image.GetReference(); jobfile.IsArchive(path) {
 		archive, err := jobfile.Pack(path)
+		if err == nil {
+			err = archive.CheckImage()
+		}
 		if err != nil {
 			return nil, err
 		}
