@@ -160,6 +160,7 @@ func (a *agent) endTurn() {
 	a.tendResizes()
 	usage := a.reviseLending()
 	a.admit()
+	a.tendBacklog()
 	a.store.commit()
 	if usage != nil { // First, so that no master sees a lender gone and its loan still there.
 		a.board.SetUsage(usage)

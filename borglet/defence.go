@@ -149,13 +149,15 @@ func (a *agent) watchProd(now time.Time) (used int64, growth float64) {
 }
 
 // chooseVictims returns the tasks to evict for so much memory. Those that are stopping
-// anyway go first, then the lowest priority, then the youngest. One whose memory would make no difference is spared.
+// anyway go first, then the opportunistic, then the lowest priority, then the youngest. One whose memory would make no difference is spared.
 func chooseVictims(candidates []*task, needed int64) (victims []*task) {
 	if needed <= 0 {
 		return nil
 	}
 	rank := func(t *task) int64 {
 		if t.placement.Stopping() {
+			return -2
+		} else if t.placement.Opportunistic() {
 			return -1
 		}
 		return int64(t.spec().GetPriority())

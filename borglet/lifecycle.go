@@ -18,7 +18,7 @@ const (
 	killedSuffix = "; it outlasted its grace and was killed"
 )
 
-// prepare gets a task that holds its room ready, off the loop, and then launches it.
+// prepare gets a task that holds its room, or soon will, ready off the loop, and then launches it.
 func (a *agent) prepare(t *task) {
 	ctx, cancel := context.WithCancel(a.lifetime)
 	t.stage, t.cancel = preparing, cancel
@@ -45,18 +45,28 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 	case a.lifetime.Err() != nil: // Interrupted by Close. The next borglet starts over.
 	case a.halted(t):
 		a.finish(t, stoppedExit(t))
+	case a.preparesAhead(t) && t.placement.Recalled():
+		a.giveBack(t)
 	case failure != nil:
 		a.launchEnded(t, failure, 0)
 	case t.isAlloc():
 		a.openAlloc(t)
-	default:
-		t.stage, t.launchedAt = launched, time.Now()
+	case a.preparesAhead(t):
+		t.stage, t.ready = queued, &ready
 		a.note(t, "")
-		// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
-		ready.command.Sidecars = a.sidecarsOf(t)
-		a.keeper.Launch(t.key(), a.confine(t, ready.command))
-		a.defendWithin(launchPatience)
+		a.room.backlog.Ready(t.id())
+	default:
+		a.launch(t, ready)
 	}
+}
+
+func (a *agent) launch(t *task, ready launchable) {
+	t.stage, t.launchedAt = launched, time.Now()
+	a.note(t, "")
+	// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
+	ready.command.Sidecars = a.sidecarsOf(t)
+	a.keeper.Launch(t.key(), a.confine(t, ready.command))
+	a.defendWithin(launchPatience)
 }
 
 // hear takes in an event from the keeper.
@@ -116,11 +126,11 @@ func (a *agent) neverLaunched(t *task) {
 		a.finish(t, stoppedExit(t))
 	case t.progress().Phase != cell.Progress_STARTING:
 		a.finish(t, exitNow(cell.Exit_LOST, "its folder has been removed from its machine"))
-	case t.progress().Restarts > 0:
+	case t.progress().Restarts > 0 && !t.placement.Opportunistic():
 		a.prepare(t)
 	default:
 		a.room.release(t)
-		a.room.enqueue(t)
+		a.wait(t)
 	}
 }
 
@@ -172,6 +182,9 @@ func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
 }
 
 func (a *agent) backOff(t *task) {
+	if t.placement.Opportunistic() { // Another can run meanwhile.
+		a.room.release(t)
+	}
 	delay := backoff(t.spec(), t.progress().QuickExits)
 	// The bound keeps a clock that was set back from stretching the wait.
 	waited := max(time.Since(time.UnixMilli(t.progress().Exit.GetAtMs())), 0)
@@ -179,7 +192,11 @@ func (a *agent) backOff(t *task) {
 		a.do(func() {
 			if t.stage == backingOff {
 				a.decide(t, func(p *cell.Progress) { p.Phase, p.Restarts = cell.Progress_STARTING, p.Restarts+1 })
-				a.prepare(t)
+				if t.placement.Opportunistic() {
+					a.wait(t)
+				} else {
+					a.prepare(t)
+				}
 			}
 		})
 	})

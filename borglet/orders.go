@@ -26,6 +26,7 @@ func (a *agent) obey(request *api.PollRequest) error {
 	for _, order := range request.Placements {
 		if t := a.tasks[order.Id]; t != nil {
 			a.orderStopAfter(t, order.StopReason, order.StopDelayMs)
+			a.orderRecall(t, order)
 			a.orderResize(t, order, launches[versionOf(order)])
 		} else if end := a.retained.ends[order.Id]; end != nil {
 			a.report(order.Id, end)
@@ -115,7 +116,7 @@ func (a *agent) accept(order *cell.Placement, launch *api.Launch) {
 			a.finish(t, exitNow(cell.Exit_REFUSED, why))
 			return
 		}
-		a.room.enqueue(t)
+		a.wait(t)
 	}
 }
 
@@ -168,7 +169,9 @@ func (a *agent) resume(t *task) {
 		a.resumeAlloc(t)
 		return
 	}
-	a.room.hold(t)
+	if a.room.hold(t); t.placement.Opportunistic() {
+		a.room.backlog.Adopt(t.placement, t.spec())
+	}
 	if t.progress().Phase == cell.Progress_BACKOFF {
 		a.backOff(t)
 		if a.halted(t) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"borgcell/borglet/backlog"
 	"borgcell/cell"
 )
 
@@ -15,6 +16,9 @@ type room struct {
 	ports   map[uint32]*task
 	holders map[*task]struct{}
 	queue   []*task
+	// backlog has the opportunistic tasks, which wait apart and stand in nothing's way. evicted are those of them yet to be killed.
+	backlog backlog.Queue
+	evicted []*task
 	// stale is set when something has happened that could admit or refuse a queued task.
 	stale bool
 }
@@ -38,6 +42,9 @@ func (all usages) around(t *task) *usage {
 }
 
 func (all usages) add(t *task) {
+	if t.placement.Opportunistic() {
+		return
+	}
 	u := all.around(t)
 	u.now.Add(t.need(), t.placement.Gpus, 1)
 	if !t.placement.Stopping() {
@@ -86,6 +93,7 @@ func (r *room) hold(t *task) {
 func (r *room) release(t *task) {
 	r.stale = true
 	delete(r.holders, t)
+	r.backlog.Remove(t.id())
 	for _, port := range t.placement.Ports {
 		if r.ports[port] == t {
 			delete(r.ports, port)

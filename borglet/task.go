@@ -34,6 +34,8 @@ type task struct {
 	stage  stage
 	// cancel interrupts the preparation or the back-off.
 	cancel context.CancelFunc
+	// ready is set while an opportunistic task has been prepared, and waits for room.
+	ready *launchable
 	// releaseLogs lets go of the FIFOs of the current launch.
 	releaseLogs func()
 	// changed, if anyone follows the task's log, is closed at its next output or progress.
@@ -97,6 +99,9 @@ func (t *task) wakeFollowers() {
 func (a *agent) track(placement *cell.Placement, launch *api.Launch) *task {
 	t := &task{placement: placement}
 	a.tasks[t.id()] = t
+	if placement.Opportunistic() {
+		a.board.Queued(t.id())
+	}
 	if t.progress().Phase != cell.Progress_ENDED {
 		a.tenants.add(t)
 	}

@@ -78,10 +78,11 @@ func (collector cellCollector) Collect(out chan<- prometheus.Metric) {
 		for label, count := range machines {
 			cellGauge(machinesDesc, float64(count), label)
 		}
-		tasks := map[string]int{views.Pending: 0, views.Starting: 0, views.Running: 0, views.Stopping: 0}
+		tasks := map[string]int{views.Pending: 0, views.Queued: 0, views.Starting: 0, views.Running: 0, views.Stopping: 0}
 		for job := range c.Jobs() {
 			tasks[views.Pending] += int(job.Pending() + job.Deferred())
-			tasks[views.Starting] += job.Placed.Starting
+			tasks[views.Queued] += job.Placed.Queued
+			tasks[views.Starting] += job.Placed.Starting - job.Placed.Queued
 			tasks[views.Running] += job.Placed.Running
 			tasks[views.Stopping] += job.Placed.Stopping
 		}

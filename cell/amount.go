@@ -99,3 +99,13 @@ func (a Amount) String() string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// FitsIn is Within for room that may be overdrawn: asking for none of something always fits.
+func (a Amount) FitsIn(room Amount) bool {
+	for d, need := range a {
+		if need > 0 && need > room[d] {
+			return false
+		}
+	}
+	return true
+}

@@ -39,6 +39,7 @@ func (v *validator) ports() {
 
 func (v *validator) placement() {
 	v.scheduler()
+	v.opportunistic()
 	s := v.spec
 	if v.atMost("constraints", len(s.Constraints), maxExpressions) {
 		for _, expr := range s.Constraints {

@@ -48,11 +48,12 @@ type Scheduler struct {
 	queues queues
 	scores *scoreCache
 	// These know what the cell's tasks ask for, and what its machines have.
-	mixes    mixes
-	domains  domainIndex
-	packages packageIndex
-	recent   recent
-	repacker repacker
+	mixes      mixes
+	domains    domainIndex
+	packages   packageIndex
+	recent     recent
+	repacker   repacker
+	dispatcher dispatcher
 	// doubtful names the held machines that have changed since the last round.
 	doubtful map[string]struct{}
 	// review is when to look at holds and minimums again, or zero if there is no need.
@@ -69,7 +70,7 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 	s := &Scheduler{
 		policy: policy, cell: own, random: rand.New(rand.NewPCG(seed, 0)),
 		queues: newQueues(), scores: newScoreCache(own), doubtful: map[string]struct{}{},
-		mixes: newMixes(), domains: domainIndex{}, packages: newPackageIndex(), disordered: true,
+		mixes: newMixes(), domains: domainIndex{}, packages: newPackageIndex(), disordered: true, dispatcher: newDispatcher(),
 		repacker: repacker{mobile: map[uint64]*state.Job{}, evener: evener{doubted: map[*state.Job]time.Time{}, arrived: map[string]time.Time{}}},
 	}
 	for job := range own.Jobs() {
@@ -78,6 +79,7 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 		s.consider(job)
 		for p := range job.Placements() {
 			s.packages.note(own, p)
+			s.dispatcher.notePlacement(p)
 		}
 	}
 	return s
@@ -95,6 +97,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			s.repacker.noteMachine(s.cell.Machine(m.Name), m)
 		}
 		s.cell.Apply(record)
+		s.dispatcher.observe(s.cell, record)
 		s.disordered = s.disordered || record.GetHold() == nil
 		switch kind := record.Kind.(type) {
 		case *state.Record_Job:
@@ -114,7 +117,7 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost || p.Leaving != nil {
 				changed[p.JobId] = struct{}{}
 				s.observePlacement(p, record.Deleted)
-			} else if s.queues.byJob[p.JobId] != nil { // It may have been lost until now.
+			} else if s.queues.byJob[p.JobId] != nil || s.dispatcher.queues.byJob[p.JobId] != nil { // It may have been lost until now.
 				changed[p.JobId] = struct{}{}
 			}
 			s.observeResize(kind.Placement)
@@ -154,8 +157,10 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 }
 
 func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
+	if s.packages.note(s.cell, p); p.Opportunistic() { // It makes no difference to what else fits.
+		return
+	}
 	s.mixes.news++
-	s.packages.note(s.cell, p)
 	kind := s.cell.VersionOf(p).Spec.Kind
 	if kind == cell.JobSpec_ALLOC_SET || p.AllocId != 0 || deleted && len(p.Ports) > 0 {
 		s.queues.allocsChanged = true
@@ -183,7 +188,12 @@ func (s *Scheduler) doubt(machine string) {
 }
 
 func (s *Scheduler) consider(job *state.Job) {
-	if s.policy.takes(job) && job.Placeable() {
+	if s.policy.takes(job) && job.Spec.Opportunistic {
+		s.queues.remove(job.Id)
+		s.dispatcher.consider(s.cell, job)
+		return
+	}
+	if s.dispatcher.forget(job.Id); s.policy.takes(job) && job.Placeable() {
 		s.queues.add(job)
 	} else {
 		s.queues.remove(job.Id)
@@ -194,6 +204,7 @@ func (s *Scheduler) consider(job *state.Job) {
 func (s *Scheduler) Conflicted(proposal state.Proposal) {
 	for _, claim := range proposal.Claims {
 		s.queues.noteImproved(claim.Machine, true)
+		s.dispatcher.reopen(s.cell.Machine(claim.Machine))
 	}
 	for _, hold := range proposal.Holds {
 		s.queues.noteReleased(hold.Machine)
@@ -205,7 +216,7 @@ func (s *Scheduler) Conflicted(proposal state.Proposal) {
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
 	if s.cell.Paused() {
-		s.review, s.repacker.due = time.Time{}, time.Time{}
+		s.review, s.repacker.due, s.dispatcher.due = time.Time{}, time.Time{}, time.Time{}
 		return state.Proposal{}
 	}
 	// Acting on the copy lets each choice see the ones before it. The feed brings the real outcome.
@@ -233,6 +244,7 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 		r = s.newRound(tx)
 		r.reorderGangs()
 	}
+	r.dispatchShortTasks()
 	r.proposal.Repacks = s.reviewRepacks(tx)
 	if s.review.IsZero() && (s.holdsOnGuesses() || s.queues.mayReclaim(s.cell)) {
 		s.review = now.Add(reviewInterval)
@@ -245,7 +257,7 @@ func (s *Scheduler) NextReview() time.Time {
 	if !s.resume.IsZero() {
 		return s.resume
 	}
-	next := earlier(s.review, s.repacker.due)
+	next := earlier(earlier(s.review, s.repacker.due), s.dispatcher.due)
 	if due, needed := s.nextReordering(); needed && (next.IsZero() || due.Before(next)) {
 		return due
 	}

@@ -36,11 +36,14 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	case !job.Placeable():
 		explanation.Outlook, explanation.Summary = notYet, waiting+", until the rest of the gang has stopped."
 	case explainAnchor(c, job, explanation, waiting, now):
+	case job.Spec.Opportunistic:
+		explainOpportunistic(c, job, explanation, waiting, now)
 	case job.Spec.Alloc != "":
 		explainInAlloc(c, job, explanation, waiting, now)
 	default:
 		surveyOf(c, job, now).explain(explanation, waiting)
 	}
+	explainQueued(c, job, explanation, now)
 	return explanation
 }
 
@@ -125,7 +128,7 @@ func explainPlaced(c *state.Cell, job *state.Job, explanation *api.Explanation) 
 				fmt.Sprintf("Task %d is on %s, which is unreachable: bring that back, or if it is gone for good, run `borgcfg forget %[2]s`.", p.Index, p.Machine))
 			return
 		}
-		if p.Stopping() || p.Progress.GetPhase() != cell.Progress_STARTING {
+		if p.Stopping() || p.Opportunistic() || p.Progress.GetPhase() != cell.Progress_STARTING {
 			continue
 		}
 		for _, other := range c.Victims(c.Machine(p.Machine)) {
@@ -273,6 +276,8 @@ func (s *survey) describeCause(refusal state.Refusal, t *tally) (word, predicate
 		return "pool", fmt.Sprintf("%s in the pool %s, which %s may not use", verb("is", "are"), s.job.Class.Pool, s.job.Class.Owner)
 	case state.Held:
 		return "held", verb("holds its", "hold their") + " free room for a job that goes first" + example(t.example.Holder.Name)
+	case state.QueueFull:
+		return "queue", verb("has a full queue", "have full queues")
 	case state.Unreachable:
 		return "unreachable", verb("is", "are") + " unreachable"
 	case state.Draining:

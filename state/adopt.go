@@ -170,7 +170,7 @@ func (c *Cell) fingerprintOf(job *Job, index uint32) []byte {
 // matchesSpec checks what the rest of the cell takes for granted of a placement.
 func matchesSpec(unknown *cell.Unknown, spec *cell.JobSpec) bool {
 	p := unknown.Placement
-	return len(p.Ports) == len(spec.Ports) && (p.AllocId != 0) == (spec.Alloc != "") && unknown.Resources.Amount() == spec.Resources.Amount()
+	return len(p.Ports) == len(spec.Ports) && (p.AllocId != 0) == (spec.Alloc != "") && p.Opportunistic() == spec.Opportunistic && unknown.Resources.Amount() == spec.Resources.Amount()
 }
 
 // clashes reports whether a placement that the cell believes in has what the unknown one uses.

@@ -34,6 +34,8 @@ const (
 	PathWritten
 	Held
 	MachineLimit
+	// QueueFull is only for an opportunistic task.
+	QueueFull
 	// NoAlloc is only for a task that runs in an alloc.
 	NoAlloc
 )
@@ -73,7 +75,7 @@ func Check(job *Job, m *Machine, now time.Time) Refusal {
 }
 
 // CheckClass is the part of Check that holds for every job of a class. It holds until the
-// machine's Stamp changes, and is the same at any time unless the machine has a Hold.
+// machine's Stamp changes, and is the same at any time unless the machine has a Hold. For an opportunistic class it also depends on the Backlog.
 func CheckClass(class *Class, m *Machine, now time.Time) (first Refusal) {
 	_ = m.objections(class, first.keep) && m.shortages(class, now, first.keep)
 	return first
@@ -129,6 +131,9 @@ func (m *Machine) objections(class *Class, more more) bool {
 }
 
 func (m *Machine) shortages(class *Class, now time.Time, more more) bool {
+	if class.Opportunistic {
+		return m.queueShortages(class, more)
+	}
 	roomy, free := true, m.FreeFor(class)
 	for d := range cell.Dimensions {
 		if need := class.Demand[d]; need > 0 && (need > free[d] || d == cell.GPU && m.Lacks(&m.Used, class.Demand, d)) {
@@ -168,11 +173,4 @@ func (m *Machine) heldAgainst(class *Class, used, prod cell.Amount, now time.Tim
 }
 
 // within goes by sums alone. Asking for none of something fits even where that is overdrawn.
-func within(demand, room cell.Amount) bool {
-	for d, need := range demand {
-		if need > 0 && need > room[d] {
-			return false
-		}
-	}
-	return true
-}
+func within(demand, room cell.Amount) bool { return demand.FitsIn(room) }

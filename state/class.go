@@ -32,6 +32,8 @@ type Class struct {
 	// Neighbours are the jobs that it must be beside or away from.
 	Neighbours   []Neighbour
 	EveryMachine bool
+	// Opportunistic tasks join a queue, and take no room.
+	Opportunistic bool
 
 	// barred is set while the owner may not use the pool.
 	barred bool
@@ -72,7 +74,7 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	class := &Class{
 		Kind: spec.Kind, Owner: spec.Owner, Priority: spec.GetPriority(), Demand: spec.Resources.Amount(),
 		Pool: spec.Pool, Runtime: runtime(spec, spec.Retries), barred: !c.pools[spec.Pool].admits(spec.Owner), stake: c.stakeOf(spec),
-		Neighbours: neighboursOf(spec), EveryMachine: spec.EveryMachine, cell: c,
+		Neighbours: neighboursOf(spec), EveryMachine: spec.EveryMachine, Opportunistic: spec.Opportunistic, cell: c,
 	}
 	for _, port := range spec.Ports {
 		if port.Number == 0 {
@@ -83,7 +85,7 @@ func (c *Cell) acquireClass(spec *cell.JobSpec) *Class {
 	}
 	class.key = fmt.Sprintf("%d %s %d %d %d %d %q %#v", class.Kind, class.Owner, class.Priority, [cell.Dimensions]int64(class.Demand),
 		class.FixedPorts, class.AnyPorts, spec.Constraints, spec.Prefer)
-	class.key += fmt.Sprint(" ", class.Pool, " ", class.Runtime)
+	class.key += fmt.Sprint(" ", class.Pool, " ", class.Runtime, " ", class.Opportunistic)
 	class.Mounts, class.key = spec.Volumes, class.key+mountsKey(spec.Volumes)
 	if spec.Image != nil {
 		class.Container, class.Architectures = true, spec.Image.Architectures

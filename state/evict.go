@@ -35,7 +35,7 @@ func (c *Cell) setOwner(owner *Owner, keep bool) *Owner {
 func (c *Cell) MayReclaim(job *Job) bool {
 	class, tasks := job.Class, int64(1)
 	minimum := c.owners[class.Owner].Minimum
-	if class.Band() != cell.Batch || !minimum.Any() {
+	if class.Band() != cell.Batch || !minimum.Any() || class.Opportunistic {
 		return false
 	}
 	if job.Spec.Gang {

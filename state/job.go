@@ -52,6 +52,8 @@ type machineCount struct{ limited, staying int32 }
 // PlacedCounts counts a job's placements, of which a task may have two.
 type PlacedCounts struct {
 	Starting, Running, Stopping int
+	// Queued counts those of the starting that wait in a borglet's queue.
+	Queued int
 	// Serving counts those of the running that are healthy.
 	Serving int
 	// Outdated counts those of the starting and running that must be replaced.
@@ -351,12 +353,18 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	version := c.versions[versionKey{p.JobId, p.Version}]
 	version.placements += sign
 	version = version.sizedFor(p)
-	machine.count(p, version, sign)
-	priority := version.Spec.GetPriority()
-	swap(&c.priorities, priority, c.priorities[priority]+sign, c.priorities[priority]+sign > 0)
-	demand := version.demand.Times(int64(sign))
-	if job.Used = job.Used.Plus(demand); p.AllocId == 0 && !p.Stopping() {
-		version.account.Placed = version.account.Placed.Plus(demand)
+	demand, takesShare := version.demand.Times(int64(sign)), p.AllocId == 0 && !p.Stopping()
+	if p.Opportunistic() {
+		machine.backlog.count(p, version.demand, sign)
+	} else {
+		machine.count(p, version, sign)
+		priority := version.Spec.GetPriority()
+		swap(&c.priorities, priority, c.priorities[priority]+sign, c.priorities[priority]+sign > 0)
+		if c.touch(machine); takesShare {
+			version.account.Placed = version.account.Placed.Plus(demand)
+		}
+	}
+	if job.Used = job.Used.Plus(demand); takesShare {
 		version.stake.placed, version.stake.placements = version.stake.placed.Plus(demand), version.stake.placements+sign
 	}
 	job.chargeExcess(p, version, sign)
@@ -369,7 +377,6 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	}
 	swap(&job.perMachine, machine, count, count != machineCount{})
 	job.markBusy(p.Index)
-	c.touch(machine)
 	c.assessPlacement(job, machine, version.Spec)
 }
 
@@ -387,6 +394,9 @@ func (j *Job) count(p *cell.Placement, sign int) {
 	}
 	if p.Serving() {
 		j.Placed.Serving += sign
+	}
+	if p.Queued() {
+		j.Placed.Queued += sign
 	}
 	if p.Gated {
 		j.Placed.Gated += sign

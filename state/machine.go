@@ -16,7 +16,7 @@ type Machine struct {
 	// Stamp differs whenever anything that Check reads of the machine does. It is never zero.
 	Stamp uint32
 	cell.Space
-	// Used counts stopping placements and those that wait for them, and work in reclaimed room, so it can exceed the capacity.
+	// Used counts stopping placements and those that wait for them, and work in reclaimed room, so it can exceed the capacity. It leaves out opportunistic tasks.
 	Used cell.Load
 	// Placements is by id, and must not be changed.
 	Placements map[uint64]*cell.Placement
@@ -36,6 +36,7 @@ type Machine struct {
 	allocs map[uint64]*allocs.Contents
 	// written counts the placements that write each host path.
 	written map[string]int
+	backlog backlog
 }
 
 // tier is a machine's placements of one priority.
@@ -56,6 +57,9 @@ func (m *Machine) Inside(allocID uint64) *cell.Load {
 
 // count adds (1) or takes away (-1) a placement.
 func (m *Machine) count(p *cell.Placement, v *version, sign int) {
+	if p.Opportunistic() { // An unknown one gives way like any other.
+		return
+	}
 	m.countWriters(v.Spec, sign)
 	for _, port := range p.Ports {
 		swap(&m.ports, port, m.ports[port]+sign, m.ports[port]+sign > 0)

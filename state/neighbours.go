@@ -39,13 +39,13 @@ func (class *Class) Needs(job string) bool {
 	return slices.Contains(class.Neighbours, Neighbour{job, true})
 }
 
-// neighbourObjections takes a task that is stopping for no company, and still for a nuisance.
+// neighbourObjections takes a task that is stopping for no company, and still for a nuisance. An opportunistic one is neither.
 func (m *Machine) neighbourObjections(class *Class, more more) bool {
 	for i := range class.Neighbours {
 		neighbour := &class.Neighbours[i]
 		other := class.cell.jobsByName[neighbour.Job]
 		var cause Cause
-		switch present := other != nil && other.CountOn(m) > 0; {
+		switch present := other != nil && !other.Spec.Opportunistic && other.CountOn(m) > 0; {
 		case neighbour.Wanted && (!present || !m.offersCompany(other, class)):
 			cause = NotBeside
 		case !neighbour.Wanted && present:

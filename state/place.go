@@ -30,11 +30,12 @@ type Proposal struct {
 	Claims   []Claim
 	Holds    []*cell.Hold
 	Repacks  []Repack
+	Recalls  []Recall
 }
 
 // Empty reports whether nothing is asked for.
 func (p *Proposal) Empty() bool {
-	return len(p.Releases)+len(p.Claims)+len(p.Holds)+len(p.Repacks) == 0
+	return len(p.Releases)+len(p.Claims)+len(p.Holds)+len(p.Repacks)+len(p.Recalls) == 0
 }
 
 // Outcome counts what was made of a proposal.
@@ -73,6 +74,11 @@ func (tx *Tx) Accept(proposal Proposal) (outcome Outcome) {
 		}
 		for _, move := range plan.Moves {
 			outcome.Placed, outcome.Evicted = outcome.Placed+1, outcome.Evicted+len(move.To.Victims)
+		}
+	}
+	for _, recall := range proposal.Recalls {
+		if !tx.Recall(recall) {
+			outcome.Conflicts++
 		}
 	}
 	return outcome
@@ -137,6 +143,7 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
 	p := &cell.Placement{JobId: job.Id, Version: claim.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
 	p.VersionIncarnation = tx.VersionOf(p).Incarnation
+	kind := "placed"
 	switch demand := as.Class.Demand; {
 	case as.Spec.Alloc != "":
 		alloc, refusal := tx.CheckAlloc(as, claim.Index)
@@ -145,6 +152,11 @@ func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
 		}
 		space := tx.SpaceOf(alloc)
 		p.AllocId, p.Gpus = alloc.Id, space.ChooseGPUs(m.Inside(alloc.Id), demand)
+	case job.Spec.Opportunistic:
+		if claim.Preempt || Check(job, m, tx.Now()).Cause != Fits {
+			return false
+		}
+		p.Ticket, kind = &cell.Ticket{Weight: tx.owners[job.Spec.Owner].Weight}, "queued"
 	case claim.Preempt:
 		staying := tx.makeRoom(as, m, claim)
 		if staying == nil {
@@ -175,7 +187,7 @@ func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
 	}
 	tx.claimVolumes(p, as.Spec)
 	tx.put(placementRecord(p))
-	tx.log(&cell.Event{Kind: "placed", Job: job.Name, Index: &p.Index, Machine: m.Name})
+	tx.log(&cell.Event{Kind: kind, Job: job.Name, Index: &p.Index, Machine: m.Name})
 	tx.useHolds(job, m)
 	return true
 }

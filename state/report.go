@@ -90,7 +90,9 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 		}
 	case !current:
 	case job.IsBatch() && exit.Succeeded():
-		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = cell.Ranges(record.Succeeded).With(index) })
+		tx.updateJob(job, func(record *cell.Job) {
+			record.Succeeded, record.RunMs = cell.Ranges(record.Succeeded).With(index), meanRunAfter(record.RunMs, ended)
+		})
 	case job.Stopped || !job.HasTask(index):
 	case job.IsBatch() && past.RetriesSpent > job.Spec.Retries:
 		tx.updateJob(job, func(record *cell.Job) {
@@ -127,7 +129,7 @@ func pastAfter(old, ended *cell.Placement) *cell.Past {
 		past.RetriesSpent++
 	}
 	refused := exit.GetCause() == cell.Exit_REFUSED || exit.GetCause() == cell.Exit_MACHINE_FAULT
-	if refused {
+	if refused || exit.GetCause() == cell.Exit_RETURNED {
 		past.Attempts--
 	}
 	// A machine that evicts a task as soon as it starts has no room for it, whatever its sums say.
@@ -151,6 +153,8 @@ func endKind(exit *cell.Exit) string {
 		return "evicted"
 	case cell.Exit_LOST:
 		return "lost"
+	case cell.Exit_RETURNED:
+		return "returned"
 	case cell.Exit_REFUSED, cell.Exit_MACHINE_FAULT:
 		return "refused"
 	}

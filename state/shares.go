@@ -9,6 +9,8 @@ import (
 type stakeKey struct {
 	AccountKey
 	pool string
+	// Opportunistic tasks compete only with each other.
+	opportunistic bool
 }
 
 // stake is what placements take that are not stopping, and what holds keep.
@@ -18,7 +20,7 @@ type stake struct {
 }
 
 func (c *Cell) stakeOf(spec *cell.JobSpec) *stake {
-	key := stakeKey{accountKeyOf(spec), spec.Pool}
+	key := stakeKey{accountKeyOf(spec), spec.Pool, spec.Opportunistic}
 	if c.stakes[key] == nil {
 		c.stakes[key] = &stake{}
 	}

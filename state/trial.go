@@ -39,14 +39,18 @@ func (o Occupant) Deadline(now time.Time) (time.Time, bool) {
 	return now.Add(left - o.Age(now)), left > 0
 }
 
-// Occupants returns a machine's occupants that are not stopping, oldest first.
+// Occupants returns a machine's occupants that are neither stopping nor opportunistic, oldest first.
 func (c *Cell) Occupants(m *Machine) []Occupant {
 	occupants := make([]Occupant, 0, len(m.Placements))
 	for _, p := range m.Placements {
-		if p.AllocId == 0 && !p.Stopping() {
+		if p.AllocId == 0 && !p.Stopping() && !p.Opportunistic() {
 			occupants = append(occupants, c.occupant(p))
 		}
 	}
+	return oldestFirst(occupants)
+}
+
+func oldestFirst(occupants []Occupant) []Occupant {
 	slices.SortFunc(occupants, func(a, b Occupant) int { return cmp.Compare(a.Id, b.Id) })
 	return occupants
 }

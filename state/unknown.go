@@ -40,7 +40,7 @@ func (c *Cell) setUnknown(unknown *cell.Unknown, keep bool) *cell.Unknown {
 
 func (t *Trial) addUnknown() {
 	for _, unknown := range t.machine.Unknown {
-		if p := unknown.Placement; p.Stopping() {
+		if p := unknown.Placement; p.Stopping() || p.Opportunistic() {
 			continue
 		} else if p.AllocId == 0 {
 			t.Add(Occupant{p, unknownSpec, unknown.Resources.Amount()})

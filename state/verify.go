@@ -19,7 +19,7 @@ func (c *Cell) Verify() error {
 	rebuilt := c.Clone()
 	problems = append(problems, c.verifyStorage(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt))
 	for m := range c.Machines() {
-		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]))
+		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]), c.verifyBacklog(m, rebuilt.machines[m.Name]))
 	}
 	for _, job := range c.jobs {
 		problems = append(problems, c.verifyJob(job, rebuilt.jobs[job.Id]), job.verifyRoster())

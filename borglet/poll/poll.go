@@ -36,8 +36,9 @@ type Board struct {
 	info    *cell.MachineInfo
 	usage   *cell.Usage
 	reports map[uint64]*cell.Progress
-	// starting counts the reports in that phase.
+	// starting counts the reports in that phase, but for those of the queued, which may stay in it for long.
 	starting int
+	queued   map[uint64]bool
 	sessions []*session
 	polls    uint64
 }
@@ -61,7 +62,7 @@ type session struct {
 
 // NewBoard returns a board with no reports, and nothing in use.
 func NewBoard(info *cell.MachineInfo) *Board {
-	return &Board{info: info, usage: &cell.Usage{}, reports: map[uint64]*cell.Progress{}}
+	return &Board{info: info, usage: &cell.Usage{}, reports: map[uint64]*cell.Progress{}, queued: map[uint64]bool{}}
 }
 
 // Info returns the machine's description.
@@ -118,7 +119,7 @@ func (b *Board) Post(reports ...*api.Report) {
 	for _, report := range reports {
 		b.forget(report.PlacementId)
 		b.reports[report.PlacementId] = report.Progress
-		if report.Progress.Phase == cell.Progress_STARTING {
+		if report.Progress.Phase == cell.Progress_STARTING && !b.queued[report.PlacementId] {
 			b.starting++
 		}
 		for _, s := range b.sessions {
@@ -131,18 +132,26 @@ func (b *Board) Post(reports ...*api.Report) {
 	}
 }
 
+// Queued marks an opportunistic placement before its first report, so that no news waits for its start.
+func (b *Board) Queued(id uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.queued[id] = true
+}
+
 // Withdraw stops reporting a placement.
 func (b *Board) Withdraw(id uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forget(id)
+	delete(b.queued, id)
 	for _, s := range b.sessions {
 		delete(s.untold, id)
 	}
 }
 
 func (b *Board) forget(id uint64) {
-	if progress := b.reports[id]; progress != nil && progress.Phase == cell.Progress_STARTING {
+	if progress := b.reports[id]; progress != nil && progress.Phase == cell.Progress_STARTING && !b.queued[id] {
 		b.starting--
 	}
 	delete(b.reports, id)

@@ -30,6 +30,9 @@ func drainMachines(tx *state.Tx) {
 		for _, p := range slices.SortedFunc(slices.Values(rolling), byID) {
 			tx.TakeFromRollout(p)
 		}
+		for _, task := range tx.Backlog(m) {
+			tx.Recall(state.Recall{Machine: m.Name, PlacementID: task.Id, Reason: m.Name + " is drained"})
+		}
 		slices.SortFunc(due, byID)
 		for _, p := range due {
 			// One that is not healthy does not wait even for a successor that is on its way, which may be as sick.

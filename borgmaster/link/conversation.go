@@ -26,6 +26,8 @@ type conversation struct {
 	told map[uint64]bool
 	// resizes holds the version of each that was last sent while it was being resized.
 	resizes map[uint64]uint32
+	// recalled holds the placements that were sent with a recall.
+	recalled map[uint64]bool
 	// confirmed holds the ends that are committed, until the borglet is told.
 	confirmed []uint64
 	// strays holds stops for what the borglet runs and the cell has given up, until it is told.
@@ -71,7 +73,7 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 	request.DeleteVolumes = c.VolumesToDelete(m.Name)
 	var news []*cell.Placement
 	for id, p := range m.Placements {
-		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping() || p.ResizedFrom != nil && t.resizes[id] != p.Version) && (!p.Gated || p.Stopping()) {
+		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping() || p.Recalled() && !t.recalled[id] || p.ResizedFrom != nil && t.resizes[id] != p.Version) && (!p.Gated || p.Stopping()) {
 			news = append(news, p)
 		}
 	}
@@ -86,6 +88,9 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 		t.listings.want(p.Id, c.VersionOf(p).Spec)
 		if p.ResizedFrom != nil {
 			t.resizes[p.Id] = p.Version
+		}
+		if p.Recalled() {
+			t.recalled[p.Id] = true
 		}
 		size += proto.Size(p)
 		if version := c.VersionOf(p); !included[version] {
@@ -161,6 +166,7 @@ func (t *conversation) hear(ctx context.Context, reply *api.PollReply) error {
 			delete(t.told, report.PlacementId)
 			t.listings.release(report.PlacementId)
 			delete(t.resizes, report.PlacementId)
+			delete(t.recalled, report.PlacementId)
 		}
 	}
 	return nil

@@ -134,7 +134,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 	replies := make(chan *api.PollReply, 1)
 	go receive(ctx, stream, replies, fail)
 
-	talk := conversation{link: l, told: map[uint64]bool{}, resizes: map[uint64]uint32{}, renewal: newRenewal(l, api.NewBorgletClient(connection), stream)}
+	talk := conversation{link: l, told: map[uint64]bool{}, recalled: map[uint64]bool{}, resizes: map[uint64]uint32{}, renewal: newRenewal(l, api.NewBorgletClient(connection), stream)}
 	defer talk.listings.close()
 	for waiting := false; ; {
 		request, more := talk.nextRequest(!waiting)

@@ -82,6 +82,8 @@ func (w *DrainWaits) of(m *state.Machine, p *cell.Placement) wait {
 		return wait{"stopping", "it is stopping", false}
 	case w.cell.Paused():
 		return wait{"restore", "the cell moves nothing until its machines have reported since the restore", true}
+	case p.Queued() && !m.Unreachable:
+		return wait{"stopping", "it is being taken from the queue", false}
 	case job.Spec.EveryMachine:
 		return wait{"last", "it runs on every machine, and so goes last", false}
 	case w.cell.Tied(p) || p.AllocId != 0 && w.cell.Tied(m.Placements[p.AllocId]):

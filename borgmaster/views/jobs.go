@@ -15,6 +15,7 @@ import (
 // The states of jobs and tasks.
 const (
 	Pending   = "pending"
+	Queued    = "queued"
 	Starting  = "starting"
 	Running   = "running"
 	Stopping  = "stopping"
@@ -34,8 +35,8 @@ func timestamp(ms int64) *timestamppb.Timestamp {
 // Job describes a job.
 func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	counts := &api.TaskCounts{
-		Pending:  job.Pending() + job.Deferred(),
-		Starting: uint32(job.Placed.Starting), Running: uint32(job.Placed.Running), Stopping: uint32(job.Placed.Stopping),
+		Pending: job.Pending() + job.Deferred(),
+		Queued:  uint32(job.Placed.Queued), Starting: uint32(job.Placed.Starting - job.Placed.Queued), Running: uint32(job.Placed.Running), Stopping: uint32(job.Placed.Stopping),
 		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts), Unready: uint32(job.Placed.Running - job.Placed.Serving),
 	}
 	counts.Succeeded, counts.Failed = job.Finished()
@@ -67,7 +68,7 @@ func jobState(job *state.Job, counts *api.TaskCounts) string {
 		return Failed
 	case job.EndedMs != 0:
 		return Succeeded
-	case counts.Pending > 0 && counts.Starting+counts.Running == 0:
+	case counts.Pending+counts.Queued > 0 && counts.Starting+counts.Running == 0:
 		return Pending
 	}
 	return Running

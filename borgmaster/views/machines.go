@@ -56,6 +56,9 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 		status.Notes = append(status.Notes, "not root, so it serves only "+m.Info.SoleOwner)
 	}
 	status.Notes = append(status.Notes, m.Info.Unenforced...)
+	if size := m.BacklogSize(); size > 0 {
+		status.Notes = append(status.Notes, "runs or queues "+cell.Count(size, "opportunistic task"))
+	}
 	if m.Hold != nil {
 		status.Notes = append(status.Notes, "holds room for "+m.Holder.Name)
 	}

@@ -35,6 +35,8 @@ func placementState(p *cell.Placement) string {
 		return Stopping
 	case p.Progress.GetPhase() == cell.Progress_RUNNING:
 		return Running
+	case p.Queued():
+		return Queued
 	}
 	return Starting
 }
@@ -44,8 +46,10 @@ func MayHaveTasks(job *state.Job, state string) bool {
 	switch state {
 	case Pending:
 		return job.Pending()+job.Deferred() > 0
+	case Queued:
+		return job.Placed.Queued > 0
 	case Starting:
-		return job.Placed.Starting > 0
+		return job.Placed.Starting > job.Placed.Queued
 	case Running:
 		return job.Placed.Running > 0
 	case Stopping:
@@ -97,6 +101,8 @@ func addPlacement(c *state.Cell, status *api.TaskStatus, p *cell.Placement) {
 	var unreachable, waits, lastExit string
 	switch {
 	case p.Stopping():
+	case p.Queued() && p.Recalled():
+		waits = "its machine has been asked to give it up, since " + p.Ticket.Recall
 	case p.Gated && c.VersionOf(p).Spec.Gang:
 		waits = "waiting for the tasks evicted for its gang to stop"
 	case p.Gated:

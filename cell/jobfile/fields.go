@@ -219,6 +219,7 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Gang = r.truth(v) },
 		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Gang) },
 	},
+	opportunisticField,
 }
 
 func fieldNamed(name string) *field {

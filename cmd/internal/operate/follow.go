@@ -228,7 +228,7 @@ func tasksThere(job *api.JobStatus) uint32 {
 
 // waiting counts the tasks that something may be holding up.
 func waiting(counts *api.TaskCounts) uint32 {
-	return counts.GetPending() + counts.GetStarting() + counts.GetStopping() + counts.GetReplacing() + counts.GetUnready()
+	return counts.GetPending() + counts.GetQueued() + counts.GetStarting() + counts.GetStopping() + counts.GetReplacing() + counts.GetUnready()
 }
 
 func (f *follower) explain(ctx context.Context, job *followed) {

@@ -84,7 +84,7 @@ func awaitedMachines(job *api.JobStatus) uint32 {
 }
 
 func placedTasks(c *api.TaskCounts) uint32 {
-	return c.GetStarting() + c.GetRunning() + c.GetSucceeded() + c.GetFailed()
+	return c.GetQueued() + c.GetStarting() + c.GetRunning() + c.GetSucceeded() + c.GetFailed()
 }
 
 // IsDown reports whether the job has been told to stop.
@@ -186,7 +186,7 @@ func Summary(job *api.JobStatus) string {
 		count uint32
 	}{
 		{"succeeded", counts.GetSucceeded()}, {"failed", counts.GetFailed()}, {"running", counts.GetRunning()},
-		{"starting", counts.GetStarting()}, {"stopping", counts.GetStopping()}, {"pending", counts.GetPending()},
+		{"starting", counts.GetStarting()}, {"stopping", counts.GetStopping()}, {"queued", counts.GetQueued()}, {"pending", counts.GetPending()},
 		{"not healthy", counts.GetUnready()}, {"outdated", counts.GetOutdated()}, {"being replaced", counts.GetReplacing()}, {"unreachable", counts.GetUnreachable()},
 	} {
 		if part.word == lead {

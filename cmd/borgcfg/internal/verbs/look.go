@@ -82,7 +82,7 @@ func (a *app) jobReport(ctx context.Context, name string) (*view.JobReport, erro
 		report.Sizing, err = operate.Call(ctx, a.session, a.session.Master.Size, &api.SizeRequest{Job: job.Name})
 		return err
 	})
-	if job.GetTasks().GetPending() > 0 || operate.Unfinished(job) {
+	if job.GetTasks().GetPending()+job.GetTasks().GetQueued() > 0 || operate.Unfinished(job) {
 		group.Go(func() (err error) {
 			report.Why, err = a.explain(ctx, job.Name)
 			return err

@@ -64,6 +64,9 @@ func (r *CellReport) totals() totals {
 	for _, job := range r.Jobs {
 		t.jobs[job.State]++
 		t.tasks["pending"] += job.GetTasks().GetPending()
+		if queued := job.GetTasks().GetQueued(); queued > 0 {
+			t.tasks["queued"] += queued
+		}
 		t.tasks["starting"] += job.GetTasks().GetStarting()
 		t.tasks["running"] += job.GetTasks().GetRunning()
 		t.tasks["stopping"] += job.GetTasks().GetStopping()

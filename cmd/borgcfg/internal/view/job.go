@@ -14,7 +14,7 @@ import (
 )
 
 // TaskStatesWorstFirst orders tasks by how much they need a person's attention.
-var TaskStatesWorstFirst = []string{"failed", "pending", "starting", "stopping", "running", "killed", "succeeded"}
+var TaskStatesWorstFirst = []string{"failed", "pending", "queued", "starting", "stopping", "running", "killed", "succeeded"}
 
 // WorstTasks sorts tasks worst first, and returns as many as a report shows.
 func WorstTasks(tasks []*api.TaskStatus) []*api.TaskStatus {
@@ -33,7 +33,7 @@ func WorstTasks(tasks []*api.TaskStatus) []*api.TaskStatus {
 type JobReport struct {
 	Job   *api.JobStatus
 	Tasks []*api.TaskStatus
-	// Why is nil unless tasks are pending or a rollout is unfinished.
+	// Why is nil unless tasks are pending or queued, or a rollout is unfinished.
 	Why    *api.Explanation
 	Events []*api.EventStatus
 	Sizing *api.Sizing
@@ -95,7 +95,7 @@ func (r *JobReport) Write(w io.Writer) error {
 	}
 	p.table(firings(job.Cron), 0, "")
 	p.table(Tasks(r.Tasks), int(job.Replicas)+len(withOthers(r.Tasks))-len(r.Tasks), "borgcfg get tasks "+job.Name)
-	if r.Why.GetPending() > 0 || len(r.Why.GetRollout()) > 0 {
+	if r.Why.GetPending()+job.Tasks.GetQueued() > 0 || len(r.Why.GetRollout()) > 0 {
 		p.line("")
 		p.explanation(r.Why)
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/borglet"
+	"borgcell/borglet/backlog"
 	"borgcell/borglet/poll"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -26,6 +27,7 @@ type machine struct {
 	tasks map[uint64]*task
 	// reports are posted together, so that no reply has an alloc's end without those of its tasks.
 	reports []*api.Report
+	backlog backlog.Queue
 }
 
 type task struct {
@@ -62,11 +64,15 @@ func (m *machine) obey(request *api.PollRequest) error {
 			progress := proto.CloneOf(t.placement.Progress)
 			t.spec, progress.ResizedTo = specOf(order, request.Launches), order.Version
 			m.report(t, progress)
+		case known && order.Recalled():
+			m.recall(t, order)
 		case known:
 		case order.Inherited:
 			m.end(t, &cell.Exit{Cause: cell.Exit_LOST, Reason: "its machine has no record of it"})
 		case order.AllocId != 0 && !m.tasks[order.AllocId].running():
 			m.end(t, &cell.Exit{Cause: cell.Exit_REFUSED, Reason: "its alloc is not running on the machine"})
+		case order.Opportunistic():
+			m.enqueue(t, &cell.Progress{})
 		default:
 			m.launch(t, &cell.Progress{})
 		}
@@ -128,7 +134,11 @@ func (m *machine) exitAfter(t *task, delay time.Duration, exit *cell.Exit) {
 		defer m.mu.Unlock()
 		if t.running() && borglet.Restarts(t.placement, t.spec, exit) {
 			exit.AtMs = time.Now().UnixMilli()
-			m.launch(t, &cell.Progress{Restarts: t.placement.Progress.Restarts + 1, Exit: exit})
+			again := m.launch
+			if t.placement.Opportunistic() {
+				again = m.enqueue
+			}
+			again(t, &cell.Progress{Restarts: t.placement.Progress.Restarts + 1, Exit: exit})
 		} else {
 			m.end(t, exit)
 		}
@@ -139,6 +149,7 @@ func (m *machine) exitAfter(t *task, delay time.Duration, exit *cell.Exit) {
 func (m *machine) end(t *task, exit *cell.Exit) {
 	if before := t.placement.Progress; t.running() {
 		exit.AtMs = time.Now().UnixMilli()
+		m.backlog.Remove(t.placement.Id)
 		m.report(t, &cell.Progress{Phase: cell.Progress_ENDED, Restarts: before.GetRestarts(), StartedMs: before.GetStartedMs(), Exit: exit})
 	}
 }
@@ -149,6 +160,7 @@ func (m *machine) report(t *task, progress *cell.Progress) {
 }
 
 func (m *machine) post() {
+	m.tendBacklog()
 	m.board.Post(m.reports...)
 	m.reports = nil
 }
