@@ -28,7 +28,6 @@ func (v *validator) opportunistic() {
 	forbid("its tasks move from queue to queue, and data would tie them to one machine", use{"volumes", len(s.Volumes) > 0})
 	forbid("these are given out at placement, and a queued task would keep them from other work",
 		use{"ports", len(s.Ports) > 0}, use{"gpu", s.Resources.GetGpuMillis() > 0})
-	forbid("the cell chooses its queues", use{"scheduler", s.Scheduler != ""})
 	forbid("its tasks go where the wait is shortest, among the machines that its constraints and pool allow",
 		use{"prefer", len(s.Prefer) > 0}, use{"spread", len(s.Spread) > 0}, use{"max_per_machine", s.MaxPerMachine > 0},
 		use{"beside", len(s.Beside) > 0}, use{"away_from", len(s.AwayFrom) > 0})

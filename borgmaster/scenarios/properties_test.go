@@ -25,7 +25,7 @@ func checkNothingSleepsThatFits(w *world) {
 			}
 		}
 		for m := range w.cell.Machines() {
-			if !job.Placeable() || job.Spec.Gang || job.Spec.Alloc != "" {
+			if !job.Placeable() || job.Spec.Gang || job.Spec.Alloc != "" || job.Spec.Opportunistic {
 				break
 			} else if !anchorsPermit(w, job, m) {
 				continue

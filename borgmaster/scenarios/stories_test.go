@@ -106,6 +106,8 @@ func (s *step) run() error {
 		return s.storing()
 	case "claim", "offers", "remove", "indexes":
 		return s.outside()
+	case "succeed", "start", "queues":
+		s.queueing()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])
@@ -303,9 +305,9 @@ func (s *step) listJobs() {
 	for _, job := range s.jobs() {
 		status := views.Job(s.cell, job)
 		line, counts := fmt.Sprintf("%s %s v%d:", status.Name, status.State, status.Version), status.Tasks
-		for i, count := range []uint32{counts.Pending, counts.Starting, counts.Running, counts.Stopping, counts.Succeeded, counts.Failed, counts.Outdated} {
+		for i, count := range []uint32{counts.Pending, counts.Queued, counts.Starting, counts.Running, counts.Stopping, counts.Succeeded, counts.Failed, counts.Outdated} {
 			if count > 0 {
-				line += fmt.Sprintf(" %d %s", count, []string{"pending", "starting", "running", "stopping", "succeeded", "failed", "outdated"}[i])
+				line += fmt.Sprintf(" %d %s", count, []string{"pending", "queued", "starting", "running", "stopping", "succeeded", "failed", "outdated"}[i])
 			}
 		}
 		if failure := status.Failure; failure != nil {

@@ -157,7 +157,7 @@ func (w *world) offer(worker *worker) {
 func (w *world) checkFits(job *state.Job, m *state.Machine) {
 	var staying, prod cell.Amount
 	for _, p := range m.Placements {
-		if !p.Stopping() && p.AllocId == 0 {
+		if !p.Stopping() && p.AllocId == 0 && !p.Opportunistic() {
 			spec := w.cell.VersionOf(p).Spec
 			if staying = staying.Plus(spec.Resources.Amount()); cell.IsProd(spec.GetPriority()) {
 				prod = prod.Plus(spec.Resources.Amount())
@@ -250,7 +250,7 @@ func (w *world) obey() bool {
 			w.end(p, &cell.Exit{Cause: cell.Exit_STOPPED})
 		case w.confirmResize(p):
 			acted = true
-		case p.Progress == nil && !p.Gated:
+		case p.Progress == nil && !p.Gated && !p.Opportunistic():
 			acted = true
 			w.start(p)
 		}
@@ -259,7 +259,7 @@ func (w *world) obey() bool {
 		tx.OpenGates()
 		acted = acted || tx.Size() > 0
 	})
-	return acted
+	return w.tendBacklogs() || acted
 }
 
 // settle runs schedulers and borglets until nothing more happens.

@@ -52,6 +52,7 @@ var (
 		{"scale", "scale", tinyFlood + " --standing 150" + tinyRest, []string{"idle_rss_mib", "idle_cores", "restart_s", "placed_per_s"}},
 		{"stuck", "stuck", tinyFlood + " --stuck 250" + tinyRest, []string{"extra_idle_cores", "rate_ratio"}},
 		{"names", "names", "--machines 20 --tasks 150 --clients 2 --flips 1 --window 50ms", []string{"queries_per_s", "drop_max_ms"}},
+		{"short", "short", "--machines 1 --tasks 4 --run 1ms --delay 1ms", []string{"busy", "busy_without"}},
 		{"burst", "burst", tinyFlood, []string{"p50_ms", "p99_ms"}},
 	}
 )
@@ -98,10 +99,10 @@ func (w row) args(r *rig, all *cobra.Command, tiny bool) []string {
 			args = append(args, "--"+name, flag.Value.String())
 		}
 	}
-	if r.profiles != "" {
+	benchmark, _, _ := all.Root().Find(args[:1])
+	if r.profiles != "" && benchmark.Flag("profile") != nil {
 		args = append(args, "--profile", filepath.Join(r.profiles, w.name))
 	}
-	benchmark, _, _ := all.Root().Find(args[:1])
 	alone := len(args)
 	for _, peer := range peerFlags {
 		if flag := all.Flag(peer.flag); flag.Changed && applies(benchmark, peer.name) {

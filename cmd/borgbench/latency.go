@@ -128,13 +128,17 @@ func timeStart(ctx context.Context, master api.MasterClient, name string) (time.
 	if err != nil {
 		return 0, err
 	}
-	log, err := master.Logs(ctx, &api.LogsRequest{Name: name})
-	output, err := testbed.Collect(log, err, func(reply *api.LogsReply) []byte { return reply.GetLog().GetData() })
+	output, err := outputOf(ctx, master, name)
 	if err != nil {
 		return 0, err
 	}
 	stamp, err := workload.ParseStamp(output)
 	return stamp.Sub(start), err
+}
+
+func outputOf(ctx context.Context, master api.MasterClient, name string) ([]byte, error) {
+	log, err := master.Logs(ctx, &api.LogsRequest{Name: name})
+	return testbed.Collect(log, err, func(reply *api.LogsReply) []byte { return reply.GetLog().GetData() })
 }
 
 func timeRun(ctx context.Context, bed *testbed.Cell) (time.Duration, error) {
