@@ -33,6 +33,8 @@ func (p *preparer) attachVolumes(at *attachments, placement *cell.Placement, lau
 		view := keeper.View{Path: dir, ReadOnly: mount.ReadOnly}
 		if filepath.IsAbs(mount.Path) {
 			view.Inside = mount.Path
+		} else if other := mountAround(spec, dir); other != nil {
+			return cannotLaunch(fmt.Sprintf("its volume at %q is a link to %s, which collides with its volume at %q: give both absolute paths", mount.Path, dir, other.Path))
 		} else {
 			at.link(mount.Path, dir)
 		}
@@ -57,6 +59,16 @@ func (p *preparer) attachVolumes(at *attachments, placement *cell.Placement, lau
 		return exitNow(cell.Exit_REFUSED, err.Error())
 	case err != nil:
 		return failedToPrepare(err)
+	}
+	return nil
+}
+
+// mountAround returns a container's volume that would hide dir, or in which the runtime would make folders to mount dir on.
+func mountAround(spec *cell.JobSpec, dir string) *cell.Mount {
+	for _, mount := range spec.Volumes {
+		if filepath.IsAbs(mount.Path) && cell.PathsOverlap(mount.Path, dir) {
+			return mount
+		}
 	}
 	return nil
 }

@@ -236,7 +236,7 @@ func (s *survey) distanceOf(m *state.Machine, refusals []state.Refusal) float64 
 			distance += 10
 		case state.Held:
 			distance++
-		case state.PortTaken, state.NoPorts, state.MachineLimit:
+		case state.PortTaken, state.NoPorts, state.PathWritten, state.MachineLimit:
 			distance += 2
 		default:
 			distance += 3

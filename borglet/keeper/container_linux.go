@@ -24,6 +24,9 @@ import (
 // notFound matches what runc and crun say of a program that is not in the image.
 var notFound = regexp.MustCompile(`executable file.* not found|exec: .*no such file or directory`)
 
+// onFile matches what runc says of a folder that is to be mounted where the image has a file.
+var onFile = regexp.MustCompile(`to rootfs at ("[^"]*").*not a directory`)
+
 // startedPID returns the container's process, or 0 if the runtime has not started it.
 func (l *launch) startedPID() int {
 	text, _ := os.ReadFile(filepath.Join(l.Starting, pidFile))
@@ -104,7 +107,9 @@ func runtimeFailure(bundle string, end *End) *End {
 	if notFound.MatchString(complaint) {
 		code = codeNotFound
 	}
-	if _, cause, ok := strings.Cut(complaint, "container process: "); ok { // runc begins with all that it was doing.
+	if match := onFile.FindStringSubmatch(complaint); match != nil {
+		complaint = "a volume is a folder, and the image has a file at or above " + match[1]
+	} else if _, cause, ok := strings.Cut(complaint, "container process: "); ok { // runc begins with all that it was doing.
 		complaint = cause
 	}
 	return endedNow(cell.Exit_LAUNCH_FAILED, code, fmt.Sprintf("its container could not be started: %.500s", cmp.Or(complaint, "the runtime "+end.Reason)))

@@ -132,6 +132,12 @@ batch(
 )`, reference, r.path("shared"), round))
 	}
 	wantText(t, r.borgcfg("logs", "keep"), "1 2 hush hush host's")
+	for volumes, want := range map[string]string{
+		fmt.Sprintf(`{"near": "other", %q: "data"}`, r.path()): `its volume at "near" is a link to`,
+		`{"/word": "data"}`: `the image has a file at or above "/word"`,
+	} {
+		wantText(t, r.expect(1, r.Command("borgcfg", "up", r.jobFile(`batch(name = "keep", image = %q, volumes = %s)`, reference, volumes))), want)
+	}
 
 	r.borgcfg("up", r.jobFile(`
 alloc_set(name = "pair", cpu = 0.5, ram = "1GiB")

@@ -155,7 +155,9 @@ service(name = "client", constraints = ['machine.name == "m1"'],
 
 	r.borgcfg("scale", "app", "1")
 	awaitLine("signal 0")
-	r.await("the failing command shows", func() bool { return strings.Contains(r.borgcfg("get", "tasks", "client"), `after rewriting the template "b"`) })
+	r.await("the failing command shows", func() bool {
+		return strings.Contains(r.borgcfg("get", "tasks", "client"), `after rewriting the template "b"`)
+	})
 	r.await("its output shows", func() bool { return strings.Contains(r.borgcfg("logs", "client"), "trying") })
 	r.openGate("reload")
 	awaitLine("command task 0 0")

@@ -53,6 +53,8 @@ func effectIn(change *api.JobChange, effect cell.Effect) cell.Effect {
 	switch {
 	case effect != cell.Resize:
 		return effect
+	case !change.After.ResizesInPlace(change.Before) && change.After.Anchored():
+		return cell.Restart
 	case !change.After.ResizesInPlace(change.Before):
 		return cell.Move
 	case change.Disrupted == 0:

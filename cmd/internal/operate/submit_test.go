@@ -35,6 +35,16 @@ func TestThePlanShowsEachChangedField(t *testing.T) {
 	}
 }
 
+func TestThePlanPromisesNoMoveToATaskWithAVolume(t *testing.T) {
+	plan := planOf(api.JobChange_UPDATE, 1)
+	plan[0].After.Volumes = []*cell.Mount{{Path: "data", Volume: "data"}}
+	plan[0].After.Resources.RamBytes = cell.GiB
+	var text strings.Builder
+	if err := WritePlan(&text, plan, false); err != nil || !strings.Contains(text.String(), "1GiB (restart)") {
+		t.Errorf("got %v, and:\n%s", err, &text)
+	}
+}
+
 func TestNothingIsDisruptedWithoutConsent(t *testing.T) {
 	for name, c := range map[string]struct {
 		plan    []*api.JobChange
