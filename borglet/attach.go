@@ -11,13 +11,14 @@ import (
 	"borgcell/cell"
 )
 
-// attachments are what a launch gets from outside its folder: its secrets and volumes.
+// attachments are what a launch gets from outside its folder: its secrets, volumes and inputs.
 type attachments struct {
 	// env is by variable.
 	env map[string]string
 	// links is where each path in the task's folder leads.
-	links map[string]string
-	views []keeper.View
+	links  map[string]string
+	views  []keeper.View
+	inputs inputs
 }
 
 func (at *attachments) link(path, target string) {

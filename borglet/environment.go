@@ -83,6 +83,10 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 		facts[cell.PortVariable(port.Name)] = decimal(placement.Ports[i])
 	}
 	maps.Copy(facts, peerFacts(placement, launch, dir))
+	if spec.ForEach != nil {
+		line, _ := os.ReadFile(f.lineOf(placement.Id)) // The launch has been prepared, which checks that.
+		facts[cell.LineVariable] = string(line)
+	}
 	if placement.AllocId != 0 {
 		facts["BORG_ALLOC_DIR"] = f.workOf(placement.AllocId)
 	}

@@ -148,8 +148,13 @@ func (a *agent) processEnded(t *task, process keeper.Process) {
 		a.launchEnded(t, exit, ran)
 		return
 	}
+	uncollected := exit.Succeeded() && len(t.spec().GetOutputs()) > 0
+	if uncollected && !process.Stopped && !a.halted(t) {
+		a.collect(t, exit, ran)
+		return
+	}
 	// A task that had ended for good before the stop reached it keeps its result.
-	if !process.Stopped && (!a.halted(t) || !Restarts(t.placement, t.spec(), exit)) {
+	if !process.Stopped && !uncollected && (!a.halted(t) || !Restarts(t.placement, t.spec(), exit)) {
 		a.launchEnded(t, exit, ran)
 		return
 	}
@@ -213,7 +218,7 @@ func (a *agent) stopTask(t *task) {
 	switch t.stage {
 	case queued, backingOff, reserved:
 		a.finish(t, stoppedExit(t))
-	case preparing:
+	case preparing, collecting:
 		t.cancel()
 	case launched:
 		if a.delayStop(t) {

@@ -1,6 +1,7 @@
 package borglet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ type preparer struct {
 	cache   *packages.Cache
 	images  *images.Store
 	masters api.EnrolmentClient
-	turns   *semaphore.Weighted
+	// Outputs are packed in turns of their own, so that large ones hold up no launch.
+	turns, packings *semaphore.Weighted
 	// addresses are what templates list.
 	addresses templates.Board
 }
@@ -57,7 +59,7 @@ type launchable struct {
 }
 
 func newPreparer(h host, f *folder, cache *packages.Cache, masters api.EnrolmentClient) *preparer {
-	return &preparer{host: h, folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations)}
+	return &preparer{host: h, folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations), packings: semaphore.NewWeighted(parallelPackings)}
 }
 
 func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launch *api.Launch, note func(string)) (launchable, *cell.Exit) {
@@ -69,10 +71,14 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 	if len(placement.Gpus) > 0 && int(slices.Max(placement.Gpus)) >= len(p.host.gpus.IDs) {
 		return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("the machine no longer has gpu device %d", slices.Max(placement.Gpus)))
 	}
-	command := p.host.command(placement, launch, p.folder)
 	// Once a process has run in the folder it is the task's, and a restart finds it as it was left.
 	fresh := placement.Progress.StartedMs == 0
 	var attached attachments
+	defer attached.inputs.release()
+	if failure := p.fetchInputs(ctx, &attached.inputs, placement, launch.Version.Spec, note); failure != nil {
+		return launchable{}, failure
+	}
+	command := p.host.command(placement, launch, p.folder)
 	if failure := p.attachSecrets(ctx, &attached, placement, launch, note); failure != nil {
 		return launchable{}, failure
 	}
@@ -199,7 +205,7 @@ func fillFolder(dir string, user packages.User, trees []*packages.Tree, launch *
 			return fmt.Errorf("the file %q %w", name, explainPackageError(err))
 		}
 	}
-	if err := attached.install(folder); err != nil {
+	if err := cmp.Or(attached.inputs.install(folder, spec), attached.install(folder)); err != nil {
 		return err
 	}
 	return os.Chown(dir, user.UID, user.GID)
@@ -215,29 +221,46 @@ func explainPackageError(err error) error {
 
 // obtain gets a package, and waits for as long as the masters are out of reach.
 func (p *preparer) obtain(ctx context.Context, placement uint64, owner string, pkg *cell.Package, note func(string)) (*packages.Tree, error) {
-	fetch := func(ctx context.Context, archive io.Writer) error {
-		return p.fetch(ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: pkg.Digest}, archive)
+	return p.obtainBy(ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: pkg.Digest}, owner, pkg.Name, fmt.Sprintf("the package %q", pkg.Name), note)
+}
+
+// obtainBy is obtain for any archive whose entries lie below name.
+func (p *preparer) obtainBy(ctx context.Context, request *api.FetchPackageRequest, owner, name, what string, note func(string)) (tree *packages.Tree, err error) {
+	fetch := func(ctx context.Context, archive io.Writer) error { return p.fetch(ctx, request, archive) }
+	err = persist(ctx, func() (err error) {
+		defer noteIfSlow(note, "fetching "+what)()
+		tree, err = p.cache.Get(ctx, owner, &cell.Package{Name: name, Digest: request.Digest}, fetch)
+		return err
+	}, func(string) { note("waiting for a master, to fetch " + what) })
+	switch {
+	case err == nil:
+		return tree, nil
+	case errors.Is(err, errRefused):
+		return nil, fmt.Errorf("%w: %w", packages.ErrUnusable, err)
 	}
+	return nil, explainPackageError(err)
+}
+
+// persist repeats a call to the masters until it succeeds, is refused for good, or ctx ends.
+func persist(ctx context.Context, call func() error, waiting func(trouble string)) error {
 	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
-		done := noteIfSlow(note, fmt.Sprintf("fetching the package %q", pkg.Name))
-		tree, err := p.cache.Get(ctx, owner, pkg, fetch)
-		done()
+		err := call()
 		refusal, fromMaster := status.FromError(err)
 		switch code := refusal.Code(); {
-		case err == nil:
-			return tree, nil
-		case !fromMaster:
-			return nil, explainPackageError(err)
+		case err == nil || !fromMaster:
+			return err
 		case code == codes.NotFound || code == codes.PermissionDenied || code == codes.InvalidArgument || code == codes.DataLoss:
-			return nil, fmt.Errorf("%w: the master says: %s", packages.ErrUnusable, refusal.Message())
+			return fmt.Errorf("%w: %s", errRefused, refusal.Message())
 		case ctx.Err() == nil:
-			note(fmt.Sprintf("waiting for a master, to fetch the package %q", pkg.Name))
+			waiting(refusal.Message())
 		}
 		if !sleep(ctx, delay) {
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }
+
+var errRefused = errors.New("the master says")
 
 // noteIfSlow tells the user what a task is waiting for, unless done is called soon.
 func noteIfSlow(note func(string), text string) (done func()) {

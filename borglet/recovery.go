@@ -45,10 +45,10 @@ func (a *agent) restore(found *snapshot, boot string) {
 }
 
 // endedByReboot is LOST, unless the keeper saw a batch task succeed before the machine went down.
-// A failure at that moment was probably the shutdown's doing.
+// A failure at that moment was probably the shutdown's doing, and outputs may not have reached the disk.
 func (a *agent) endedByReboot(t *task) *cell.Exit {
 	if process := a.folder.Recorded(t.key()); process.End != nil && !process.Stopped {
-		if exit := a.exitOf(t, process); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH {
+		if exit := a.exitOf(t, process); exit.Succeeded() && t.spec().GetKind() == cell.JobSpec_BATCH && len(t.spec().Outputs) == 0 {
 			a.observe(t, func(p *cell.Progress) { p.StartedMs = process.StartedMS })
 			return exit
 		}

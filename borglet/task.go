@@ -19,6 +19,7 @@ const (
 	queued     stage = iota // Room, ports and its alloc.
 	preparing               // Its folder and packages.
 	launched                // The keeper, which may or may not have started it.
+	collecting              // The masters, to take its outputs.
 	backingOff              // The time for its restart.
 	reserved                // A stop: it is an alloc, and open to tasks.
 	vacating                // The ends of its tenants: it is an alloc, and ending.

@@ -103,6 +103,11 @@ func (c call) secure(ctx context.Context, jobs []*cell.JobSpec) error {
 			}
 			keys[key] = struct{}{}
 		}
+		if spec.ForEach != nil {
+			if _, err := c.linesOf(ctx, spec); err != nil {
+				return err
+			}
+		}
 	}
 	return c.spread(ctx, slices.Collect(maps.Keys(keys)))
 }

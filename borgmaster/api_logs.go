@@ -14,13 +14,16 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/borgmaster/link"
+	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
 
 const (
-	maxLoggedTasks = 10_000
+	maxFollowedTasks = 10_000
+	// A job with more tasks than this gets one notice for all that have not started.
+	maxNotices = 20
 	// endedLogsAtOnce bounds the reads of logs that are complete. Live ones are all followed at once.
 	endedLogsAtOnce = 16
 	relinkInterval  = 100 * time.Millisecond
@@ -60,8 +63,8 @@ func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) erro
 	if err := checkLogSource(request, spec); err != nil {
 		return err
 	}
-	if tasks.end-tasks.first > maxLoggedTasks {
-		return status.Errorf(codes.InvalidArgument, "%s has more than %d tasks: name one, as in %s", tasks.job, maxLoggedTasks, cell.TaskName(tasks.job, 0))
+	if tasks.end-tasks.first > maxFollowedTasks && request.Follow {
+		return status.Errorf(codes.InvalidArgument, "%s has more than %d tasks, which are too many to follow: name one, as in %s", tasks.job, maxFollowedTasks, cell.TaskName(tasks.job, 0))
 	}
 	cursors := map[uint32]*api.LogCursor{}
 	for _, cursor := range request.After {
@@ -72,10 +75,26 @@ func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) erro
 	if !request.Follow {
 		group.SetLimit(1)
 	}
+	sumUp, unstarted := !request.Follow && tasks.end-tasks.first > maxNotices, 0
 	for index := tasks.first; index < tasks.end && ctx.Err() == nil; index++ {
+		if sumUp && relay.neverPlaced(index) {
+			unstarted++
+			continue
+		}
 		group.Go(func() error { return relay.task(ctx, index, cursors[index]) })
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || unstarted == 0 {
+		return err
+	}
+	return relay.notice(nil, false, fmt.Sprintf("%d of the tasks of %s have not started", unstarted, tasks.job))
+}
+
+func (r *logRelay) neverPlaced(index uint32) (never bool) {
+	r.view.Read(func(view *state.Cell) {
+		job := view.JobNamed(r.job)
+		never = job != nil && job.Placement(index) == nil && job.PastOf(index) == nil && (job.Waits() || views.TaskState(job, index) == views.Pending)
+	})
+	return never
 }
 
 // checkLogSource refuses a sidecar or a check that the job does not have. An earlier attempt may have had any.

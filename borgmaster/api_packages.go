@@ -93,13 +93,16 @@ func (r *messageReader) Read(buffer []byte) (n int, err error) {
 
 func (machineAPI) FetchPackage(request *api.FetchPackageRequest, stream api.Enrolment_FetchPackageServer) error {
 	c := callOf(stream.Context())
+	if request.Input != nil {
+		return c.fetchInput(stream.Context(), request, stream.Send)
+	}
 	var spec *cell.JobSpec
 	c.view.Read(func(view *state.Cell) {
 		if m := view.Machine(c.who.Name); m != nil && m.Placements[request.PlacementId] != nil {
 			spec = view.VersionOf(m.Placements[request.PlacementId]).Spec
 		}
 	})
-	if !slices.ContainsFunc(spec.Uploads(), func(pkg *cell.Package) bool { return pkg.Digest == request.Digest }) {
+	if !slices.ContainsFunc(spec.Uploads(), func(pkg *cell.Package) bool { return pkg.Digest == request.Digest && pkg != spec.ForEach.GetFile() }) {
 		return status.Errorf(codes.PermissionDenied, "no task on %s needs that package", c.who.Name)
 	}
 	key := packages.Key{Owner: spec.Owner, Digest: request.Digest}

@@ -97,6 +97,12 @@ var methodAccess = map[string]access{
 	api.Master_DeleteSecret_FullMethodName:    ownersOnly,
 	api.Master_DeleteVolume_FullMethodName:    ownersOnly,
 
+	api.Master_Rerun_FullMethodName:           ownersOnly,
+	api.Master_Copy_FullMethodName:            ownersOnly,
+	api.Enrolment_ListInputs_FullMethodName:   machinesOnly,
+	api.Enrolment_StoreOutputs_FullMethodName: machinesOnly,
+	api.Replica_RelayFiles_FullMethodName:     mastersOnly,
+
 	api.Master_DescribeDrain_FullMethodName:    allUsers,
 	api.Enrolment_Drain_FullMethodName:         machinesOnly,
 	api.Enrolment_Undrain_FullMethodName:       machinesOnly,

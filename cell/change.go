@@ -39,6 +39,7 @@ var effects = map[string]struct {
 	"stop_delay":      {InPlace, func(s *JobSpec) { s.StopDelay = nil }},
 	"update":          {InPlace, func(s *JobSpec) { s.Update = nil }},
 	"max_unavailable": {InPlace, func(s *JobSpec) { s.MaxUnavailable = nil }},
+	"after":           {InPlace, func(s *JobSpec) { s.After = nil }},
 	"repack":          {InPlace, func(s *JobSpec) { s.NoRepack = false }},
 
 	"beside":          {effect: Move},

@@ -22,6 +22,9 @@ const (
 func (s *JobSpec) WithDefaults(submitter string) *JobSpec {
 	full := proto.CloneOf(s)
 	full.Owner = cmp.Or(full.Owner, submitter)
+	if full.ForEach != nil {
+		full.Replicas = cmp.Or(full.Replicas, new(full.ForEach.Count))
+	}
 	if full.fillAutoscale(); !full.EveryMachine {
 		full.Replicas = cmp.Or(full.Replicas, new(uint32(1)))
 	}

@@ -19,10 +19,13 @@ func IsArchitecture(text string) bool { return architecturePattern.MatchString(t
 
 // Uploads returns all that the masters store for the job: its packages, and the archive of its image.
 func (s *JobSpec) Uploads() []*Package {
-	if archive := s.GetImage().GetArchive(); archive != nil {
-		return append(slices.Clip(s.Packages), archive)
+	uploads := s.GetPackages()
+	for _, other := range []*Package{s.GetImage().GetArchive(), s.GetForEach().GetFile()} {
+		if other != nil {
+			uploads = append(slices.Clip(uploads), other)
+		}
 	}
-	return s.GetPackages()
+	return uploads
 }
 
 // Name is what the job file calls the image.

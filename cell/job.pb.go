@@ -75,7 +75,7 @@ func (x Rollout_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rollout_State.Descriptor instead.
 func (Rollout_State) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{3, 0}
 }
 
 type Rollout_Kind int32
@@ -124,7 +124,7 @@ func (x Rollout_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rollout_Kind.Descriptor instead.
 func (Rollout_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2, 1}
+	return file_cell_job_proto_rawDescGZIP(), []int{3, 1}
 }
 
 type Leaving_Way int32
@@ -180,7 +180,7 @@ func (x Leaving_Way) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Leaving_Way.Descriptor instead.
 func (Leaving_Way) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type Progress_Phase int32
@@ -235,7 +235,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{17, 0}
 }
 
 type Exit_Cause int32
@@ -263,6 +263,8 @@ const (
 	Exit_EVICTED Exit_Cause = 9
 	// It was stopped because its health check kept failing. The task's own failure, whatever its status.
 	Exit_UNHEALTHY Exit_Cause = 40
+	// It exited with status 0, but its outputs are missing or cannot be collected. The task's own failure.
+	Exit_NO_OUTPUTS Exit_Cause = 110
 	// It was recalled, and its borglet gave it up before it started.
 	Exit_RETURNED Exit_Cause = 130
 )
@@ -281,6 +283,7 @@ var (
 		8:   "OVER_LIMIT",
 		9:   "EVICTED",
 		40:  "UNHEALTHY",
+		110: "NO_OUTPUTS",
 		130: "RETURNED",
 	}
 	Exit_Cause_value = map[string]int32{
@@ -295,6 +298,7 @@ var (
 		"OVER_LIMIT":    8,
 		"EVICTED":       9,
 		"UNHEALTHY":     40,
+		"NO_OUTPUTS":    110,
 		"RETURNED":      130,
 	}
 )
@@ -323,7 +327,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{18, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{19, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -371,8 +375,17 @@ type Job struct {
 	// If it is opportunistic: a moving mean of how long its tasks have taken to succeed. Zero until one has.
 	RunMs int64 `protobuf:"varint,130,opt,name=run_ms,json=runMs,proto3" json:"run_ms,omitempty"`
 	// Set for a cron job, whose live count is zero, and for each of its runs.
-	Cron          *CronState `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
-	Run           *CronRun   `protobuf:"bytes,101,opt,name=run,proto3" json:"run,omitempty"`
+	Cron *CronState `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
+	Run  *CronRun   `protobuf:"bytes,101,opt,name=run,proto3" json:"run,omitempty"`
+	// What it waits for, or did. A service has this only until its wait is over.
+	After *After `protobuf:"bytes,110,opt,name=after,proto3" json:"after,omitempty"`
+	// Why the cell has given up a batch job's unfinished tasks.
+	Halted string `protobuf:"bytes,111,opt,name=halted,proto3" json:"halted,omitempty"`
+	// The most attempts that a task has taken to fail for good.
+	FailedAttempts uint32 `protobuf:"varint,112,opt,name=failed_attempts,json=failedAttempts,proto3" json:"failed_attempts,omitempty"`
+	// The ranges of failed tasks that were last rerun, and what their attempts count on from.
+	Rerun         []uint32 `protobuf:"varint,113,rep,packed,name=rerun,proto3" json:"rerun,omitempty"`
+	RerunAttempts uint32   `protobuf:"varint,114,opt,name=rerun_attempts,json=rerunAttempts,proto3" json:"rerun_attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -582,6 +595,129 @@ func (x *Job) GetRun() *CronRun {
 	return nil
 }
 
+func (x *Job) GetAfter() *After {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Job) GetHalted() string {
+	if x != nil {
+		return x.Halted
+	}
+	return ""
+}
+
+func (x *Job) GetFailedAttempts() uint32 {
+	if x != nil {
+		return x.FailedAttempts
+	}
+	return 0
+}
+
+func (x *Job) GetRerun() []uint32 {
+	if x != nil {
+		return x.Rerun
+	}
+	return nil
+}
+
+func (x *Job) GetRerunAttempts() uint32 {
+	if x != nil {
+		return x.RerunAttempts
+	}
+	return 0
+}
+
+// After is a job's wait for other jobs.
+type After struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Bindings []*Binding             `protobuf:"bytes,1,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	// All of them are.
+	Met bool `protobuf:"varint,2,opt,name=met,proto3" json:"met,omitempty"`
+	// Why one never will be. It is skipped, and nothing is wrong, if it waited for a failure that did not come.
+	Failure string `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	Skipped bool   `protobuf:"varint,4,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// For a service that is up: the spec that waits to become its next version.
+	Next          *JobSpec `protobuf:"bytes,5,opt,name=next,proto3" json:"next,omitempty"`
+	SubmittedBy   string   `protobuf:"bytes,6,opt,name=submitted_by,json=submittedBy,proto3" json:"submitted_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *After) Reset() {
+	*x = After{}
+	mi := &file_cell_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *After) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*After) ProtoMessage() {}
+
+func (x *After) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use After.ProtoReflect.Descriptor instead.
+func (*After) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *After) GetBindings() []*Binding {
+	if x != nil {
+		return x.Bindings
+	}
+	return nil
+}
+
+func (x *After) GetMet() bool {
+	if x != nil {
+		return x.Met
+	}
+	return false
+}
+
+func (x *After) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *After) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
+func (x *After) GetNext() *JobSpec {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *After) GetSubmittedBy() string {
+	if x != nil {
+		return x.SubmittedBy
+	}
+	return ""
+}
+
 // Trend is an unbroken run of measurements that all call for more tasks, or all for fewer.
 type Trend struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -597,7 +733,7 @@ type Trend struct {
 
 func (x *Trend) Reset() {
 	*x = Trend{}
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +745,7 @@ func (x *Trend) String() string {
 func (*Trend) ProtoMessage() {}
 
 func (x *Trend) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +758,7 @@ func (x *Trend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trend.ProtoReflect.Descriptor instead.
 func (*Trend) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{1}
+	return file_cell_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Trend) GetSinceMs() int64 {
@@ -682,7 +818,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +830,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +843,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2}
+	return file_cell_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Rollout) GetState() Rollout_State {
@@ -808,7 +944,7 @@ type Equivalent struct {
 
 func (x *Equivalent) Reset() {
 	*x = Equivalent{}
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +956,7 @@ func (x *Equivalent) String() string {
 func (*Equivalent) ProtoMessage() {}
 
 func (x *Equivalent) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +969,7 @@ func (x *Equivalent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Equivalent.ProtoReflect.Descriptor instead.
 func (*Equivalent) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3}
+	return file_cell_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Equivalent) GetVersion() uint32 {
@@ -874,7 +1010,7 @@ type KeptVersion struct {
 
 func (x *KeptVersion) Reset() {
 	*x = KeptVersion{}
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +1022,7 @@ func (x *KeptVersion) String() string {
 func (*KeptVersion) ProtoMessage() {}
 
 func (x *KeptVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1035,7 @@ func (x *KeptVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptVersion.ProtoReflect.Descriptor instead.
 func (*KeptVersion) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{4}
+	return file_cell_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *KeptVersion) GetNumber() uint32 {
@@ -948,7 +1084,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1096,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1109,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{5}
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Failure) GetIndex() uint32 {
@@ -1004,7 +1140,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1152,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1165,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Version) GetJobId() uint64 {
@@ -1076,7 +1212,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1224,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1237,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Task) GetJobId() uint64 {
@@ -1156,7 +1292,7 @@ type Past struct {
 
 func (x *Past) Reset() {
 	*x = Past{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1304,7 @@ func (x *Past) String() string {
 func (*Past) ProtoMessage() {}
 
 func (x *Past) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1317,7 @@ func (x *Past) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past.ProtoReflect.Descriptor instead.
 func (*Past) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Past) GetAttempts() uint32 {
@@ -1273,7 +1409,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1421,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1434,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9}
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Placement) GetId() uint64 {
@@ -1489,7 +1625,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1637,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1650,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Ticket) GetWeight() float64 {
@@ -1546,7 +1682,7 @@ type Leaving struct {
 
 func (x *Leaving) Reset() {
 	*x = Leaving{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1694,7 @@ func (x *Leaving) String() string {
 func (*Leaving) ProtoMessage() {}
 
 func (x *Leaving) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1707,7 @@ func (x *Leaving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leaving.ProtoReflect.Descriptor instead.
 func (*Leaving) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Leaving) GetWay() Leaving_Way {
@@ -1618,7 +1754,7 @@ type Unknown struct {
 
 func (x *Unknown) Reset() {
 	*x = Unknown{}
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1766,7 @@ func (x *Unknown) String() string {
 func (*Unknown) ProtoMessage() {}
 
 func (x *Unknown) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1779,7 @@ func (x *Unknown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
 func (*Unknown) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12}
+	return file_cell_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Unknown) GetPlacement() *Placement {
@@ -1692,7 +1828,7 @@ type IdRange struct {
 
 func (x *IdRange) Reset() {
 	*x = IdRange{}
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1840,7 @@ func (x *IdRange) String() string {
 func (*IdRange) ProtoMessage() {}
 
 func (x *IdRange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1853,7 @@ func (x *IdRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
 func (*IdRange) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{13}
+	return file_cell_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *IdRange) GetAfter() uint64 {
@@ -1752,7 +1888,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +1900,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +1913,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{14}
+	return file_cell_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Hold) GetMachine() string {
@@ -1842,7 +1978,7 @@ type Repack struct {
 
 func (x *Repack) Reset() {
 	*x = Repack{}
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1990,7 @@ func (x *Repack) String() string {
 func (*Repack) ProtoMessage() {}
 
 func (x *Repack) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2003,7 @@ func (x *Repack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repack.ProtoReflect.Descriptor instead.
 func (*Repack) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{15}
+	return file_cell_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Repack) GetPlacementIds() []uint64 {
@@ -1919,7 +2055,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2067,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2080,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16}
+	return file_cell_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -2062,7 +2198,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2210,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2223,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17}
+	return file_cell_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Health) GetSaw() string {
@@ -2128,14 +2264,16 @@ type Exit struct {
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	AtMs   int64  `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
 	// The most that it was seen to use. For CPU, that is over one sampling interval, or its whole life if shorter.
-	Peak          *Resources `protobuf:"bytes,5,opt,name=peak,proto3" json:"peak,omitempty"`
+	Peak *Resources `protobuf:"bytes,5,opt,name=peak,proto3" json:"peak,omitempty"`
+	// For a task that has succeeded, if its job declares outputs.
+	Outputs       *Collected `protobuf:"bytes,110,opt,name=outputs,proto3" json:"outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +2285,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2298,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{18}
+	return file_cell_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -2198,6 +2336,13 @@ func (x *Exit) GetPeak() *Resources {
 	return nil
 }
 
+func (x *Exit) GetOutputs() *Collected {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
 // Event is one line of the cell's history.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2219,7 +2364,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[19]
+	mi := &file_cell_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2376,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[19]
+	mi := &file_cell_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2389,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{19}
+	return file_cell_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -2307,7 +2452,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x0fcell/cron.proto\x1a\x0fcell/spec.proto\"\xdf\x06\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x10cell/batch.proto\x1a\x0fcell/cron.proto\x1a\x0fcell/spec.proto\"\x84\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2335,7 +2480,19 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x05trend\x18P \x01(\v2\x0f.borgcell.TrendR\x05trend\x12\x16\n" +
 	"\x06run_ms\x18\x82\x01 \x01(\x03R\x05runMs\x12'\n" +
 	"\x04cron\x18d \x01(\v2\x13.borgcell.CronStateR\x04cron\x12#\n" +
-	"\x03run\x18e \x01(\v2\x11.borgcell.CronRunR\x03run\"b\n" +
+	"\x03run\x18e \x01(\v2\x11.borgcell.CronRunR\x03run\x12%\n" +
+	"\x05after\x18n \x01(\v2\x0f.borgcell.AfterR\x05after\x12\x16\n" +
+	"\x06halted\x18o \x01(\tR\x06halted\x12'\n" +
+	"\x0ffailed_attempts\x18p \x01(\rR\x0efailedAttempts\x12\x14\n" +
+	"\x05rerun\x18q \x03(\rR\x05rerun\x12%\n" +
+	"\x0ererun_attempts\x18r \x01(\rR\rrerunAttempts\"\xc6\x01\n" +
+	"\x05After\x12-\n" +
+	"\bbindings\x18\x01 \x03(\v2\x11.borgcell.BindingR\bbindings\x12\x10\n" +
+	"\x03met\x18\x02 \x01(\bR\x03met\x12\x18\n" +
+	"\afailure\x18\x03 \x01(\tR\afailure\x12\x18\n" +
+	"\askipped\x18\x04 \x01(\bR\askipped\x12%\n" +
+	"\x04next\x18\x05 \x01(\v2\x11.borgcell.JobSpecR\x04next\x12!\n" +
+	"\fsubmitted_by\x18\x06 \x01(\tR\vsubmittedBy\"b\n" +
 	"\x05Trend\x12\x19\n" +
 	"\bsince_ms\x18\x01 \x01(\x03R\asinceMs\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
@@ -2497,13 +2654,14 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x03saw\x18\x01 \x01(\tR\x03saw\x12&\n" +
 	"\x0ffirst_passed_ms\x18\x02 \x01(\x03R\rfirstPassedMs\x12\x19\n" +
 	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\x12\x19\n" +
-	"\bgiven_up\x18\x04 \x01(\bR\agivenUp\"\xe1\x02\n" +
+	"\bgiven_up\x18\x04 \x01(\bR\agivenUp\"\xa0\x03\n" +
 	"\x04Exit\x12*\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x14.borgcell.Exit.CauseR\x05cause\x12\x17\n" +
 	"\x04code\x18\x02 \x01(\x05H\x00R\x04code\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x13\n" +
 	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
-	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\"\xb4\x01\n" +
+	"\x04peak\x18\x05 \x01(\v2\x13.borgcell.ResourcesR\x04peak\x12-\n" +
+	"\aoutputs\x18n \x01(\v2\x13.borgcell.CollectedR\aoutputs\"\xc4\x01\n" +
 	"\x05Cause\x12\n" +
 	"\n" +
 	"\x06EXITED\x10\x00\x12\x11\n" +
@@ -2517,7 +2675,9 @@ const file_cell_job_proto_rawDesc = "" +
 	"\n" +
 	"OVER_LIMIT\x10\b\x12\v\n" +
 	"\aEVICTED\x10\t\x12\r\n" +
-	"\tUNHEALTHY\x10(\x12\r\n" +
+	"\tUNHEALTHY\x10(\x12\x0e\n" +
+	"\n" +
+	"NO_OUTPUTS\x10n\x12\r\n" +
 	"\bRETURNED\x10\x82\x01B\a\n" +
 	"\x05_code\"\xdc\x01\n" +
 	"\x05Event\x12\x13\n" +
@@ -2544,7 +2704,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_cell_job_proto_goTypes = []any{
 	(Rollout_State)(0),  // 0: borgcell.Rollout.State
 	(Rollout_Kind)(0),   // 1: borgcell.Rollout.Kind
@@ -2552,65 +2712,72 @@ var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 3: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 4: borgcell.Exit.Cause
 	(*Job)(nil),         // 5: borgcell.Job
-	(*Trend)(nil),       // 6: borgcell.Trend
-	(*Rollout)(nil),     // 7: borgcell.Rollout
-	(*Equivalent)(nil),  // 8: borgcell.Equivalent
-	(*KeptVersion)(nil), // 9: borgcell.KeptVersion
-	(*Failure)(nil),     // 10: borgcell.Failure
-	(*Version)(nil),     // 11: borgcell.Version
-	(*Task)(nil),        // 12: borgcell.Task
-	(*Past)(nil),        // 13: borgcell.Past
-	(*Placement)(nil),   // 14: borgcell.Placement
-	(*Ticket)(nil),      // 15: borgcell.Ticket
-	(*Leaving)(nil),     // 16: borgcell.Leaving
-	(*Unknown)(nil),     // 17: borgcell.Unknown
-	(*IdRange)(nil),     // 18: borgcell.IdRange
-	(*Hold)(nil),        // 19: borgcell.Hold
-	(*Repack)(nil),      // 20: borgcell.Repack
-	(*Progress)(nil),    // 21: borgcell.Progress
-	(*Health)(nil),      // 22: borgcell.Health
-	(*Exit)(nil),        // 23: borgcell.Exit
-	(*Event)(nil),       // 24: borgcell.Event
-	(*CronState)(nil),   // 25: borgcell.CronState
-	(*CronRun)(nil),     // 26: borgcell.CronRun
-	(*JobSpec)(nil),     // 27: borgcell.JobSpec
-	(*Resources)(nil),   // 28: borgcell.Resources
+	(*After)(nil),       // 6: borgcell.After
+	(*Trend)(nil),       // 7: borgcell.Trend
+	(*Rollout)(nil),     // 8: borgcell.Rollout
+	(*Equivalent)(nil),  // 9: borgcell.Equivalent
+	(*KeptVersion)(nil), // 10: borgcell.KeptVersion
+	(*Failure)(nil),     // 11: borgcell.Failure
+	(*Version)(nil),     // 12: borgcell.Version
+	(*Task)(nil),        // 13: borgcell.Task
+	(*Past)(nil),        // 14: borgcell.Past
+	(*Placement)(nil),   // 15: borgcell.Placement
+	(*Ticket)(nil),      // 16: borgcell.Ticket
+	(*Leaving)(nil),     // 17: borgcell.Leaving
+	(*Unknown)(nil),     // 18: borgcell.Unknown
+	(*IdRange)(nil),     // 19: borgcell.IdRange
+	(*Hold)(nil),        // 20: borgcell.Hold
+	(*Repack)(nil),      // 21: borgcell.Repack
+	(*Progress)(nil),    // 22: borgcell.Progress
+	(*Health)(nil),      // 23: borgcell.Health
+	(*Exit)(nil),        // 24: borgcell.Exit
+	(*Event)(nil),       // 25: borgcell.Event
+	(*CronState)(nil),   // 26: borgcell.CronState
+	(*CronRun)(nil),     // 27: borgcell.CronRun
+	(*Binding)(nil),     // 28: borgcell.Binding
+	(*JobSpec)(nil),     // 29: borgcell.JobSpec
+	(*Resources)(nil),   // 30: borgcell.Resources
+	(*Collected)(nil),   // 31: borgcell.Collected
 }
 var file_cell_job_proto_depIdxs = []int32{
-	10, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
-	13, // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	7,  // 2: borgcell.Job.rollout:type_name -> borgcell.Rollout
-	8,  // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
-	9,  // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
-	6,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
-	25, // 6: borgcell.Job.cron:type_name -> borgcell.CronState
-	26, // 7: borgcell.Job.run:type_name -> borgcell.CronRun
-	0,  // 8: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
-	1,  // 9: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
-	23, // 10: borgcell.Failure.exit:type_name -> borgcell.Exit
-	27, // 11: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	13, // 12: borgcell.Task.past:type_name -> borgcell.Past
-	23, // 13: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	13, // 14: borgcell.Placement.past:type_name -> borgcell.Past
-	21, // 15: borgcell.Placement.progress:type_name -> borgcell.Progress
-	16, // 16: borgcell.Placement.leaving:type_name -> borgcell.Leaving
-	28, // 17: borgcell.Placement.resized_from:type_name -> borgcell.Resources
-	15, // 18: borgcell.Placement.ticket:type_name -> borgcell.Ticket
-	2,  // 19: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
-	14, // 20: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	28, // 21: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	20, // 22: borgcell.Hold.repack:type_name -> borgcell.Repack
-	3,  // 23: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	23, // 24: borgcell.Progress.exit:type_name -> borgcell.Exit
-	22, // 25: borgcell.Progress.health:type_name -> borgcell.Health
-	4,  // 26: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	28, // 27: borgcell.Exit.peak:type_name -> borgcell.Resources
-	14, // 28: borgcell.Event.ended:type_name -> borgcell.Placement
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	11, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
+	14, // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
+	8,  // 2: borgcell.Job.rollout:type_name -> borgcell.Rollout
+	9,  // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
+	10, // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
+	7,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
+	26, // 6: borgcell.Job.cron:type_name -> borgcell.CronState
+	27, // 7: borgcell.Job.run:type_name -> borgcell.CronRun
+	6,  // 8: borgcell.Job.after:type_name -> borgcell.After
+	28, // 9: borgcell.After.bindings:type_name -> borgcell.Binding
+	29, // 10: borgcell.After.next:type_name -> borgcell.JobSpec
+	0,  // 11: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
+	1,  // 12: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
+	24, // 13: borgcell.Failure.exit:type_name -> borgcell.Exit
+	29, // 14: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	14, // 15: borgcell.Task.past:type_name -> borgcell.Past
+	24, // 16: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	14, // 17: borgcell.Placement.past:type_name -> borgcell.Past
+	22, // 18: borgcell.Placement.progress:type_name -> borgcell.Progress
+	17, // 19: borgcell.Placement.leaving:type_name -> borgcell.Leaving
+	30, // 20: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	16, // 21: borgcell.Placement.ticket:type_name -> borgcell.Ticket
+	2,  // 22: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
+	15, // 23: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	30, // 24: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	21, // 25: borgcell.Hold.repack:type_name -> borgcell.Repack
+	3,  // 26: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
+	24, // 27: borgcell.Progress.exit:type_name -> borgcell.Exit
+	23, // 28: borgcell.Progress.health:type_name -> borgcell.Health
+	4,  // 29: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
+	30, // 30: borgcell.Exit.peak:type_name -> borgcell.Resources
+	31, // 31: borgcell.Exit.outputs:type_name -> borgcell.Collected
+	15, // 32: borgcell.Event.ended:type_name -> borgcell.Placement
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_cell_job_proto_init() }
@@ -2618,17 +2785,18 @@ func file_cell_job_proto_init() {
 	if File_cell_job_proto != nil {
 		return
 	}
+	file_cell_batch_proto_init()
 	file_cell_cron_proto_init()
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[18].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[19].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,7 +26,7 @@ func (e *Exit) Succeeded() bool {
 // OwnFailure reports whether the task is to blame, which spends a retry.
 func (e *Exit) OwnFailure() bool {
 	return e != nil && !e.Succeeded() &&
-		(e.Cause == Exit_EXITED || e.Cause == Exit_LAUNCH_FAILED || e.Cause == Exit_UNKNOWN || e.Cause == Exit_TIMED_OUT || e.Cause == Exit_OVER_LIMIT || e.Cause == Exit_UNHEALTHY)
+		(e.Cause == Exit_EXITED || e.Cause == Exit_LAUNCH_FAILED || e.Cause == Exit_UNKNOWN || e.Cause == Exit_TIMED_OUT || e.Cause == Exit_OVER_LIMIT || e.Cause == Exit_UNHEALTHY || e.Cause == Exit_NO_OUTPUTS)
 }
 
 // Attempt returns the number, from 1, of the placement's latest launch among all those of its task.

@@ -206,7 +206,17 @@ type JobSpec struct {
 	// Service only: how long a healthy task goes on after it has left the name service, before SIGTERM. Absent, the cell decides.
 	StopDelay *durationpb.Duration `protobuf:"bytes,51,opt,name=stop_delay,json=stopDelay,proto3" json:"stop_delay,omitempty"`
 	// Batch only.
-	Cron          *Cron `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
+	Cron *Cron `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
+	// No task starts, and a service that is up keeps its version, until these are so.
+	After []*Dependency `protobuf:"bytes,110,rep,name=after,proto3" json:"after,omitempty"`
+	// The rest are batch only. Zero means no limit on how many tasks are placed at once.
+	MaxParallel uint32 `protobuf:"varint,111,opt,name=max_parallel,json=maxParallel,proto3" json:"max_parallel,omitempty"`
+	// Once more tasks than this have failed for good, the rest are given up.
+	MaxFailures *uint32 `protobuf:"varint,112,opt,name=max_failures,json=maxFailures,proto3,oneof" json:"max_failures,omitempty"`
+	ForEach     *Lines  `protobuf:"bytes,113,opt,name=for_each,json=forEach,proto3" json:"for_each,omitempty"`
+	// Files and folders in a task's folder. It has not succeeded until the masters have them.
+	Outputs       []string `protobuf:"bytes,114,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	Inputs        []*Input `protobuf:"bytes,115,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,6 +569,48 @@ func (x *JobSpec) GetStopDelay() *durationpb.Duration {
 func (x *JobSpec) GetCron() *Cron {
 	if x != nil {
 		return x.Cron
+	}
+	return nil
+}
+
+func (x *JobSpec) GetAfter() []*Dependency {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMaxParallel() uint32 {
+	if x != nil {
+		return x.MaxParallel
+	}
+	return 0
+}
+
+func (x *JobSpec) GetMaxFailures() uint32 {
+	if x != nil && x.MaxFailures != nil {
+		return *x.MaxFailures
+	}
+	return 0
+}
+
+func (x *JobSpec) GetForEach() *Lines {
+	if x != nil {
+		return x.ForEach
+	}
+	return nil
+}
+
+func (x *JobSpec) GetOutputs() []string {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *JobSpec) GetInputs() []*Input {
+	if x != nil {
+		return x.Inputs
 	}
 	return nil
 }
@@ -1414,11 +1466,65 @@ func (x *Package) GetDigest() string {
 	return ""
 }
 
+// Lines is a text with one line for each task. Machines never get the whole of it.
+type Lines struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An archive of one file.
+	File          *Package `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	Count         uint32   `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lines) Reset() {
+	*x = Lines{}
+	mi := &file_cell_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lines) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lines) ProtoMessage() {}
+
+func (x *Lines) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lines.ProtoReflect.Descriptor instead.
+func (*Lines) Descriptor() ([]byte, []int) {
+	return file_cell_spec_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Lines) GetFile() *Package {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *Lines) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 var File_cell_spec_proto protoreflect.FileDescriptor
 
 const file_cell_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x0fcell/spec.proto\x12\bborgcell\x1a\x0fcell/cron.proto\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb7\x11\n" +
+	"\x0fcell/spec.proto\x12\bborgcell\x1a\x10cell/batch.proto\x1a\x0fcell/cron.proto\x1a\x12cell/storage.proto\x1a\x13cell/template.proto\x1a\x1egoogle/protobuf/duration.proto\"\xae\x13\n" +
 	"\aJobSpec\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.borgcell.JobSpec.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1471,7 +1577,13 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\ttemplates\x182 \x03(\v2\x12.borgcell.TemplateR\ttemplates\x128\n" +
 	"\n" +
 	"stop_delay\x183 \x01(\v2\x19.google.protobuf.DurationR\tstopDelay\x12\"\n" +
-	"\x04cron\x18d \x01(\v2\x0e.borgcell.CronR\x04cron\x1a9\n" +
+	"\x04cron\x18d \x01(\v2\x0e.borgcell.CronR\x04cron\x12*\n" +
+	"\x05after\x18n \x03(\v2\x14.borgcell.DependencyR\x05after\x12!\n" +
+	"\fmax_parallel\x18o \x01(\rR\vmaxParallel\x12&\n" +
+	"\fmax_failures\x18p \x01(\rH\x02R\vmaxFailures\x88\x01\x01\x12*\n" +
+	"\bfor_each\x18q \x01(\v2\x0f.borgcell.LinesR\aforEach\x12\x18\n" +
+	"\aoutputs\x18r \x03(\tR\aoutputs\x12'\n" +
+	"\x06inputs\x18s \x03(\v2\x0f.borgcell.InputR\x06inputs\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1494,7 +1606,8 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\x05BATCH\x10\x02\x12\r\n" +
 	"\tALLOC_SET\x10\x03B\v\n" +
 	"\t_replicasB\v\n" +
-	"\t_priority\"\xda\x05\n" +
+	"\t_priorityB\x0f\n" +
+	"\r_max_failures\"\xda\x05\n" +
 	"\vHealthCheck\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.borgcell.HealthCheck.KindR\x04kind\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\tR\x04port\x12\x12\n" +
@@ -1587,7 +1700,10 @@ const file_cell_spec_proto_rawDesc = "" +
 	"\aworkdir\x18\a \x01(\tR\aworkdir\"5\n" +
 	"\aPackage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digestB\x0fZ\rborgcell/cellb\x06proto3"
+	"\x06digest\x18\x02 \x01(\tR\x06digest\"D\n" +
+	"\x05Lines\x12%\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.borgcell.PackageR\x04file\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05countB\x0fZ\rborgcell/cellb\x06proto3"
 
 var (
 	file_cell_spec_proto_rawDescOnce sync.Once
@@ -1602,7 +1718,7 @@ func file_cell_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_cell_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_cell_spec_proto_goTypes = []any{
 	(JobSpec_Kind)(0),           // 0: borgcell.JobSpec.Kind
 	(HealthCheck_Kind)(0),       // 1: borgcell.HealthCheck.Kind
@@ -1617,72 +1733,79 @@ var file_cell_spec_proto_goTypes = []any{
 	(*Port)(nil),                // 10: borgcell.Port
 	(*Image)(nil),               // 11: borgcell.Image
 	(*Package)(nil),             // 12: borgcell.Package
-	nil,                         // 13: borgcell.JobSpec.LabelsEntry
-	nil,                         // 14: borgcell.JobSpec.EnvEntry
-	nil,                         // 15: borgcell.JobSpec.FilesEntry
-	nil,                         // 16: borgcell.JobSpec.PreferEntry
-	nil,                         // 17: borgcell.JobSpec.OverridesEntry
-	nil,                         // 18: borgcell.HealthCheck.HeadersEntry
-	nil,                         // 19: borgcell.Sidecar.EnvEntry
-	nil,                         // 20: borgcell.Override.EnvEntry
-	nil,                         // 21: borgcell.Override.FilesEntry
-	(*SecretUse)(nil),           // 22: borgcell.SecretUse
-	(*Mount)(nil),               // 23: borgcell.Mount
-	(*durationpb.Duration)(nil), // 24: google.protobuf.Duration
-	(*Template)(nil),            // 25: borgcell.Template
-	(*Cron)(nil),                // 26: borgcell.Cron
+	(*Lines)(nil),               // 13: borgcell.Lines
+	nil,                         // 14: borgcell.JobSpec.LabelsEntry
+	nil,                         // 15: borgcell.JobSpec.EnvEntry
+	nil,                         // 16: borgcell.JobSpec.FilesEntry
+	nil,                         // 17: borgcell.JobSpec.PreferEntry
+	nil,                         // 18: borgcell.JobSpec.OverridesEntry
+	nil,                         // 19: borgcell.HealthCheck.HeadersEntry
+	nil,                         // 20: borgcell.Sidecar.EnvEntry
+	nil,                         // 21: borgcell.Override.EnvEntry
+	nil,                         // 22: borgcell.Override.FilesEntry
+	(*SecretUse)(nil),           // 23: borgcell.SecretUse
+	(*Mount)(nil),               // 24: borgcell.Mount
+	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
+	(*Template)(nil),            // 26: borgcell.Template
+	(*Cron)(nil),                // 27: borgcell.Cron
+	(*Dependency)(nil),          // 28: borgcell.Dependency
+	(*Input)(nil),               // 29: borgcell.Input
 }
 var file_cell_spec_proto_depIdxs = []int32{
 	0,  // 0: borgcell.JobSpec.kind:type_name -> borgcell.JobSpec.Kind
-	13, // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
+	14, // 1: borgcell.JobSpec.labels:type_name -> borgcell.JobSpec.LabelsEntry
 	9,  // 2: borgcell.JobSpec.autoscale:type_name -> borgcell.Autoscale
-	14, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
+	15, // 3: borgcell.JobSpec.env:type_name -> borgcell.JobSpec.EnvEntry
 	12, // 4: borgcell.JobSpec.packages:type_name -> borgcell.Package
-	15, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
-	22, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
-	23, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
+	16, // 5: borgcell.JobSpec.files:type_name -> borgcell.JobSpec.FilesEntry
+	23, // 6: borgcell.JobSpec.secrets:type_name -> borgcell.SecretUse
+	24, // 7: borgcell.JobSpec.volumes:type_name -> borgcell.Mount
 	11, // 8: borgcell.JobSpec.image:type_name -> borgcell.Image
 	8,  // 9: borgcell.JobSpec.resources:type_name -> borgcell.Resources
 	10, // 10: borgcell.JobSpec.ports:type_name -> borgcell.Port
-	16, // 11: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
-	24, // 12: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
-	24, // 13: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
-	24, // 14: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	24, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	17, // 11: borgcell.JobSpec.prefer:type_name -> borgcell.JobSpec.PreferEntry
+	25, // 12: borgcell.JobSpec.grace:type_name -> google.protobuf.Duration
+	25, // 13: borgcell.JobSpec.backoff:type_name -> google.protobuf.Duration
+	25, // 14: borgcell.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	25, // 15: borgcell.JobSpec.lost_after:type_name -> google.protobuf.Duration
 	5,  // 16: borgcell.JobSpec.update:type_name -> borgcell.Update
 	6,  // 17: borgcell.JobSpec.max_unavailable:type_name -> borgcell.Portion
-	17, // 18: borgcell.JobSpec.overrides:type_name -> borgcell.JobSpec.OverridesEntry
+	18, // 18: borgcell.JobSpec.overrides:type_name -> borgcell.JobSpec.OverridesEntry
 	3,  // 19: borgcell.JobSpec.health:type_name -> borgcell.HealthCheck
 	4,  // 20: borgcell.JobSpec.sidecars:type_name -> borgcell.Sidecar
-	25, // 21: borgcell.JobSpec.templates:type_name -> borgcell.Template
-	24, // 22: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
-	26, // 23: borgcell.JobSpec.cron:type_name -> borgcell.Cron
-	1,  // 24: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
-	18, // 25: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
-	24, // 26: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
-	24, // 27: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
-	24, // 28: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	24, // 29: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
-	19, // 30: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
-	24, // 31: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
-	3,  // 32: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
-	6,  // 33: borgcell.Update.batch:type_name -> borgcell.Portion
-	6,  // 34: borgcell.Update.surge:type_name -> borgcell.Portion
-	24, // 35: borgcell.Update.promote_after:type_name -> google.protobuf.Duration
-	24, // 36: borgcell.Update.healthy_for:type_name -> google.protobuf.Duration
-	24, // 37: borgcell.Update.deadline:type_name -> google.protobuf.Duration
-	20, // 38: borgcell.Override.env:type_name -> borgcell.Override.EnvEntry
-	21, // 39: borgcell.Override.files:type_name -> borgcell.Override.FilesEntry
-	24, // 40: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
-	24, // 41: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
-	22, // 42: borgcell.Image.secret:type_name -> borgcell.SecretUse
-	12, // 43: borgcell.Image.archive:type_name -> borgcell.Package
-	7,  // 44: borgcell.JobSpec.OverridesEntry.value:type_name -> borgcell.Override
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	26, // 21: borgcell.JobSpec.templates:type_name -> borgcell.Template
+	25, // 22: borgcell.JobSpec.stop_delay:type_name -> google.protobuf.Duration
+	27, // 23: borgcell.JobSpec.cron:type_name -> borgcell.Cron
+	28, // 24: borgcell.JobSpec.after:type_name -> borgcell.Dependency
+	13, // 25: borgcell.JobSpec.for_each:type_name -> borgcell.Lines
+	29, // 26: borgcell.JobSpec.inputs:type_name -> borgcell.Input
+	1,  // 27: borgcell.HealthCheck.kind:type_name -> borgcell.HealthCheck.Kind
+	19, // 28: borgcell.HealthCheck.headers:type_name -> borgcell.HealthCheck.HeadersEntry
+	25, // 29: borgcell.HealthCheck.start_within:type_name -> google.protobuf.Duration
+	25, // 30: borgcell.HealthCheck.interval:type_name -> google.protobuf.Duration
+	25, // 31: borgcell.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	25, // 32: borgcell.HealthCheck.restart_after:type_name -> google.protobuf.Duration
+	20, // 33: borgcell.Sidecar.env:type_name -> borgcell.Sidecar.EnvEntry
+	25, // 34: borgcell.Sidecar.grace:type_name -> google.protobuf.Duration
+	3,  // 35: borgcell.Sidecar.ready:type_name -> borgcell.HealthCheck
+	6,  // 36: borgcell.Update.batch:type_name -> borgcell.Portion
+	6,  // 37: borgcell.Update.surge:type_name -> borgcell.Portion
+	25, // 38: borgcell.Update.promote_after:type_name -> google.protobuf.Duration
+	25, // 39: borgcell.Update.healthy_for:type_name -> google.protobuf.Duration
+	25, // 40: borgcell.Update.deadline:type_name -> google.protobuf.Duration
+	21, // 41: borgcell.Override.env:type_name -> borgcell.Override.EnvEntry
+	22, // 42: borgcell.Override.files:type_name -> borgcell.Override.FilesEntry
+	25, // 43: borgcell.Autoscale.up_after:type_name -> google.protobuf.Duration
+	25, // 44: borgcell.Autoscale.down_after:type_name -> google.protobuf.Duration
+	23, // 45: borgcell.Image.secret:type_name -> borgcell.SecretUse
+	12, // 46: borgcell.Image.archive:type_name -> borgcell.Package
+	12, // 47: borgcell.Lines.file:type_name -> borgcell.Package
+	7,  // 48: borgcell.JobSpec.OverridesEntry.value:type_name -> borgcell.Override
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_cell_spec_proto_init() }
@@ -1690,6 +1813,7 @@ func file_cell_spec_proto_init() {
 	if File_cell_spec_proto != nil {
 		return
 	}
+	file_cell_batch_proto_init()
 	file_cell_cron_proto_init()
 	file_cell_storage_proto_init()
 	file_cell_template_proto_init()
@@ -1701,7 +1825,7 @@ func file_cell_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_spec_proto_rawDesc), len(file_cell_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -81,6 +81,7 @@ func (s *JobSpec) Problems(checkCEL func(expr string) error) []Problem {
 	v.overrides()
 	v.everyMachine()
 	v.neighbours()
+	v.pipeline()
 	return v.problems
 }
 
@@ -119,6 +120,12 @@ func (v *validator) knownFields() {
 	}
 	if v.spec.Image != nil {
 		messages = append(messages, v.spec.Image)
+	}
+	for _, dependency := range v.spec.After {
+		messages = append(messages, dependency)
+	}
+	for _, input := range v.spec.Inputs {
+		messages = append(messages, input)
 	}
 	for _, template := range v.spec.Templates {
 		messages = append(messages, template)

@@ -102,11 +102,15 @@ func (v *validator) expandable(field, element, text string) {
 		v.fail(field, element, "addresses() works only in templates")
 		return
 	}
+	if (v.spec.ForEach == nil || field != "command" && field != "env") && strings.Contains(text, Placeholder(LineVariable)) {
+		v.fail(field, element, "line() works only in the command and env of a job with for_each")
+		return
+	}
 	stray := strings.Count(text, placeholderMark)%2 != 0
 	var unknownPorts []string
 	Expand(text, func(variable string) string {
 		switch port, isPort := PortOfVariable(variable); {
-		case variable == IndexVariable:
+		case variable == LineVariable, variable == IndexVariable:
 		case !isPort:
 			stray = true
 		case !v.hasPort(variable) && !slices.Contains(unknownPorts, port):

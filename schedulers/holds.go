@@ -144,7 +144,7 @@ func (r *round) anyMayHold() bool {
 func (r *round) holdRoom(turn *turn) bool {
 	job, q := turn.job, turn.queue
 	class := job.Class
-	if _, hopeful := r.queues.hopeful[q]; !hopeful || job.HeldTasks() >= job.Pending() || r.holdSearches[class.Pool] == holdSearches || !r.mayHoldMore(class) {
+	if _, hopeful := r.queues.hopeful[q]; !hopeful || job.HeldTasks() >= job.Startable() || r.holdSearches[class.Pool] == holdSearches || !r.mayHoldMore(class) {
 		return false
 	}
 	if !q.behindHolds {

@@ -22,6 +22,8 @@ type turn struct {
 
 	nextIndex uint32
 	chooser   *chooser
+	// sharedInputs is nil until nearInputs needs it.
+	sharedInputs map[string]int64
 	// fullAllocs holds the indexes of the allocs that have refused a task.
 	fullAllocs map[uint32]bool
 }

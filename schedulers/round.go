@@ -108,7 +108,10 @@ func (r *round) placeNext(turn *turn) bool {
 	}
 	index, _ := job.NextPending(turn.nextIndex)
 	past := job.Task(index).GetPast()
-	m, claim := turn.chooser.choose(past.GetAvoid()), state.Claim{Index: index}
+	m, claim := r.nearInputs(turn, index, past.GetAvoid()), state.Claim{Index: index}
+	if m == nil {
+		m = turn.chooser.choose(past.GetAvoid())
+	}
 	if m == nil {
 		if !job.Spec.Gang { // Its claims so far may yet be undone.
 			r.closeFullMachines()

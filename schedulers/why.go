@@ -22,6 +22,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 	explanation := &api.Explanation{Job: job.Name, Pending: pending + job.Deferred(), Machines: uint32(c.MachineCount())}
 	waiting := fmt.Sprintf("%s of %s %s pending", cell.Count(explanation.Pending, "task"), job.Name, plural(explanation.Pending, "is", "are"))
 	switch {
+	case explainWait(c, job, explanation, waiting):
 	case job.Spec.EveryMachine && job.Active() && !c.Paused():
 		explainEveryMachine(c, job, explanation, now)
 	case explanation.Pending == 0:
@@ -44,6 +45,7 @@ func Explain(c *state.Cell, job *state.Job, now time.Time) *api.Explanation {
 		surveyOf(c, job, now).explain(explanation, waiting)
 	}
 	explainQueued(c, job, explanation, now)
+	explanation.Summary += nextVersionNote(c, job)
 	return explanation
 }
 

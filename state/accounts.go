@@ -83,7 +83,7 @@ func (c *Cell) recharge(job *Job, old *cell.Job, active bool) {
 			succeeded, failed := job.Finished()
 			unfinished -= succeeded + failed
 		}
-		next.total = quota.Charge(next.each, unfinished)
+		next.total = quota.Charge(next.each, job.Spec.AtOnce(unfinished))
 	}
 	last := job.charge
 	chargePlacements := func(sign int) {
@@ -133,7 +133,7 @@ func (before charges) discount(job *Job) {
 		return
 	}
 	key, old := accountKeyOf(job.Spec), job.charge.total
-	if job.Stopped {
+	if job.GivenUp() {
 		old = job.Used
 	}
 	amount := before[key].Minus(old)

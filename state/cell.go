@@ -60,6 +60,7 @@ type Cell struct {
 	// byScheduler holds the active jobs that name an outside scheduler.
 	byScheduler map[string]map[*Job]struct{}
 
+	waits
 	standings standings
 	// repacks holds those of the holds whose room is made by moves.
 	repacks map[string]*cell.Hold
@@ -151,6 +152,8 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, c.setJob(kind.Job, keep), jobRecord)
 	case *Record_Roster:
 		return undo(record, c.setRoster(kind.Roster, keep), rosterRecord)
+	case *Record_Output:
+		return undo(record, c.setOutput(kind.Output, keep), outputRecord)
 	case *Record_Task:
 		return undo(record, c.setTask(kind.Task, keep), taskRecord)
 	case *Record_Placement:
@@ -207,6 +210,7 @@ func (c *Cell) Records() []*Record {
 		if records = append(records, jobRecord(job.Job)); job.roster != nil {
 			records = append(records, rosterRecord(job.roster))
 		}
+		records = appendRecords(records, job.outputs.byIndex, outputRecord)
 		records = appendRecords(records, job.tasks, taskRecord)
 		records = appendRecords(records, job.placements, placementRecord)
 		for _, list := range job.leaving {

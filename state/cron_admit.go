@@ -68,7 +68,7 @@ func (tx *Tx) checkRunFitsQuota(spec *cell.JobSpec) error {
 	if tx.Unlimited(key) || spec.Alloc != "" || spec.Cron.Paused {
 		return nil
 	}
-	request := quota.Request{Owner: key.Owner, Band: key.Band, After: quota.Charge(spec.Resources.Amount(), spec.GetReplicas())}
+	request := quota.Request{Owner: key.Owner, Band: key.Band, After: quota.Charge(spec.Resources.Amount(), spec.AtOnce(spec.GetReplicas()))}
 	if refusal := quota.Admit(request, tx.quotas[key], tx.now); refusal != "" {
 		return status.Errorf(codes.ResourceExhausted, "no run of %s could start: %s", spec.JobName(), refusal)
 	}

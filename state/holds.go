@@ -66,7 +66,7 @@ func (tx *Tx) Hold(holds []*cell.Hold) bool {
 			tx.put(holdRecord(hold))
 		}
 		held := job.HeldTasks()
-		return held == job.Pending() || held < job.Pending() && !job.Spec.Gang
+		return held == job.Startable() || held < job.Startable() && !job.Spec.Gang
 	})
 }
 
@@ -99,7 +99,7 @@ func (tx *Tx) useHolds(job *Job, m *Machine) {
 	if m.Hold != nil && m.Holder.Class == job.Class {
 		tx.Release(m.Hold)
 	}
-	if len(job.holds) > 0 && job.HeldTasks() > job.Pending() {
+	if len(job.holds) > 0 && job.HeldTasks() > job.Startable() {
 		tx.Release(job.Holds()[0])
 	}
 }

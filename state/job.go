@@ -34,6 +34,7 @@ type Job struct {
 	changes  uint64
 	holds    map[string]*cell.Hold
 	charge   charge
+	outputs  outputs
 	roster   *cell.Roster
 	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
 	tendedMs, advancedMs int64
@@ -80,7 +81,7 @@ type version struct {
 }
 
 // Active reports whether the job has tasks to run.
-func (j *Job) Active() bool { return !j.GetStopped() && j.GetEndedMs() == 0 }
+func (j *Job) Active() bool { return !j.GetStopped() && j.GetEndedMs() == 0 && j.GetHalted() == "" }
 
 // IsBatch reports whether the job's tasks finish.
 func (j *Job) IsBatch() bool { return j.Spec.Kind == cell.JobSpec_BATCH }
@@ -173,7 +174,7 @@ func (j *Job) Pending() uint32 {
 
 // Placeable reports whether there is something to claim. A gang waits until all its tasks are pending.
 func (j *Job) Placeable() bool {
-	pending := j.Pending()
+	pending := j.Startable()
 	return pending > 0 && !j.AwaitsMachines && (!j.Spec.Gang || pending == j.Replicas && j.placed() == 0)
 }
 
@@ -185,7 +186,7 @@ func (j *Job) Deferred() uint32 { return j.deferred }
 
 // NextPending returns the first index from this one on that is ready to be placed.
 func (j *Job) NextPending(index uint32) (uint32, bool) {
-	for j.Active() && index < j.Replicas {
+	for j.mayPlace() && index < j.Replicas {
 		next := cell.Ranges(j.Failed).Skip(cell.Ranges(j.Succeeded).Skip(index))
 		if j.busy.Test(uint(next)) {
 			clear, ok := j.busy.NextClear(uint(next))
@@ -256,6 +257,7 @@ func (c *Cell) setJob(record *cell.Job, keep bool) *cell.Job {
 	}
 	c.recharge(job, old, active)
 	c.indexCron(job, old, keep)
+	c.indexWaits(job, old, keep)
 	return old
 }
 

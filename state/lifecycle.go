@@ -60,7 +60,7 @@ func (tx *Tx) Scale(name string, replicas uint32) (uint32, error) {
 	case job.Spec.Gang:
 		return 0, status.Errorf(codes.FailedPrecondition, "%s is a gang, whose tasks start together: change its replicas in its file", name)
 	}
-	if err := checkBounds(job, replicas); err != nil {
+	if err := cmp.Or(checkBounds(job, replicas), tx.checkArrayScale(job, replicas)); err != nil {
 		return 0, err
 	}
 	before := job.Size()
@@ -140,7 +140,9 @@ func (tx *Tx) settle(job *Job) {
 	}
 	succeeded, failed := job.Finished()
 	switch {
-	case job.Stopped:
+	case job.Stopped, job.Halted != "" && failed == 0:
+	case job.Halted != "":
+		tx.logJob("failed", job, "%s", job.Halted)
 	case !job.IsBatch() || succeeded+failed < job.Replicas:
 		return
 	case failed > 0:
@@ -150,4 +152,5 @@ func (tx *Tx) settle(job *Job) {
 	}
 	tx.updateJob(job, func(record *cell.Job) { record.EndedMs = tx.now })
 	tx.settleCronOf(job)
+	tx.releaseWaiters(job)
 }

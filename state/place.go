@@ -178,8 +178,8 @@ func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
 	}
 	p.Id = tx.newID()
 	p.Ports = m.choosePorts(p.Id, as.Spec.Ports, as.Class)
+	p.Past = job.PastOf(claim.Index)
 	if task := job.tasks[claim.Index]; task != nil {
-		p.Past = task.Past
 		tx.remove(taskRecord(task))
 	}
 	if job.Spec.Gang {

@@ -46,6 +46,8 @@ func (r *Record) Key() string {
 		return numberedKey('r', kind.Job.Id, 0)
 	case *Record_Roster:
 		return numberedKey('s', kind.Roster.JobId, 0)
+	case *Record_Output:
+		return numberedKey('u', kind.Output.JobId, kind.Output.Index)
 	case *Record_Task:
 		return numberedKey('t', kind.Task.JobId, kind.Task.Index)
 	case *Record_Placement:

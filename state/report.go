@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -41,7 +40,7 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 		return
 	}
 	p, job := proto.CloneOf(old), tx.jobs[old.JobId]
-	p.Progress, p.ReportedMs = progress, tx.now
+	p.Progress, p.ReportedMs = tx.vouchForOutputs(p, progress), tx.now
 	tx.judgeMachine(m, progress)
 	if progress.Phase == cell.Progress_ENDED {
 		tx.end(job, old, p)
@@ -90,15 +89,10 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 		}
 	case !current:
 	case job.IsBatch() && exit.Succeeded():
-		tx.updateJob(job, func(record *cell.Job) {
-			record.Succeeded, record.RunMs = cell.Ranges(record.Succeeded).With(index), meanRunAfter(record.RunMs, ended)
-		})
-	case job.Stopped || !job.HasTask(index):
+		tx.succeed(job, ended)
+	case job.GivenUp() || !job.HasTask(index):
 	case job.IsBatch() && past.RetriesSpent > job.Spec.Retries:
-		tx.updateJob(job, func(record *cell.Job) {
-			record.Failed = cell.Ranges(record.Failed).With(index)
-			record.FirstFailure = cmp.Or(record.FirstFailure, &cell.Failure{Index: index, Exit: exit})
-		})
+		tx.failTask(job, ended)
 	case old.Leaving != nil && job.tasks[index].GetPast().GetAttempts() > past.Attempts: // A successor has come and gone.
 	default:
 		task := &cell.Task{JobId: job.Id, Index: index, Past: past, LastExit: &cell.Exit{Reason: EndReason(ended), Cause: exit.GetCause(), AtMs: tx.now}}

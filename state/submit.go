@@ -20,9 +20,13 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 	if request.DryRun {
 		defer tx.rollbackTo(tx.savepoint())
 	}
-	var changes []*api.JobChange
-	charged := charges{}
-	for _, spec := range request.File.Jobs {
+	order, err := tx.admissionOrder(request.File.Jobs)
+	if err != nil {
+		return nil, err
+	}
+	changes, charged := make([]*api.JobChange, len(request.File.Jobs)), charges{}
+	for _, place := range order {
+		spec := request.File.Jobs[place]
 		if err := tx.MayActFor(tx.actor, spec.Owner); err != nil {
 			return nil, err
 		}
@@ -31,14 +35,14 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 			return nil, err
 		}
 		charged.note(tx.Cell, spec)
-		change, err := tx.admit(spec, request.Source, charged)
+		change, err := tx.admitInTurn(spec, request.Source, charged)
 		if err == nil && change.Action != api.JobChange_UNCHANGED {
 			err = tx.checkPool(spec)
 		}
 		if err != nil {
 			return nil, err
 		}
-		changes = append(changes, change)
+		changes[place] = change
 	}
 	for _, orphan := range tx.orphans(request) {
 		change := &api.JobChange{Name: orphan.Name, Action: api.JobChange_ORPHAN, Version: orphan.Version, Before: liveSpec(orphan)}
@@ -160,6 +164,7 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	if job := tx.jobs[record.Id]; job != nil {
 		keptBefore, unmet = keptNumbers(job.Job), max(job.Shortfall(), 0)
 		tx.releaseHolds(job)
+		tx.dropOutputs(job)
 	}
 	version := &cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}
 	if tx.restored() {

@@ -17,7 +17,7 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
-	problems = append(problems, c.verifyStorage(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt))
+	problems = append(problems, c.verifyStorage(rebuilt), c.verifyPipelines(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]), c.verifyBacklog(m, rebuilt.machines[m.Name]))
 	}
@@ -107,10 +107,10 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 		}
 		_, leaving := job.Pair(index)
 		ready := job.Active() && job.HasTask(index) && count(placed, leaving.Stopping(), succeeded, failed, job.tasks[index].GetNotBeforeMs() != 0) == 0
-		if next, ok := job.NextPending(index); ready != (ok && next == index) {
+		if next, ok := job.NextPending(index); (ready && job.mayPlace()) != (ok && next == index) {
 			return fmt.Errorf("%s is wrongly taken for pending, or passed over", cell.TaskName(job.Name, index))
 		}
-		if ready && !job.placements[index].GetLost() && c.pinningCopy(job, index) != nil {
+		if ready && !job.Waits() && !job.placements[index].GetLost() && c.pinningCopy(job, index) != nil {
 			return fmt.Errorf("%s could start beside an unknown copy", cell.TaskName(job.Name, index))
 		}
 		pending += uint32(count(ready))

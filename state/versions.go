@@ -93,6 +93,9 @@ func (tx *Tx) RollBack(name string, request *api.RollbackRequest) (change *api.J
 	case keptVersion(job.Job, restores) == nil:
 		return nil, 0, status.Errorf(codes.NotFound, "%s keeps no version %d: see borgcfg get versions %[1]s", name, restores)
 	}
+	if !job.Waits() { // A version that waits would undo the rollback.
+		tx.dropWait(job)
+	}
 	change = &api.JobChange{Name: name, Before: liveSpec(job)}
 	if spec, _ := tx.KeptSpec(job, restores); !proto.Equal(spec, job.Spec) {
 		change.Action = api.JobChange_UPDATE
@@ -126,11 +129,21 @@ func (tx *Tx) restoreVersion(job *Job, number uint32) (disrupted uint32, err err
 	if name := tx.deletedSecret(spec); name != "" {
 		return 0, status.Errorf(codes.FailedPrecondition, "version %d needs a value of the secret %s that has been deleted", number, name)
 	}
-	charged, specs := charges{}, []*cell.JobSpec{spec}
+	return tx.updateWithinLimits(job, spec, number)
+}
+
+// updateWithinLimits is updateService with the checks of Submit. Its caller undoes it if it fails.
+func (tx *Tx) updateWithinLimits(job *Job, spec *cell.JobSpec, restores uint32) (disrupted uint32, err error) {
+	charged := charges{}
 	charged.note(tx.Cell, spec)
-	disrupted = tx.updateService(job, spec, "", number)
+	disrupted = tx.updateService(job, spec, "", restores)
 	tx.matchJob(job)
-	return disrupted, cmp.Or(tx.checkPool(spec), tx.checkAllocs(specs), tx.checkWriters(specs), tx.checkQuota(charged))
+	return disrupted, tx.checkLimits(spec, charged)
+}
+
+func (tx *Tx) checkLimits(spec *cell.JobSpec, charged charges) error {
+	specs := []*cell.JobSpec{spec}
+	return cmp.Or(tx.checkPool(spec), tx.checkAllocs(specs), tx.checkWriters(specs), tx.checkQuota(charged))
 }
 
 // deletedSecret returns the name of a secret whose value a kept spec needs and can no longer have, or "".

@@ -32,15 +32,22 @@ type User struct{ UID, GID int }
 var Caller = User{-1, -1}
 
 // Install puts a package in the folder.
-func (f Folder) Install(tree *Tree) error {
-	if err := f.MakeDir(filepath.Dir(tree.name)); err != nil {
+func (f Folder) Install(tree *Tree) error { return f.InstallPart(tree, ".", tree.name) }
+
+// InstallPart puts one file or folder of a package at a path in the folder.
+func (f Folder) InstallPart(tree *Tree, part, at string) error {
+	top := filepath.Join(tree.Dir, tree.name, part)
+	if parent, err := filepath.EvalSymlinks(filepath.Dir(top)); part != "." && (err != nil || parent != filepath.Dir(top)) {
+		return Unusable(errors.New("that part of it lies behind a link"))
+	}
+	if err := f.MakeDir(filepath.Dir(at)); err != nil {
 		return Unusable(err)
 	}
-	return filepath.WalkDir(filepath.Join(tree.Dir, tree.name), func(source string, item fs.DirEntry, err error) error {
+	return filepath.WalkDir(top, func(source string, item fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		name := strings.TrimPrefix(source, tree.Dir+"/")
+		name := at + strings.TrimPrefix(source, top)
 		switch {
 		case item.IsDir():
 			err = f.MakeDir(name)

@@ -12,6 +12,7 @@ func Step(tx *state.Tx) {
 		return
 	}
 	tx.OpenGates()
+	tx.TendWaits()
 	giveUpLost(tx)
 	runCrons(tx)
 	tx.TendReplacements()

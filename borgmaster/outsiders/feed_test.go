@@ -116,7 +116,7 @@ func TestTheOldestOfTooManyFeedsIsEnded(t *testing.T) {
 func TestEveryFieldOfASpecIsShownOrKnownNotToBearOnPlacement(t *testing.T) {
 	partlyShown := []string{"image", "sidecars"}
 	hidden := []string{
-		"shell", "argv", "env", "packages", "files", "secrets", "overrides", "templates", "health", "credentials",
+		"shell", "argv", "env", "packages", "after", "max_failures", "for_each", "outputs", "inputs", "files", "secrets", "overrides", "templates", "health", "credentials",
 		"autoscale", "update", "stop_delay", "cron",
 	}
 	fields := new(cell.JobSpec).ProtoReflect().Descriptor().Fields()

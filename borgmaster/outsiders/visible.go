@@ -13,7 +13,7 @@ var shownFields = []protoreflect.Name{
 	"kind", "name", "owner", "labels", "replicas", "priority", "scheduler",
 	"resources", "ports", "volumes", "constraints", "prefer", "spread", "max_per_machine", "pool", "alloc", "gang", "no_reclaim",
 	"every_machine", "beside", "away_from", "no_repack", "opportunistic",
-	"grace", "backoff", "retries", "time_limit", "lost_after", "at_most_once", "max_unavailable",
+	"grace", "backoff", "retries", "time_limit", "lost_after", "at_most_once", "max_unavailable", "max_parallel",
 }
 
 // Visible returns what a scheduler may see of a record, which is nil for most that are not about placement.
@@ -23,9 +23,12 @@ func Visible(record *state.Record) *state.Record {
 		*state.Record_Task, *state.Record_Placement, *state.Record_Hold, *state.Record_Volume:
 		return record
 	case *state.Record_Job:
-		if kind.Job.Source != "" {
+		if kind.Job.Source != "" || kind.Job.After.GetNext() != nil {
 			record = proto.CloneOf(record)
 			record.GetJob().Source = ""
+		}
+		if after := record.GetJob().After; after.GetNext() != nil {
+			after.Next = visibleSpec(after.Next)
 		}
 		return record
 	case *state.Record_Unknown: // A guess at a command could be checked against its hash.

@@ -37,7 +37,8 @@ func (k Key) Check() error {
 type Store struct {
 	dir string
 	// mu keeps Collect from removing a package between Retain's look and its touch.
-	mu sync.Mutex
+	mu    sync.Mutex
+	lines lineCache
 }
 
 // Open creates the folder if need be.

@@ -108,6 +108,10 @@ func (s *step) run() error {
 		return s.outside()
 	case "succeed", "start", "queues":
 		s.queueing()
+	case "rerun":
+		return s.rerun()
+	case "collect":
+		s.collect()
 	case "forget":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Forget(s.words[0])

@@ -55,6 +55,7 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
 		Version: job.Version, Replicas: job.Size(), EveryMachine: job.Spec.EveryMachine, Labels: job.Spec.Labels, Tasks: counts, ChangedBy: job.ChangedBy,
 		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts), Rollout: rolloutOf(job),
+		After: waitOf(c, job), Halted: job.Halted, OutputBytes: job.OutputBytes(),
 	})
 }
 
@@ -64,6 +65,10 @@ func jobState(job *state.Job, counts *api.TaskCounts) string {
 		return Stopping
 	case job.Stopped:
 		return Stopped
+	case job.EndedMs != 0 && job.After.GetSkipped():
+		return Skipped
+	case job.EndedMs != 0 && job.Waits():
+		return Cancelled
 	case job.EndedMs != 0 && counts.Failed > 0:
 		return Failed
 	case job.EndedMs != 0:

@@ -21,7 +21,7 @@ func TaskState(job *state.Job, index uint32) string {
 		return Succeeded
 	case cell.Ranges(job.Failed).Contains(index):
 		return Failed
-	case job.Stopped:
+	case job.GivenUp():
 		return Killed
 	}
 	return Pending
@@ -59,7 +59,7 @@ func MayHaveTasks(job *state.Job, state string) bool {
 	case Failed:
 		return len(job.Failed) > 0
 	}
-	return state == Killed && job.Stopped
+	return state == Killed && job.GivenUp()
 }
 
 // Finished reports whether a state is one that a task does not leave.
@@ -67,9 +67,9 @@ func Finished(state string) bool { return state == Succeeded || state == Failed 
 
 // Task describes a task. The description of one that has finished is completed by AddEnd.
 func Task(c *state.Cell, job *state.Job, index uint32) *api.TaskStatus {
-	status := &api.TaskStatus{Name: cell.TaskName(job.Name, index), State: TaskState(job, index), Attempt: 1, Version: job.Version}
-	if task := job.Task(index); task != nil {
-		status.Attempt, status.Reason = task.Past.GetAttempts()+1, task.LastExit.GetReason()
+	status := &api.TaskStatus{Name: cell.TaskName(job.Name, index), State: TaskState(job, index), Attempt: job.PastOf(index).GetAttempts() + 1, Version: job.Version}
+	if status.Reason = job.Task(index).GetLastExit().GetReason(); status.State == Killed {
+		status.Reason = job.Halted
 	}
 	p := job.Placement(index)
 	if p == nil {

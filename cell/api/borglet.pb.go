@@ -807,7 +807,7 @@ var File_cell_api_borglet_proto protoreflect.FileDescriptor
 
 const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x13cell/api/exec.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x13cell/template.proto\"^\n" +
+	"\x16cell/api/borglet.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x13cell/api/exec.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x13cell/template.proto\"^\n" +
 	"\bPosition\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
@@ -868,11 +868,12 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDERR\x10\x01\x12\n" +
 	"\n" +
-	"\x06NOTICE\x10\x022\xe1\x02\n" +
+	"\x06NOTICE\x10\x022\xa8\x03\n" +
 	"\aBorglet\x12>\n" +
 	"\x04Poll\x12\x19.borgcell.api.PollRequest\x1a\x17.borgcell.api.PollReply(\x010\x01\x12G\n" +
 	"\bDescribe\x12$.borgcell.api.DescribeMachineRequest\x1a\x15.borgcell.MachineInfo\x12@\n" +
-	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12>\n" +
+	"\aReadLog\x12\x1c.borgcell.api.ReadLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12E\n" +
+	"\tReadFiles\x12\x1e.borgcell.api.ReadFilesRequest\x1a\x16.borgcell.api.FileData0\x01\x12>\n" +
 	"\x04Exec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12K\n" +
 	"\x05Renew\x12!.borgcell.api.RenewMachineRequest\x1a\x1f.borgcell.api.RenewMachineReplyB\x13Z\x11borgcell/cell/apib\x06proto3"
 
@@ -912,8 +913,10 @@ var file_cell_api_borglet_proto_goTypes = []any{
 	(*cell.Usage)(nil),             // 18: borgcell.Usage
 	(*cell.Unknown)(nil),           // 19: borgcell.Unknown
 	(*cell.Progress)(nil),          // 20: borgcell.Progress
-	(*ExecRequest)(nil),            // 21: borgcell.api.ExecRequest
-	(*ExecReply)(nil),              // 22: borgcell.api.ExecReply
+	(*ReadFilesRequest)(nil),       // 21: borgcell.api.ReadFilesRequest
+	(*ExecRequest)(nil),            // 22: borgcell.api.ExecRequest
+	(*FileData)(nil),               // 23: borgcell.api.FileData
+	(*ExecReply)(nil),              // 24: borgcell.api.ExecReply
 }
 var file_cell_api_borglet_proto_depIdxs = []int32{
 	1,  // 0: borgcell.api.PollRequest.position:type_name -> borgcell.api.Position
@@ -933,15 +936,17 @@ var file_cell_api_borglet_proto_depIdxs = []int32{
 	2,  // 14: borgcell.api.Borglet.Poll:input_type -> borgcell.api.PollRequest
 	7,  // 15: borgcell.api.Borglet.Describe:input_type -> borgcell.api.DescribeMachineRequest
 	10, // 16: borgcell.api.Borglet.ReadLog:input_type -> borgcell.api.ReadLogRequest
-	21, // 17: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
-	8,  // 18: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
-	4,  // 19: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
-	17, // 20: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
-	11, // 21: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
-	22, // 22: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
-	9,  // 23: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
-	19, // [19:24] is the sub-list for method output_type
-	14, // [14:19] is the sub-list for method input_type
+	21, // 17: borgcell.api.Borglet.ReadFiles:input_type -> borgcell.api.ReadFilesRequest
+	22, // 18: borgcell.api.Borglet.Exec:input_type -> borgcell.api.ExecRequest
+	8,  // 19: borgcell.api.Borglet.Renew:input_type -> borgcell.api.RenewMachineRequest
+	4,  // 20: borgcell.api.Borglet.Poll:output_type -> borgcell.api.PollReply
+	17, // 21: borgcell.api.Borglet.Describe:output_type -> borgcell.MachineInfo
+	11, // 22: borgcell.api.Borglet.ReadLog:output_type -> borgcell.api.LogData
+	23, // 23: borgcell.api.Borglet.ReadFiles:output_type -> borgcell.api.FileData
+	24, // 24: borgcell.api.Borglet.Exec:output_type -> borgcell.api.ExecReply
+	9,  // 25: borgcell.api.Borglet.Renew:output_type -> borgcell.api.RenewMachineReply
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -952,6 +957,7 @@ func file_cell_api_borglet_proto_init() {
 	if File_cell_api_borglet_proto != nil {
 		return
 	}
+	file_cell_api_batch_proto_init()
 	file_cell_api_exec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -20,11 +20,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Borglet_Poll_FullMethodName     = "/borgcell.api.Borglet/Poll"
-	Borglet_Describe_FullMethodName = "/borgcell.api.Borglet/Describe"
-	Borglet_ReadLog_FullMethodName  = "/borgcell.api.Borglet/ReadLog"
-	Borglet_Exec_FullMethodName     = "/borgcell.api.Borglet/Exec"
-	Borglet_Renew_FullMethodName    = "/borgcell.api.Borglet/Renew"
+	Borglet_Poll_FullMethodName      = "/borgcell.api.Borglet/Poll"
+	Borglet_Describe_FullMethodName  = "/borgcell.api.Borglet/Describe"
+	Borglet_ReadLog_FullMethodName   = "/borgcell.api.Borglet/ReadLog"
+	Borglet_ReadFiles_FullMethodName = "/borgcell.api.Borglet/ReadFiles"
+	Borglet_Exec_FullMethodName      = "/borgcell.api.Borglet/Exec"
+	Borglet_Renew_FullMethodName     = "/borgcell.api.Borglet/Renew"
 )
 
 // BorgletClient is the client API for Borglet service.
@@ -45,6 +46,8 @@ type BorgletClient interface {
 	Describe(ctx context.Context, in *DescribeMachineRequest, opts ...grpc.CallOption) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogData], error)
+	// ReadFiles sends an archive of a file or folder in a placement's folder.
+	ReadFiles(ctx context.Context, in *ReadFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileData], error)
 	// Exec runs a command inside a running task, until the call ends.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
 	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
@@ -101,9 +104,28 @@ func (c *borgletClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ..
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogClient = grpc.ServerStreamingClient[LogData]
 
+func (c *borgletClient) ReadFiles(ctx context.Context, in *ReadFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileData], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Borglet_ServiceDesc.Streams[2], Borglet_ReadFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadFilesRequest, FileData]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Borglet_ReadFilesClient = grpc.ServerStreamingClient[FileData]
+
 func (c *borgletClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Borglet_ServiceDesc.Streams[2], Borglet_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Borglet_ServiceDesc.Streams[3], Borglet_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +164,8 @@ type BorgletServer interface {
 	Describe(context.Context, *DescribeMachineRequest) (*cell.MachineInfo, error)
 	// ReadLog fails with NOT_FOUND if the placement's folder is gone.
 	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error
+	// ReadFiles sends an archive of a file or folder in a placement's folder.
+	ReadFiles(*ReadFilesRequest, grpc.ServerStreamingServer[FileData]) error
 	// Exec runs a command inside a running task, until the call ends.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
 	// Renew brings a new certificate for the machine's key. The borglet stores it, and shows it from then on.
@@ -164,6 +188,9 @@ func (UnimplementedBorgletServer) Describe(context.Context, *DescribeMachineRequ
 }
 func (UnimplementedBorgletServer) ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[LogData]) error {
 	return status.Error(codes.Unimplemented, "method ReadLog not implemented")
+}
+func (UnimplementedBorgletServer) ReadFiles(*ReadFilesRequest, grpc.ServerStreamingServer[FileData]) error {
+	return status.Error(codes.Unimplemented, "method ReadFiles not implemented")
 }
 func (UnimplementedBorgletServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
 	return status.Error(codes.Unimplemented, "method Exec not implemented")
@@ -228,6 +255,17 @@ func _Borglet_ReadLog_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Borglet_ReadLogServer = grpc.ServerStreamingServer[LogData]
 
+func _Borglet_ReadFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadFilesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(BorgletServer).ReadFiles(m, &grpc.GenericServerStream[ReadFilesRequest, FileData]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Borglet_ReadFilesServer = grpc.ServerStreamingServer[FileData]
+
 func _Borglet_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(BorgletServer).Exec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
 }
@@ -279,6 +317,11 @@ var Borglet_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadLog",
 			Handler:       _Borglet_ReadLog_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadFiles",
+			Handler:       _Borglet_ReadFiles_Handler,
 			ServerStreams: true,
 		},
 		{

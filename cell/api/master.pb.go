@@ -4194,9 +4194,11 @@ func (x *RegisterReply) GetDismissal() string {
 }
 
 type FetchPackageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PlacementId   uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
-	Digest        string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	PlacementId uint64                 `protobuf:"varint,1,opt,name=placement_id,json=placementId,proto3" json:"placement_id,omitempty"`
+	Digest      string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Set if it is one of the placement's inputs.
+	Input         *InputArchive `protobuf:"bytes,110,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4243,6 +4245,13 @@ func (x *FetchPackageRequest) GetDigest() string {
 		return x.Digest
 	}
 	return ""
+}
+
+func (x *FetchPackageRequest) GetInput() *InputArchive {
+	if x != nil {
+		return x.Input
+	}
+	return nil
 }
 
 type PackageData struct {
@@ -4293,7 +4302,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4582,18 +4591,20 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\rRegisterReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1c\n" +
-	"\tdismissal\x18\x03 \x01(\tR\tdismissal\"P\n" +
+	"\tdismissal\x18\x03 \x01(\tR\tdismissal\"\x82\x01\n" +
 	"\x13FetchPackageRequest\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digest\"!\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x120\n" +
+	"\x05input\x18n \x01(\v2\x1a.borgcell.api.InputArchiveR\x05input\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xa8\x1d\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xa4\x1e\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
 	"\x04Stop\x12\x19.borgcell.api.StopRequest\x1a\x17.borgcell.api.StopReply\x12=\n" +
 	"\x05Scale\x12\x1a.borgcell.api.ScaleRequest\x1a\x18.borgcell.api.ScaleReply\x12C\n" +
 	"\aTrigger\x12\x1c.borgcell.api.TriggerRequest\x1a\x1a.borgcell.api.TriggerReply\x12=\n" +
+	"\x05Rerun\x12\x1a.borgcell.api.RerunRequest\x1a\x18.borgcell.api.RerunReply\x12=\n" +
 	"\x05Steer\x12\x1a.borgcell.api.SteerRequest\x1a\x18.borgcell.api.SteerReply\x12@\n" +
 	"\aRestart\x12\x1c.borgcell.api.RestartRequest\x1a\x17.borgcell.api.JobChange\x12F\n" +
 	"\bRollback\x12\x1d.borgcell.api.RollbackRequest\x1a\x1b.borgcell.api.RollbackReply\x12F\n" +
@@ -4622,7 +4633,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
 	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
 	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12<\n" +
-	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12>\n" +
+	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12;\n" +
+	"\x04Copy\x12\x19.borgcell.api.CopyRequest\x1a\x16.borgcell.api.CopyData0\x01\x12>\n" +
 	"\x04Exec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12O\n" +
 	"\vCreateToken\x12 .borgcell.api.CreateTokenRequest\x1a\x1e.borgcell.api.CreateTokenReply\x12O\n" +
 	"\vRevokeToken\x12 .borgcell.api.RevokeTokenRequest\x1a\x1e.borgcell.api.RevokeTokenReply\x12G\n" +
@@ -4646,13 +4658,16 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"ListAllocs\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.AllocPage0\x01\x12A\n" +
 	"\x06Backup\x12\x1b.borgcell.api.BackupRequest\x1a\x18.borgcell.api.BackupData0\x01\x12E\n" +
 	"\vListUnknown\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.UnknownPage0\x01\x12O\n" +
-	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\xe0\x04\n" +
+	"\vStopUnknown\x12 .borgcell.api.StopUnknownRequest\x1a\x1e.borgcell.api.StopUnknownReply2\x80\x06\n" +
 	"\tEnrolment\x12C\n" +
 	"\aCertify\x12\x1c.borgcell.api.CertifyRequest\x1a\x1a.borgcell.api.CertifyReply\x12F\n" +
 	"\bRegister\x12\x1d.borgcell.api.RegisterRequest\x1a\x1b.borgcell.api.RegisterReply\x12R\n" +
 	"\fFetchSecrets\x12!.borgcell.api.FetchSecretsRequest\x1a\x1f.borgcell.api.FetchSecretsReply\x12O\n" +
 	"\vCertifyTask\x12 .borgcell.api.CertifyTaskRequest\x1a\x1e.borgcell.api.CertifyTaskReply\x12N\n" +
-	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x01\x12=\n" +
+	"\fFetchPackage\x12!.borgcell.api.FetchPackageRequest\x1a\x19.borgcell.api.PackageData0\x01\x12H\n" +
+	"\n" +
+	"ListInputs\x12\x1f.borgcell.api.ListInputsRequest\x1a\x17.borgcell.api.InputPage0\x01\x12T\n" +
+	"\fStoreOutputs\x12!.borgcell.api.StoreOutputsRequest\x1a\x1f.borgcell.api.StoreOutputsReply(\x01\x12=\n" +
 	"\x05Drain\x12\x1a.borgcell.api.DrainRequest\x1a\x18.borgcell.api.DrainReply\x12C\n" +
 	"\aUndrain\x12\x1c.borgcell.api.UndrainRequest\x1a\x1a.borgcell.api.UndrainReply\x12M\n" +
 	"\rDescribeDrain\x12\".borgcell.api.DescribeDrainRequest\x1a\x18.borgcell.api.DrainReply2[\n" +
@@ -4773,27 +4788,36 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*PoolStatus)(nil),             // 96: borgcell.api.PoolStatus
 	(*AllocStatus)(nil),            // 97: borgcell.api.AllocStatus
 	(*UnknownStatus)(nil),          // 98: borgcell.api.UnknownStatus
-	(*TriggerRequest)(nil),         // 99: borgcell.api.TriggerRequest
-	(*SetSecretRequest)(nil),       // 100: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 101: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 102: borgcell.api.DeleteVolumeRequest
-	(*ExecRequest)(nil),            // 103: borgcell.api.ExecRequest
-	(*ListSchedulersRequest)(nil),  // 104: borgcell.api.ListSchedulersRequest
-	(*FetchSecretsRequest)(nil),    // 105: borgcell.api.FetchSecretsRequest
-	(*CertifyTaskRequest)(nil),     // 106: borgcell.api.CertifyTaskRequest
-	(*TriggerReply)(nil),           // 107: borgcell.api.TriggerReply
-	(*SetSecretReply)(nil),         // 108: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 109: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 110: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 111: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 112: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 113: borgcell.AddressChange
-	(*Explanation)(nil),            // 114: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 115: borgcell.api.Sizing
-	(*ExecReply)(nil),              // 116: borgcell.api.ExecReply
-	(*SchedulerPage)(nil),          // 117: borgcell.api.SchedulerPage
-	(*FetchSecretsReply)(nil),      // 118: borgcell.api.FetchSecretsReply
-	(*CertifyTaskReply)(nil),       // 119: borgcell.api.CertifyTaskReply
+	(*InputArchive)(nil),           // 99: borgcell.api.InputArchive
+	(*TriggerRequest)(nil),         // 100: borgcell.api.TriggerRequest
+	(*RerunRequest)(nil),           // 101: borgcell.api.RerunRequest
+	(*SetSecretRequest)(nil),       // 102: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 103: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 104: borgcell.api.DeleteVolumeRequest
+	(*CopyRequest)(nil),            // 105: borgcell.api.CopyRequest
+	(*ExecRequest)(nil),            // 106: borgcell.api.ExecRequest
+	(*ListSchedulersRequest)(nil),  // 107: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 108: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 109: borgcell.api.CertifyTaskRequest
+	(*ListInputsRequest)(nil),      // 110: borgcell.api.ListInputsRequest
+	(*StoreOutputsRequest)(nil),    // 111: borgcell.api.StoreOutputsRequest
+	(*TriggerReply)(nil),           // 112: borgcell.api.TriggerReply
+	(*RerunReply)(nil),             // 113: borgcell.api.RerunReply
+	(*SetSecretReply)(nil),         // 114: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 115: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 116: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 117: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 118: borgcell.api.VolumePage
+	(*cell.AddressChange)(nil),     // 119: borgcell.AddressChange
+	(*Explanation)(nil),            // 120: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 121: borgcell.api.Sizing
+	(*CopyData)(nil),               // 122: borgcell.api.CopyData
+	(*ExecReply)(nil),              // 123: borgcell.api.ExecReply
+	(*SchedulerPage)(nil),          // 124: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 125: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 126: borgcell.api.CertifyTaskReply
+	(*InputPage)(nil),              // 127: borgcell.api.InputPage
+	(*StoreOutputsReply)(nil),      // 128: borgcell.api.StoreOutputsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	79,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -4831,135 +4855,144 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	96,  // 32: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
 	97,  // 33: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
 	98,  // 34: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	5,   // 35: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	8,   // 36: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	11,  // 37: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	13,  // 38: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	99,  // 39: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
-	15,  // 40: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
-	17,  // 41: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
-	18,  // 42: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
-	34,  // 43: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
-	21,  // 44: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	23,  // 45: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 46: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 47: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	28,  // 48: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	30,  // 49: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	32,  // 50: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	100, // 51: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	101, // 52: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	34,  // 53: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	102, // 54: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	34,  // 55: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	34,  // 56: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	35,  // 57: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	34,  // 58: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	36,  // 59: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	34,  // 60: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	42,  // 61: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	34,  // 62: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	43,  // 63: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	34,  // 64: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	61,  // 65: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	44,  // 66: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	103, // 67: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	47,  // 68: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	49,  // 69: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	51,  // 70: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	52,  // 71: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 72: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	54,  // 73: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	55,  // 74: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	56,  // 75: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	59,  // 76: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	57,  // 77: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	58,  // 78: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	34,  // 79: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	34,  // 80: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	34,  // 81: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	34,  // 82: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	104, // 83: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
-	34,  // 84: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	68,  // 85: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 86: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	71,  // 87: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	73,  // 88: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	75,  // 89: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	105, // 90: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	106, // 91: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
-	77,  // 92: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	23,  // 93: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 94: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 95: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 96: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 97: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 98: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 99: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 100: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	107, // 101: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
-	16,  // 102: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 103: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 104: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 105: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 106: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 107: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 108: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 109: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 110: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 111: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 112: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	108, // 113: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	109, // 114: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	110, // 115: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	111, // 116: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	112, // 117: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	37,  // 118: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	38,  // 119: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	39,  // 120: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	40,  // 121: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	41,  // 122: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	37,  // 123: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	113, // 124: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	114, // 125: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	62,  // 126: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	115, // 127: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	46,  // 128: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	116, // 129: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	48,  // 130: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	50,  // 131: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	48,  // 132: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	53,  // 133: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 134: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	90,  // 135: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	90,  // 136: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	94,  // 137: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	60,  // 138: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	95,  // 139: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	96,  // 140: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	63,  // 141: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	64,  // 142: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	65,  // 143: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	66,  // 144: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	117, // 145: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
-	67,  // 146: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	69,  // 147: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	70,  // 148: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	72,  // 149: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	74,  // 150: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	76,  // 151: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	118, // 152: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	119, // 153: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
-	78,  // 154: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	25,  // 155: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 156: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 157: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	48,  // 158: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	97,  // [97:159] is the sub-list for method output_type
-	35,  // [35:97] is the sub-list for method input_type
-	35,  // [35:35] is the sub-list for extension type_name
-	35,  // [35:35] is the sub-list for extension extendee
-	0,   // [0:35] is the sub-list for field type_name
+	99,  // 35: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
+	5,   // 36: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	8,   // 37: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	11,  // 38: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	13,  // 39: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	100, // 40: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
+	101, // 41: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
+	15,  // 42: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	17,  // 43: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	18,  // 44: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	34,  // 45: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	21,  // 46: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	23,  // 47: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 48: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 49: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	28,  // 50: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	30,  // 51: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	32,  // 52: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	102, // 53: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	103, // 54: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	34,  // 55: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	104, // 56: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	34,  // 57: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	34,  // 58: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	35,  // 59: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	34,  // 60: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	36,  // 61: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	34,  // 62: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	42,  // 63: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	34,  // 64: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	43,  // 65: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	34,  // 66: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	61,  // 67: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	44,  // 68: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	105, // 69: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
+	106, // 70: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	47,  // 71: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	49,  // 72: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	51,  // 73: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	52,  // 74: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 75: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	54,  // 76: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	55,  // 77: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	56,  // 78: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	59,  // 79: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	57,  // 80: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	58,  // 81: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	34,  // 82: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	34,  // 83: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	34,  // 84: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	34,  // 85: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	107, // 86: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	34,  // 87: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	68,  // 88: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 89: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	71,  // 90: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	73,  // 91: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	75,  // 92: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	108, // 93: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	109, // 94: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	77,  // 95: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	110, // 96: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
+	111, // 97: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
+	23,  // 98: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 99: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 100: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 101: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 102: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 103: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 104: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 105: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	112, // 106: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
+	113, // 107: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
+	16,  // 108: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 109: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 110: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 111: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 112: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 113: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 114: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 115: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 116: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 117: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 118: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	114, // 119: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	115, // 120: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	116, // 121: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	117, // 122: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	118, // 123: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	37,  // 124: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	38,  // 125: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	39,  // 126: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	40,  // 127: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	41,  // 128: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	37,  // 129: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	119, // 130: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	120, // 131: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	62,  // 132: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	121, // 133: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	46,  // 134: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	122, // 135: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
+	123, // 136: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	48,  // 137: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	50,  // 138: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	48,  // 139: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	53,  // 140: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 141: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	90,  // 142: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	90,  // 143: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	94,  // 144: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	60,  // 145: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	95,  // 146: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	96,  // 147: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	63,  // 148: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	64,  // 149: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	65,  // 150: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	66,  // 151: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	124, // 152: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	67,  // 153: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	69,  // 154: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	70,  // 155: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	72,  // 156: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	74,  // 157: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	76,  // 158: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	125, // 159: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	126, // 160: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	78,  // 161: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	127, // 162: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
+	128, // 163: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
+	25,  // 164: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 165: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 166: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	48,  // 167: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	102, // [102:168] is the sub-list for method output_type
+	36,  // [36:102] is the sub-list for method input_type
+	36,  // [36:36] is the sub-list for extension type_name
+	36,  // [36:36] is the sub-list for extension extendee
+	0,   // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -4967,6 +5000,7 @@ func file_cell_api_master_proto_init() {
 	if File_cell_api_master_proto != nil {
 		return
 	}
+	file_cell_api_batch_proto_init()
 	file_cell_api_borglet_proto_init()
 	file_cell_api_cron_proto_init()
 	file_cell_api_exec_proto_init()

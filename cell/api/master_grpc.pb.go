@@ -25,6 +25,7 @@ const (
 	Master_Stop_FullMethodName            = "/borgcell.api.Master/Stop"
 	Master_Scale_FullMethodName           = "/borgcell.api.Master/Scale"
 	Master_Trigger_FullMethodName         = "/borgcell.api.Master/Trigger"
+	Master_Rerun_FullMethodName           = "/borgcell.api.Master/Rerun"
 	Master_Steer_FullMethodName           = "/borgcell.api.Master/Steer"
 	Master_Restart_FullMethodName         = "/borgcell.api.Master/Restart"
 	Master_Rollback_FullMethodName        = "/borgcell.api.Master/Rollback"
@@ -52,6 +53,7 @@ const (
 	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
 	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
 	Master_Logs_FullMethodName            = "/borgcell.api.Master/Logs"
+	Master_Copy_FullMethodName            = "/borgcell.api.Master/Copy"
 	Master_Exec_FullMethodName            = "/borgcell.api.Master/Exec"
 	Master_CreateToken_FullMethodName     = "/borgcell.api.Master/CreateToken"
 	Master_RevokeToken_FullMethodName     = "/borgcell.api.Master/RevokeToken"
@@ -100,6 +102,8 @@ type MasterClient interface {
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleReply, error)
 	// Trigger starts a run of a cron job now.
 	Trigger(ctx context.Context, in *TriggerRequest, opts ...grpc.CallOption) (*TriggerReply, error)
+	// Rerun runs a batch job again, or its failed tasks.
+	Rerun(ctx context.Context, in *RerunRequest, opts ...grpc.CallOption) (*RerunReply, error)
 	// Steer pauses, resumes or promotes a service's rollout.
 	Steer(ctx context.Context, in *SteerRequest, opts ...grpc.CallOption) (*SteerReply, error)
 	// Restart replaces a service's tasks, or one of them, as a rollout would.
@@ -143,6 +147,8 @@ type MasterClient interface {
 	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
 	Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error)
+	// Copy sends outputs, or files from a task's folder, to those who may read the job's logs.
+	Copy(ctx context.Context, in *CopyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyData], error)
 	// Exec runs a command inside a running task, for those who may change the job. Its processes end with the call.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenReply, error)
@@ -230,6 +236,16 @@ func (c *masterClient) Trigger(ctx context.Context, in *TriggerRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TriggerReply)
 	err := c.cc.Invoke(ctx, Master_Trigger_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Rerun(ctx context.Context, in *RerunRequest, opts ...grpc.CallOption) (*RerunReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RerunReply)
+	err := c.cc.Invoke(ctx, Master_Rerun_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -617,9 +633,28 @@ func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.C
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
+func (c *masterClient) Copy(ctx context.Context, in *CopyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyData], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_Copy_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CopyRequest, CopyData]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_CopyClient = grpc.ServerStreamingClient[CopyData]
+
 func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -742,7 +777,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -761,7 +796,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -780,7 +815,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -799,7 +834,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -828,7 +863,7 @@ func (c *masterClient) ListSchedulers(ctx context.Context, in *ListSchedulersReq
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -847,7 +882,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[20], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -866,7 +901,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[20], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[21], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -918,6 +953,8 @@ type MasterServer interface {
 	Scale(context.Context, *ScaleRequest) (*ScaleReply, error)
 	// Trigger starts a run of a cron job now.
 	Trigger(context.Context, *TriggerRequest) (*TriggerReply, error)
+	// Rerun runs a batch job again, or its failed tasks.
+	Rerun(context.Context, *RerunRequest) (*RerunReply, error)
 	// Steer pauses, resumes or promotes a service's rollout.
 	Steer(context.Context, *SteerRequest) (*SteerReply, error)
 	// Restart replaces a service's tasks, or one of them, as a rollout would.
@@ -961,6 +998,8 @@ type MasterServer interface {
 	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
 	Size(context.Context, *SizeRequest) (*Sizing, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error
+	// Copy sends outputs, or files from a task's folder, to those who may read the job's logs.
+	Copy(*CopyRequest, grpc.ServerStreamingServer[CopyData]) error
 	// Exec runs a command inside a running task, for those who may change the job. Its processes end with the call.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenReply, error)
@@ -1018,6 +1057,9 @@ func (UnimplementedMasterServer) Scale(context.Context, *ScaleRequest) (*ScaleRe
 }
 func (UnimplementedMasterServer) Trigger(context.Context, *TriggerRequest) (*TriggerReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Trigger not implemented")
+}
+func (UnimplementedMasterServer) Rerun(context.Context, *RerunRequest) (*RerunReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rerun not implemented")
 }
 func (UnimplementedMasterServer) Steer(context.Context, *SteerRequest) (*SteerReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Steer not implemented")
@@ -1099,6 +1141,9 @@ func (UnimplementedMasterServer) Size(context.Context, *SizeRequest) (*Sizing, e
 }
 func (UnimplementedMasterServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
+}
+func (UnimplementedMasterServer) Copy(*CopyRequest, grpc.ServerStreamingServer[CopyData]) error {
+	return status.Error(codes.Unimplemented, "method Copy not implemented")
 }
 func (UnimplementedMasterServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
 	return status.Error(codes.Unimplemented, "method Exec not implemented")
@@ -1270,6 +1315,24 @@ func _Master_Trigger_Handler(srv interface{}, ctx context.Context, dec func(inte
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MasterServer).Trigger(ctx, req.(*TriggerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Rerun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RerunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Rerun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Rerun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Rerun(ctx, req.(*RerunRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1665,6 +1728,17 @@ func _Master_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_LogsServer = grpc.ServerStreamingServer[LogsReply]
 
+func _Master_Copy_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CopyRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).Copy(m, &grpc.GenericServerStream[CopyRequest, CopyData]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_CopyServer = grpc.ServerStreamingServer[CopyData]
+
 func _Master_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(MasterServer).Exec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
 }
@@ -2011,6 +2085,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Master_Trigger_Handler,
 		},
 		{
+			MethodName: "Rerun",
+			Handler:    _Master_Rerun_Handler,
+		},
+		{
 			MethodName: "Steer",
 			Handler:    _Master_Steer_Handler,
 		},
@@ -2186,6 +2264,11 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 		},
 		{
+			StreamName:    "Copy",
+			Handler:       _Master_Copy_Handler,
+			ServerStreams: true,
+		},
+		{
 			StreamName:    "Exec",
 			Handler:       _Master_Exec_Handler,
 			ServerStreams: true,
@@ -2236,6 +2319,8 @@ const (
 	Enrolment_FetchSecrets_FullMethodName  = "/borgcell.api.Enrolment/FetchSecrets"
 	Enrolment_CertifyTask_FullMethodName   = "/borgcell.api.Enrolment/CertifyTask"
 	Enrolment_FetchPackage_FullMethodName  = "/borgcell.api.Enrolment/FetchPackage"
+	Enrolment_ListInputs_FullMethodName    = "/borgcell.api.Enrolment/ListInputs"
+	Enrolment_StoreOutputs_FullMethodName  = "/borgcell.api.Enrolment/StoreOutputs"
 	Enrolment_Drain_FullMethodName         = "/borgcell.api.Enrolment/Drain"
 	Enrolment_Undrain_FullMethodName       = "/borgcell.api.Enrolment/Undrain"
 	Enrolment_DescribeDrain_FullMethodName = "/borgcell.api.Enrolment/DescribeDrain"
@@ -2259,6 +2344,9 @@ type EnrolmentClient interface {
 	CertifyTask(ctx context.Context, in *CertifyTaskRequest, opts ...grpc.CallOption) (*CertifyTaskReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(ctx context.Context, in *FetchPackageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error)
+	// ListInputs and StoreOutputs likewise. The second returns once a majority of the masters has the archive.
+	ListInputs(ctx context.Context, in *ListInputsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InputPage], error)
+	StoreOutputs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StoreOutputsRequest, StoreOutputsReply], error)
 	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error)
 	Undrain(ctx context.Context, in *UndrainRequest, opts ...grpc.CallOption) (*UndrainReply, error)
@@ -2332,6 +2420,38 @@ func (c *enrolmentClient) FetchPackage(ctx context.Context, in *FetchPackageRequ
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Enrolment_FetchPackageClient = grpc.ServerStreamingClient[PackageData]
 
+func (c *enrolmentClient) ListInputs(ctx context.Context, in *ListInputsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InputPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Enrolment_ServiceDesc.Streams[1], Enrolment_ListInputs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListInputsRequest, InputPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Enrolment_ListInputsClient = grpc.ServerStreamingClient[InputPage]
+
+func (c *enrolmentClient) StoreOutputs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StoreOutputsRequest, StoreOutputsReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Enrolment_ServiceDesc.Streams[2], Enrolment_StoreOutputs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StoreOutputsRequest, StoreOutputsReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Enrolment_StoreOutputsClient = grpc.ClientStreamingClient[StoreOutputsRequest, StoreOutputsReply]
+
 func (c *enrolmentClient) Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DrainReply)
@@ -2380,6 +2500,9 @@ type EnrolmentServer interface {
 	CertifyTask(context.Context, *CertifyTaskRequest) (*CertifyTaskReply, error)
 	// FetchPackage serves only packages of placements that are on the caller's machine.
 	FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error
+	// ListInputs and StoreOutputs likewise. The second returns once a majority of the masters has the archive.
+	ListInputs(*ListInputsRequest, grpc.ServerStreamingServer[InputPage]) error
+	StoreOutputs(grpc.ClientStreamingServer[StoreOutputsRequest, StoreOutputsReply]) error
 	// These are Master's, and refuse any machine but the caller's. It cannot put off or undo a user's drain.
 	Drain(context.Context, *DrainRequest) (*DrainReply, error)
 	Undrain(context.Context, *UndrainRequest) (*UndrainReply, error)
@@ -2408,6 +2531,12 @@ func (UnimplementedEnrolmentServer) CertifyTask(context.Context, *CertifyTaskReq
 }
 func (UnimplementedEnrolmentServer) FetchPackage(*FetchPackageRequest, grpc.ServerStreamingServer[PackageData]) error {
 	return status.Error(codes.Unimplemented, "method FetchPackage not implemented")
+}
+func (UnimplementedEnrolmentServer) ListInputs(*ListInputsRequest, grpc.ServerStreamingServer[InputPage]) error {
+	return status.Error(codes.Unimplemented, "method ListInputs not implemented")
+}
+func (UnimplementedEnrolmentServer) StoreOutputs(grpc.ClientStreamingServer[StoreOutputsRequest, StoreOutputsReply]) error {
+	return status.Error(codes.Unimplemented, "method StoreOutputs not implemented")
 }
 func (UnimplementedEnrolmentServer) Drain(context.Context, *DrainRequest) (*DrainReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
@@ -2522,6 +2651,24 @@ func _Enrolment_FetchPackage_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Enrolment_FetchPackageServer = grpc.ServerStreamingServer[PackageData]
 
+func _Enrolment_ListInputs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListInputsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(EnrolmentServer).ListInputs(m, &grpc.GenericServerStream[ListInputsRequest, InputPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Enrolment_ListInputsServer = grpc.ServerStreamingServer[InputPage]
+
+func _Enrolment_StoreOutputs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(EnrolmentServer).StoreOutputs(&grpc.GenericServerStream[StoreOutputsRequest, StoreOutputsReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Enrolment_StoreOutputsServer = grpc.ClientStreamingServer[StoreOutputsRequest, StoreOutputsReply]
+
 func _Enrolment_Drain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DrainRequest)
 	if err := dec(in); err != nil {
@@ -2617,6 +2764,16 @@ var Enrolment_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "FetchPackage",
 			Handler:       _Enrolment_FetchPackage_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListInputs",
+			Handler:       _Enrolment_ListInputs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "StoreOutputs",
+			Handler:       _Enrolment_StoreOutputs_Handler,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "cell/api/master.proto",

@@ -1217,7 +1217,7 @@ var File_cell_api_replica_proto protoreflect.FileDescriptor
 
 const file_cell_api_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"k\n" +
+	"\x16cell/api/replica.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/exec.proto\x1a\x15cell/api/master.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\"k\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1308,7 +1308,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\athrough\x18\x02 \x01(\x04R\athrough\"S\n" +
 	"\fCommitEvents\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12'\n" +
-	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06events2\xbe\x06\n" +
+	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06events2\x87\a\n" +
 	"\aReplica\x12:\n" +
 	"\x04Join\x12\x19.borgcell.api.JoinRequest\x1a\x17.borgcell.api.JoinReply\x127\n" +
 	"\x05Brief\x12\x16.borgcell.api.Briefing\x1a\x16.borgcell.api.Standing\x12L\n" +
@@ -1317,7 +1317,9 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\x06Report\x12\x1b.borgcell.api.ReportRequest\x1a\x19.borgcell.api.ReportReply\x12=\n" +
 	"\x05Probe\x12\x1a.borgcell.api.ProbeRequest\x1a\x18.borgcell.api.ProbeReply\x12=\n" +
 	"\x05Usage\x12\x1a.borgcell.api.UsageRequest\x1a\x18.borgcell.api.UsageReply\x12B\n" +
-	"\bRelayLog\x12\x1d.borgcell.api.RelayLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12C\n" +
+	"\bRelayLog\x12\x1d.borgcell.api.RelayLogRequest\x1a\x15.borgcell.api.LogData0\x01\x12G\n" +
+	"\n" +
+	"RelayFiles\x12\x1f.borgcell.api.RelayFilesRequest\x1a\x16.borgcell.api.FileData0\x01\x12C\n" +
 	"\tRelayExec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12>\n" +
 	"\vRecordEvent\x12\x0f.borgcell.Event\x1a\x1e.borgcell.api.RecordEventReply\x12R\n" +
 	"\fKeepPackages\x12!.borgcell.api.KeepPackagesRequest\x1a\x1f.borgcell.api.KeepPackagesReply\x12D\n" +
@@ -1370,10 +1372,12 @@ var file_cell_api_replica_proto_goTypes = []any{
 	(*ReadLogRequest)(nil),           // 29: borgcell.api.ReadLogRequest
 	(*cell.Event)(nil),               // 30: borgcell.Event
 	(*cell.Usage)(nil),               // 31: borgcell.Usage
-	(*ExecRequest)(nil),              // 32: borgcell.api.ExecRequest
-	(*LogData)(nil),                  // 33: borgcell.api.LogData
-	(*ExecReply)(nil),                // 34: borgcell.api.ExecReply
-	(*PackageData)(nil),              // 35: borgcell.api.PackageData
+	(*RelayFilesRequest)(nil),        // 32: borgcell.api.RelayFilesRequest
+	(*ExecRequest)(nil),              // 33: borgcell.api.ExecRequest
+	(*LogData)(nil),                  // 34: borgcell.api.LogData
+	(*FileData)(nil),                 // 35: borgcell.api.FileData
+	(*ExecReply)(nil),                // 36: borgcell.api.ExecReply
+	(*PackageData)(nil),              // 37: borgcell.api.PackageData
 }
 var file_cell_api_replica_proto_depIdxs = []int32{
 	21, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
@@ -1397,25 +1401,27 @@ var file_cell_api_replica_proto_depIdxs = []int32{
 	10, // 18: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
 	12, // 19: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
 	14, // 20: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
-	32, // 21: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
-	30, // 22: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
-	17, // 23: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
-	16, // 24: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
-	19, // 25: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
-	1,  // 26: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
-	4,  // 27: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
-	6,  // 28: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
-	9,  // 29: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
-	11, // 30: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
-	13, // 31: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
-	33, // 32: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
-	34, // 33: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
-	15, // 34: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
-	18, // 35: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
-	35, // 36: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
-	20, // 37: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
-	26, // [26:38] is the sub-list for method output_type
-	14, // [14:26] is the sub-list for method input_type
+	32, // 21: borgcell.api.Replica.RelayFiles:input_type -> borgcell.api.RelayFilesRequest
+	33, // 22: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
+	30, // 23: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
+	17, // 24: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
+	16, // 25: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
+	19, // 26: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
+	1,  // 27: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
+	4,  // 28: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
+	6,  // 29: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
+	9,  // 30: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
+	11, // 31: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
+	13, // 32: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
+	34, // 33: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
+	35, // 34: borgcell.api.Replica.RelayFiles:output_type -> borgcell.api.FileData
+	36, // 35: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
+	15, // 36: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
+	18, // 37: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
+	37, // 38: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
+	20, // 39: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
+	27, // [27:40] is the sub-list for method output_type
+	14, // [14:27] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1426,6 +1432,7 @@ func file_cell_api_replica_proto_init() {
 	if File_cell_api_replica_proto != nil {
 		return
 	}
+	file_cell_api_batch_proto_init()
 	file_cell_api_borglet_proto_init()
 	file_cell_api_exec_proto_init()
 	file_cell_api_master_proto_init()

@@ -27,6 +27,7 @@ const (
 	Replica_Probe_FullMethodName        = "/borgcell.api.Replica/Probe"
 	Replica_Usage_FullMethodName        = "/borgcell.api.Replica/Usage"
 	Replica_RelayLog_FullMethodName     = "/borgcell.api.Replica/RelayLog"
+	Replica_RelayFiles_FullMethodName   = "/borgcell.api.Replica/RelayFiles"
 	Replica_RelayExec_FullMethodName    = "/borgcell.api.Replica/RelayExec"
 	Replica_RecordEvent_FullMethodName  = "/borgcell.api.Replica/RecordEvent"
 	Replica_KeepPackages_FullMethodName = "/borgcell.api.Replica/KeepPackages"
@@ -54,6 +55,8 @@ type ReplicaClient interface {
 	Usage(ctx context.Context, in *UsageRequest, opts ...grpc.CallOption) (*UsageReply, error)
 	// RelayLog reads a log from a machine that this master is polling.
 	RelayLog(ctx context.Context, in *RelayLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogData], error)
+	// RelayFiles reads from a task's folder on such a machine.
+	RelayFiles(ctx context.Context, in *RelayFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileData], error)
 	// RelayExec runs a command, which the caller has allowed and recorded, on such a machine.
 	RelayExec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error)
 	// RecordEvent has the leader commit an event.
@@ -153,9 +156,28 @@ func (c *replicaClient) RelayLog(ctx context.Context, in *RelayLogRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Replica_RelayLogClient = grpc.ServerStreamingClient[LogData]
 
+func (c *replicaClient) RelayFiles(ctx context.Context, in *RelayFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileData], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[1], Replica_RelayFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayFilesRequest, FileData]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Replica_RelayFilesClient = grpc.ServerStreamingClient[FileData]
+
 func (c *replicaClient) RelayExec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[1], Replica_RelayExec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[2], Replica_RelayExec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +210,7 @@ func (c *replicaClient) KeepPackages(ctx context.Context, in *KeepPackagesReques
 
 func (c *replicaClient) ReadPackage(ctx context.Context, in *PackageKey, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PackageData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[2], Replica_ReadPackage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[3], Replica_ReadPackage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -207,7 +229,7 @@ type Replica_ReadPackageClient = grpc.ServerStreamingClient[PackageData]
 
 func (c *replicaClient) ReadHistory(ctx context.Context, in *ReadHistoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CommitEvents], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[3], Replica_ReadHistory_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Replica_ServiceDesc.Streams[4], Replica_ReadHistory_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -244,6 +266,8 @@ type ReplicaServer interface {
 	Usage(context.Context, *UsageRequest) (*UsageReply, error)
 	// RelayLog reads a log from a machine that this master is polling.
 	RelayLog(*RelayLogRequest, grpc.ServerStreamingServer[LogData]) error
+	// RelayFiles reads from a task's folder on such a machine.
+	RelayFiles(*RelayFilesRequest, grpc.ServerStreamingServer[FileData]) error
 	// RelayExec runs a command, which the caller has allowed and recorded, on such a machine.
 	RelayExec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error
 	// RecordEvent has the leader commit an event.
@@ -284,6 +308,9 @@ func (UnimplementedReplicaServer) Usage(context.Context, *UsageRequest) (*UsageR
 }
 func (UnimplementedReplicaServer) RelayLog(*RelayLogRequest, grpc.ServerStreamingServer[LogData]) error {
 	return status.Error(codes.Unimplemented, "method RelayLog not implemented")
+}
+func (UnimplementedReplicaServer) RelayFiles(*RelayFilesRequest, grpc.ServerStreamingServer[FileData]) error {
+	return status.Error(codes.Unimplemented, "method RelayFiles not implemented")
 }
 func (UnimplementedReplicaServer) RelayExec(grpc.BidiStreamingServer[ExecRequest, ExecReply]) error {
 	return status.Error(codes.Unimplemented, "method RelayExec not implemented")
@@ -440,6 +467,17 @@ func _Replica_RelayLog_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Replica_RelayLogServer = grpc.ServerStreamingServer[LogData]
 
+func _Replica_RelayFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RelayFilesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ReplicaServer).RelayFiles(m, &grpc.GenericServerStream[RelayFilesRequest, FileData]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Replica_RelayFilesServer = grpc.ServerStreamingServer[FileData]
+
 func _Replica_RelayExec_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(ReplicaServer).RelayExec(&grpc.GenericServerStream[ExecRequest, ExecReply]{ServerStream: stream})
 }
@@ -549,6 +587,11 @@ var Replica_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "RelayLog",
 			Handler:       _Replica_RelayLog_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "RelayFiles",
+			Handler:       _Replica_RelayFiles_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -30,7 +30,7 @@ type JobStatus struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// service, batch, cron or alloc_set.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// pending, running, stopping, stopped, succeeded or failed.
+	// pending, running, stopping, stopped, succeeded, failed, cancelled or skipped.
 	State     string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	Priority  uint32                 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
 	Version   uint32                 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
@@ -49,7 +49,13 @@ type JobStatus struct {
 	// Set for a cron job, whose state is scheduled or paused while it has no run going.
 	Cron *CronStatus `protobuf:"bytes,100,opt,name=cron,proto3" json:"cron,omitempty"`
 	// Set for a run: its cron job.
-	RunOf         string `protobuf:"bytes,101,opt,name=run_of,json=runOf,proto3" json:"run_of,omitempty"`
+	RunOf string `protobuf:"bytes,101,opt,name=run_of,json=runOf,proto3" json:"run_of,omitempty"`
+	// Set while it waits for other jobs, or has given that up.
+	After *WaitStatus `protobuf:"bytes,110,opt,name=after,proto3" json:"after,omitempty"`
+	// Why its unfinished tasks were given up.
+	Halted string `protobuf:"bytes,111,opt,name=halted,proto3" json:"halted,omitempty"`
+	// The size of the outputs that are kept of its tasks, compressed.
+	OutputBytes   int64 `protobuf:"varint,112,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +200,27 @@ func (x *JobStatus) GetRunOf() string {
 		return x.RunOf
 	}
 	return ""
+}
+
+func (x *JobStatus) GetAfter() *WaitStatus {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *JobStatus) GetHalted() string {
+	if x != nil {
+		return x.Halted
+	}
+	return ""
+}
+
+func (x *JobStatus) GetOutputBytes() int64 {
+	if x != nil {
+		return x.OutputBytes
+	}
+	return 0
 }
 
 type RolloutStatus struct {
@@ -2304,7 +2331,7 @@ var File_cell_api_views_proto protoreflect.FileDescriptor
 
 const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
-	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x13cell/api/cron.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x05\n" +
+	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x13cell/api/cron.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x06\n" +
 	"\tJobStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -2323,7 +2350,10 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\revery_machine\x18< \x01(\bR\feveryMachine\x125\n" +
 	"\arollout\x18\x1e \x01(\v2\x1b.borgcell.api.RolloutStatusR\arollout\x12,\n" +
 	"\x04cron\x18d \x01(\v2\x18.borgcell.api.CronStatusR\x04cron\x12\x15\n" +
-	"\x06run_of\x18e \x01(\tR\x05runOf\x1a9\n" +
+	"\x06run_of\x18e \x01(\tR\x05runOf\x12.\n" +
+	"\x05after\x18n \x01(\v2\x18.borgcell.api.WaitStatusR\x05after\x12\x16\n" +
+	"\x06halted\x18o \x01(\tR\x06halted\x12!\n" +
+	"\foutput_bytes\x18p \x01(\x03R\voutputBytes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x02\n" +
@@ -2572,11 +2602,12 @@ var file_cell_api_views_proto_goTypes = []any{
 	(*Explanation_Cause)(nil),     // 24: borgcell.api.Explanation.Cause
 	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 	(*CronStatus)(nil),            // 26: borgcell.api.CronStatus
-	(*cell.JobSpec)(nil),          // 27: borgcell.JobSpec
-	(*cell.Resources)(nil),        // 28: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*cell.UnixUser)(nil),         // 30: borgcell.UnixUser
-	(*cell.Limits)(nil),           // 31: borgcell.Limits
+	(*WaitStatus)(nil),            // 27: borgcell.api.WaitStatus
+	(*cell.JobSpec)(nil),          // 28: borgcell.JobSpec
+	(*cell.Resources)(nil),        // 29: borgcell.Resources
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 31: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 32: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
 	20, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
@@ -2586,50 +2617,51 @@ var file_cell_api_views_proto_depIdxs = []int32{
 	4,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
 	1,  // 5: borgcell.api.JobStatus.rollout:type_name -> borgcell.api.RolloutStatus
 	26, // 6: borgcell.api.JobStatus.cron:type_name -> borgcell.api.CronStatus
-	25, // 7: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
-	25, // 8: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
-	25, // 9: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
-	25, // 10: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
-	27, // 11: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
-	21, // 12: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	25, // 13: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	25, // 14: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	25, // 15: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	5,  // 16: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
-	22, // 17: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	28, // 18: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	28, // 19: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	29, // 20: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	28, // 21: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
-	28, // 22: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
-	25, // 23: borgcell.api.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	23, // 24: borgcell.api.DrainStatus.waits:type_name -> borgcell.api.DrainStatus.Wait
-	25, // 25: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
-	28, // 26: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
-	25, // 27: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	25, // 28: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	28, // 29: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
-	28, // 30: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
-	28, // 31: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
-	28, // 32: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
-	28, // 33: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
-	28, // 34: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
-	28, // 35: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
-	28, // 36: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	28, // 37: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	30, // 38: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
-	31, // 39: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	28, // 40: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	30, // 41: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
-	31, // 42: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	28, // 43: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	25, // 44: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	24, // 45: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	27, // 7: borgcell.api.JobStatus.after:type_name -> borgcell.api.WaitStatus
+	25, // 8: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
+	25, // 9: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
+	25, // 10: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
+	25, // 11: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
+	28, // 12: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
+	21, // 13: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	25, // 14: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	25, // 15: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	25, // 16: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	5,  // 17: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
+	22, // 18: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	29, // 19: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	29, // 20: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	30, // 21: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	29, // 22: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	29, // 23: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	25, // 24: borgcell.api.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	23, // 25: borgcell.api.DrainStatus.waits:type_name -> borgcell.api.DrainStatus.Wait
+	25, // 26: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
+	29, // 27: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
+	25, // 28: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	25, // 29: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	29, // 30: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	29, // 31: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	29, // 32: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	29, // 33: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	29, // 34: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	29, // 35: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	29, // 36: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	29, // 37: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	29, // 38: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	31, // 39: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	32, // 40: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	29, // 41: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	31, // 42: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	32, // 43: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	29, // 44: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	25, // 45: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	24, // 46: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -2637,6 +2669,7 @@ func file_cell_api_views_proto_init() {
 	if File_cell_api_views_proto != nil {
 		return
 	}
+	file_cell_api_batch_proto_init()
 	file_cell_api_cron_proto_init()
 	file_cell_api_views_proto_msgTypes[4].OneofWrappers = []any{}
 	file_cell_api_views_proto_msgTypes[5].OneofWrappers = []any{}

@@ -35,6 +35,8 @@ type Archive struct {
 	// notImage is what CheckImage has found, once checked.
 	checked  bool
 	notImage error
+	// text is the contents of one that has no path.
+	text string
 }
 
 // Pack reads the file or folder at path, to learn the digest of its archive.
@@ -89,6 +91,13 @@ func (a *Archive) stream(w io.Writer) (digest string, size int64, err error) {
 }
 
 func (a *Archive) writeEntries(entries *tar.Writer) error {
+	if a.path == "" {
+		if err := entries.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: a.Name, Size: int64(len(a.text)), Mode: 0o644}); err != nil {
+			return err
+		}
+		_, err := io.WriteString(entries, a.text)
+		return err
+	}
 	root, err := filepath.EvalSymlinks(a.path)
 	if err != nil {
 		return cause(err)

@@ -40,6 +40,10 @@ func (e *evaluator) predeclared() starlark.StringDict {
 		"override":      clauseMaker("override"),
 		"sidecar":       clauseMaker("sidecar"),
 		"template":      clauseMaker("template"),
+		"line":          line,
+		"ended":         clauseMaker("ended"),
+		"failed":        clauseMaker("failed"),
+		"outputs_of":    clauseMaker("outputs_of"),
 		"addresses":     addresses,
 	} {
 		builtins[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
@@ -68,7 +72,7 @@ func (e *evaluator) define(kind cell.JobSpec_Kind, args starlark.Tuple, kwargs [
 	given := map[string]bool{}
 	for _, pair := range kwargs {
 		keyword, value := string(pair[0].(starlark.String)), pair[1]
-		r := &reader{job: job, field: keyword, archive: e.archive}
+		r := &reader{job: job, field: keyword, archive: e.archive, lines: e.lines}
 		switch f := fieldNamed(keyword); {
 		case f == nil:
 			meant := likelyField(keyword)

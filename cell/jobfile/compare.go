@@ -123,6 +123,9 @@ func showPlaceholders(text string) string {
 		if port, ok := cell.PortOfVariable(variable); ok {
 			return "‹port " + port + "›"
 		}
+		if variable == cell.LineVariable {
+			return "‹line›"
+		}
 		return "‹index›"
 	})
 }

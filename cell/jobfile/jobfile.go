@@ -186,6 +186,7 @@ func (b *builder) checkJobs() {
 			b.problems = append(b.problems, found)
 		}
 	}
+	b.checkCycles(defined)
 }
 
 // resolve returns the path that a file in folder means by name.

@@ -19,6 +19,7 @@ type reader struct {
 	// element is the key whose value is being read.
 	element string
 	archive func(path string) (*Archive, error)
+	lines   func(path string) (*cell.Lines, error)
 }
 
 func (r *reader) fail(format string, args ...any) {

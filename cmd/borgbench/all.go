@@ -53,6 +53,7 @@ var (
 		{"stuck", "stuck", tinyFlood + " --stuck 250" + tinyRest, []string{"extra_idle_cores", "rate_ratio"}},
 		{"names", "names", "--machines 20 --tasks 150 --clients 2 --flips 1 --window 50ms", []string{"queries_per_s", "drop_max_ms"}},
 		{"short", "short", "--machines 1 --tasks 4 --run 1ms --delay 1ms", []string{"busy", "busy_without"}},
+		{"array", "array", "--machines 2 --tasks 500 --run-for 1ms", []string{"admit_ms", "tasks_per_s"}},
 		{"burst", "burst", tinyFlood, []string{"p50_ms", "p99_ms"}},
 	}
 )

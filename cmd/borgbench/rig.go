@@ -114,7 +114,7 @@ func showLogs(bed *testbed.Cell) {
 const maxFleet = 5000
 
 // addMachines enrols that many simulated machines.
-func addMachines(ctx context.Context, bed *testbed.Cell, count int, racked bool) error {
+func addMachines(ctx context.Context, bed *testbed.Cell, count int, racked bool, flags ...string) error {
 	fmt.Fprintf(os.Stderr, "Enrolling %s.\n", cell.Count(count, "simulated machine"))
 	fleets := (count + maxFleet - 1) / maxFleet
 	if racked { // One fleet's machines are all alike.
@@ -129,7 +129,7 @@ func addMachines(ctx context.Context, bed *testbed.Cell, count int, racked bool)
 		if racked {
 			args = append(args, "--attr", "rack="+workload.Rack(fleet))
 		}
-		_, err = bed.Start(ctx, "fauxmaster", args...)
+		_, err = bed.Start(ctx, "fauxmaster", append(args, flags...)...)
 	}
 	return err
 }

@@ -68,6 +68,8 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"Rollback":        {{owners, &api.RollbackRequest{Job: job, Version: 1, DryRun: true}}},
 		"ListVersions":    {{owners, &api.ListRequest{Name: job}}},
 		"Logs":            {{owners, &api.LogsRequest{Name: job}}, {owners, &api.LogsRequest{Name: job + "/0", Previous: true}}},
+		"Rerun":           {{owners, &api.RerunRequest{Job: job}}},
+		"Copy":            {{owners, &api.CopyRequest{Name: job}}, {owners, &api.CopyRequest{Name: job + "/0", Path: "key"}}},
 		"Exec":            {{owners, &api.ExecRequest{Start: &api.ExecStart{Task: job, Argv: []string{"env"}}}}},
 		"SetSecret":       {{owners, &api.SetSecretRequest{Name: "ann/key", Value: []byte("x")}}},
 		"DeleteSecret":    {{owners, &api.DeleteSecretRequest{Name: "ann/key"}}},

@@ -26,6 +26,10 @@ func explain(tx *state.Tx, claim *Claim, translated state.Claim) *Refusal {
 	case !job.HasTask(claim.Index):
 		return refuse(claim, "quota", "%s was admitted against the quota of %s with %s, and has no task %d: only its owner can ask for more",
 			job.Name, job.Spec.Owner, cell.Count(job.Size(), "task"), claim.Index)
+	case job.Waits():
+		return refuse(claim, "not_pending", "%s waits for other jobs", job.Name)
+	case job.AtMaxParallel():
+		return refuse(claim, "not_pending", "%s has as many tasks placed as its max_parallel allows", job.Name)
 	case !pending || next != claim.Index:
 		return refuse(claim, "not_pending", "%s", whyNotPending(job, claim.Index))
 	case tx.Paused() || job.AwaitsMachines:

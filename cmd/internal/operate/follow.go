@@ -81,6 +81,7 @@ type followed struct {
 	explained string
 	warned    bool
 	news      string
+	pace      pace
 }
 
 type follower struct {
@@ -155,6 +156,7 @@ func (f *follower) judge(status *api.JobStatus) {
 		job.explainAt = time.Now().Add(explainAfter)
 	}
 	job.status = status
+	job.pace.note(status, time.Now())
 	switch v := job.goal(status); {
 	case v.failure != nil:
 		f.failures = append(f.failures, v.failure)
@@ -192,6 +194,7 @@ func (f *follower) tick(ctx context.Context) {
 	}
 	done, total := f.finishedTasks, f.finishedTasks
 	var last *api.JobStatus
+	var going []*followed
 	for _, job := range f.open {
 		if job.status == nil {
 			return
@@ -203,12 +206,17 @@ func (f *follower) tick(ctx context.Context) {
 		}
 		f.explain(ctx, job)
 		done, total = done+int64(tasksThere(job.status)), total+int64(job.status.Replicas)
-		last = job.status
+		if last = job.status; last.After == nil {
+			going = append(going, job)
+		}
 	}
 	switch {
 	case f.noProgress || last == nil:
 	case len(f.open) == 1:
-		f.Console.Progress(last.Name+": "+Summary(last), done, total)
+		f.Console.Progress(last.Name+": "+Summary(last)+f.open[last.Name].pace.left(last, time.Now()), done, total)
+	case len(going) == 1: // It is the one stage of a pipeline that is under way.
+		stage := going[0].status
+		f.Console.Progress(stage.Name+": "+Summary(stage)+going[0].pace.left(stage, time.Now()), int64(tasksThere(stage)), int64(stage.Replicas))
 	default:
 		f.Console.Progress(fmt.Sprintf("Waiting for %d of %d jobs, and %d of %d tasks", len(f.open), f.total, total-done, total), done, total)
 	}
@@ -233,7 +241,7 @@ func waiting(counts *api.TaskCounts) uint32 {
 
 func (f *follower) explain(ctx context.Context, job *followed) {
 	held := waiting(job.status.GetTasks()) > 0 || job.status.Rollout.GetState() == "rolling"
-	if !held || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
+	if !held || job.status.After != nil || time.Now().Before(job.explainAt) || job.explained == "" && f.explainedJobs == mostNamed {
 		return
 	}
 	job.explainAt = time.Now().Add(explainInterval)

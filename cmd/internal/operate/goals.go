@@ -57,6 +57,8 @@ func (stage Stage) goal(job *api.JobStatus) verdict {
 		return verdict{failure: fmt.Errorf("%s is an alloc set, so it is never done", job.Name)}
 	case endless && stage == Done:
 		return verdict{failure: fmt.Errorf("%s is a service, so it is never done", job.Name)}
+	case job.After != nil:
+		return whileWaiting(job)
 	case job.Rollout.GetState() == "failed":
 		return verdict{failure: rolloutFailure(job)}
 	case stage == Placed:
@@ -96,6 +98,8 @@ func stopped(job *api.JobStatus) verdict {
 		return verdict{}
 	case "stopped":
 		return verdict{reached: job.Name + " is stopped."}
+	case "cancelled", "skipped":
+		return verdict{reached: fmt.Sprintf("%s had already been %s.", job.Name, job.State)}
 	case "succeeded", "failed":
 		return verdict{reached: fmt.Sprintf("%s had already %s.", job.Name, job.State)}
 	}
@@ -123,6 +127,7 @@ func submitted(unchanged bool) goal {
 		unchanged = false
 		v := Usual.goal(job)
 		switch {
+		case job.After != nil:
 		case job.Kind == "batch":
 			if asFound && job.Ended != nil && !IsDown(job) {
 				return earlierResult(job, v)
@@ -161,8 +166,12 @@ func batchFailure(job *api.JobStatus) error {
 	if failure == nil {
 		return fmt.Errorf("%s failed: %s", job.Name, Summary(job))
 	}
-	return fmt.Errorf("%s failed: %d of %s; first %s: %s\nIts output: borgcfg logs %s",
-		job.Name, job.GetTasks().GetFailed(), cell.Count(job.Replicas, "task"), failure.Task, console.Escape(failure.Reason), failure.Task)
+	var rest string
+	if job.Halted != "" {
+		rest = fmt.Sprintf("\nThe rest were given up: %s. To go on: borgcfg rerun --failed %s", job.Halted, job.Name)
+	}
+	return fmt.Errorf("%s failed: %d of %s; first %s: %s\nIts output: borgcfg logs %s%s",
+		job.Name, job.GetTasks().GetFailed(), cell.Count(job.Replicas, "task"), failure.Task, console.Escape(failure.Reason), failure.Task, rest)
 }
 
 // RunTime writes how long a job that has ended took.

@@ -128,6 +128,10 @@ func (l *logReader) read(ctx context.Context) error {
 
 func (l *logReader) take(reply *api.LogsReply) error {
 	cursor := reply.GetCursor()
+	if cursor == nil && reply.GetLog().GetStream() == api.LogData_NOTICE { // It is about the whole job.
+		l.Console.Say("(%s)", bytes.TrimSpace(reply.Log.Data))
+		return nil
+	}
 	from := origin{cursor.GetIndex(), reply.GetLog().GetStream()}
 	if last := l.cursors[from.index]; last.GetPlacementId() != cursor.GetPlacementId() || last.GetRestarts() != cursor.GetRestarts() {
 		// A new launch does not finish the last one's line.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
+	"google.golang.org/protobuf/proto"
+
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/jobfile"
@@ -67,6 +69,9 @@ func headline(change *api.JobChange) string {
 	var effect string
 	if change.Disrupted > 0 {
 		effect = " (disrupts " + cell.Count(change.Disrupted, "task") + ")"
+	}
+	if change.Action == api.JobChange_RERUN && proto.Equal(change.Before, change.After) {
+		return "~ " + change.Name + ": what it waits for has changed, so it runs anew"
 	}
 	switch change.Action {
 	case api.JobChange_CREATE:

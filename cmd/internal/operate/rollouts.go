@@ -24,7 +24,7 @@ func rolledOut(change *api.JobChange) goal {
 	return func(job *api.JobStatus) verdict {
 		rollout, otherwise := job.Rollout, up(job)
 		switch {
-		case rollout == nil:
+		case rollout == nil || job.After != nil:
 			return otherwise
 		case rollout.Kind == "rollback" && job.Version > change.Version:
 			return rolledBack(job, change.Version)

@@ -64,6 +64,14 @@ func (r *JobReport) Write(w io.Writer) error {
 	if job.RunOf != "" {
 		p.fact("Run of", "%s", job.RunOf)
 	}
+	if job.After != nil {
+		p.fact("After", "it %s", operate.WaitSummary(job))
+	} else if job.Halted != "" {
+		p.fact("Given up", "%s (borgcfg rerun --failed %s)", job.Halted, job.Name)
+	}
+	if job.OutputBytes > 0 {
+		p.fact("Outputs", "%s, compressed (borgcfg cp %s FOLDER)", cell.FormatSize(job.OutputBytes), job.Name)
+	}
 	p.rollout(job)
 	if len(job.Labels) > 0 {
 		p.fact("Labels", "%s", pairs(job.Labels, verbatim))
