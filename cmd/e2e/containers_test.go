@@ -153,18 +153,25 @@ func TestAContainerHasChecksExecSidecarsTemplatesAndNames(t *testing.T) {
 	config := v1.Config{Env: []string{"PATH=/opt/bin:/bin", "FROM=image"}, WorkingDir: "/opt"}
 	reference, _ := registry.Push("app:1", registrytest.Image(config, registrytest.Busybox(t),
 		registrytest.Layer(registrytest.Entry{Name: "opt/bin/tool", Mode: 0o755, Contents: "#!/bin/sh\necho tool in $(pwd) from $FROM as $(id -un)\n"})))
-	r.borgcfg("up", r.jobFile(`
+	const job = `
 service(
-    name = "boxed", image = %q, ports = ["http"],
+    name = "boxed", image = %q, ram = %q, ports = ["http"], update = rollout(healthy_for = "0s"),
     command = "echo started; echo served >/opt/index.html; exec env -i /bin/httpd -f -p $BORG_PORT_HTTP",
     health = command_check(["tool"]),
     templates = {"peers": template(addresses("boxed", each = "peer {index}"), command = "cat /task/peers >/opt/reloaded")},
     sidecars = [sidecar("ship", stdin = "stdout", command = "read line; echo $line from ${FROM:-outside} >shipped; exec cat")],
-)`, reference))
+)`
+	r.borgcfg("up", r.jobFile(job, reference, "64MiB"))
 	inside := func(script string) string { return r.borgcfg("exec", "boxed/0", "--", "sh", "-c", script) }
 	wantText(t, inside("tool"), "tool in /opt from image as admin")
 	wantText(t, inside("until grep peer reloaded && grep started /task/shipped; do sleep 0.01; done"), "peer 0", "started from outside")
 	wantText(t, inside("wget -qO- http://boxed.admin.local.borg:$BORG_PORT_HTTP/"), "served")
+
+	pid := r.tasks("boxed")[0].Pid
+	r.borgcfg("up", r.jobFile(job, reference, "128MiB"))
+	if limit := r.cgroupSetting(pid, "memory", "memory.limit_in_bytes", "memory.max"); limit != "134217728" {
+		t.Errorf("after a resize its limit is %s", limit)
+	}
 
 	// The server has dropped its environment, so a new keeper must know the image's from its own records.
 	keeper := r.keeperOf(r.tasks("boxed")[0].Pid)
