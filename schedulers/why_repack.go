@@ -95,7 +95,7 @@ func (s *survey) firstHomeless(found *clearing) (homeless *state.Occupant, choos
 		spread := spreads[job]
 		spread.count(found.machine, -1)
 		rankOf := func(m *state.Machine) rank {
-			return rank{crowding: spread.crowding(int(m.Slot)), dislike: -preferenceOf(job.Class, m)}
+			return rank{crowding: spread.crowding(m.Slot), dislike: -preferenceOf(job.Class, m)}
 		}
 		roomy := false
 		at := slices.IndexFunc(s.cell.Slots(), func(m *state.Machine) bool {
