@@ -57,7 +57,7 @@ func walk(stored io.Reader, visit func(name string, contents io.Reader) error) e
 	defer plain.Close()
 	for entries, seen := tar.NewReader(plain), (exits{}); ; {
 		header, err := entries.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("it is not a tar, or is cut short: %w", err)
