@@ -144,7 +144,7 @@ func submitted(unchanged bool) goal {
 }
 
 func earlierResult(job *api.JobStatus, v verdict) verdict {
-	note := fmt.Sprintf("It ran at %s, and is unchanged. To run it again: borgcfg down %s, then up.", console.Moment(job.Submitted.AsTime()), job.Name)
+	note := fmt.Sprintf("It ran at %s, and is unchanged. To run it again: borgcfg rerun %s", console.Moment(job.Submitted.AsTime()), job.Name)
 	if v.failure != nil {
 		return verdict{failure: fmt.Errorf("%w\n%s", v.failure, note)}
 	}

@@ -1,9 +1,12 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+
+	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -21,7 +24,13 @@ func RolloutName(job *api.JobStatus) string {
 // rolledOut is the goal of a change to a service. While there is a rollout, the cell is the judge of whether it works.
 func rolledOut(change *api.JobChange) goal {
 	up := submitted(change.Action == api.JobChange_UNCHANGED)
+	var found *api.JobStatus
 	return func(job *api.JobStatus) verdict {
+		// A restart, for one, has nothing to do with a later version that waits.
+		if found = cmp.Or(found, job); job.After.GetNextVersion() && change.Version <= found.Version {
+			job = proto.CloneOf(job)
+			job.After = nil
+		}
 		rollout, otherwise := job.Rollout, up(job)
 		switch {
 		case rollout == nil || job.After != nil:
