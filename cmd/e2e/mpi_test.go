@@ -63,5 +63,5 @@ func TestAnMPIProgramRunsAsAGangAcrossThreeMachines(t *testing.T) {
 		if len(machines) != 3 {
 			t.Errorf("it ran on %v", machines)
 		}
-	}, "mpicc.mpich", "mpiexec.mpich")
+	}, "mpicc.openmpi", "mpirun.openmpi")
 }

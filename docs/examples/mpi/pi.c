@@ -2,21 +2,8 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { STRIPS = 1000000, NAME_SIZE = 256 };
-
-// Over TCP, MPICH 4.0 can hang in MPI_Finalize: a rank that is done stops answering one that has yet to flush.
-// If each has sent to all the others, and none is still communicating, then each waits for all.
-static void say_goodbye(int rank, int size) {
-    for (int other = 0; other < size; other++) {
-        MPI_Send(NULL, 0, MPI_BYTE, other == rank ? MPI_PROC_NULL : other, 0, MPI_COMM_WORLD);
-    }
-    for (int other = 0; other < size; other++) {
-        MPI_Recv(NULL, 0, MPI_BYTE, other == rank ? MPI_PROC_NULL : other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    }
-    sleep(1);
-}
 
 int main(int argc, char **argv) {
     int rank, size;
@@ -42,6 +29,5 @@ int main(int argc, char **argv) {
         printf("pi is %.10f, by %d ranks\n", pi, size);
     }
     free(machines);
-    say_goodbye(rank, size);
     return MPI_Finalize();
 }
