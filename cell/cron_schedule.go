@@ -3,8 +3,10 @@ package cell
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sort"
+	"strconv"
 	"strings"
 	"time"
 
@@ -41,6 +43,9 @@ func ParseSchedule(expression string, zone *ZoneRules) (Schedule, error) {
 		}
 		return Schedule{everyMs: every.Milliseconds()}, err
 	case len(fields) == 5 || len(fields) == 6:
+		if err := checkFields(fields); err != nil {
+			return Schedule{}, err
+		}
 		fields[len(fields)-1] = sundayAsZero(fields[len(fields)-1])
 	case len(fields) != 1 || fields[0][0] != '@':
 		return Schedule{}, errors.New(`write the minute, hour, day, month and weekday, as in "30 2 * * mon-fri", or a word such as "@daily"`)
@@ -58,13 +63,39 @@ func ParseSchedule(expression string, zone *ZoneRules) (Schedule, error) {
 	return Schedule{calendar: calendar, zone: zone}, nil
 }
 
-// sundayAsZero rewrites the 7 that crontabs allow for Sunday, and the library does not.
+// cronFields are those of an expression that has seconds, each with how many values it has.
+var cronFields = []struct {
+	name   string
+	values int
+}{{"second", 60}, {"minute", 60}, {"hour", 24}, {"day", 31}, {"month", 12}, {"weekday", 7}}
+
+var cronItem = regexp.MustCompile(`(?i)^(?:[*?]|(?:\d{1,4}|[a-z]{3})(?:-(?:\d{1,4}|[a-z]{3}))?)(?:/(\d{1,9}))?$`)
+
+// checkFields refuses what the library would explain badly, or would take for something that was not meant.
+func checkFields(fields []string) error {
+	for i, field := range cronFields[len(cronFields)-len(fields):] {
+		for item := range strings.FieldsFuncSeq(fields[i], func(r rune) bool { return r == ',' }) {
+			match := cronItem.FindStringSubmatch(item)
+			if match == nil {
+				return fmt.Errorf("of %d fields, %s is the %s: write it as in *, 5, 1-5, 1,5 or */5", len(fields), quote(fields[i]), field.name)
+			}
+			if step, _ := strconv.Atoi(match[1]); step > field.values { // With no step, this is zero.
+				return fmt.Errorf(`a step counts only within its field, and %d is too long for the %s: for an interval, write as in "@every 90m"`, step, field.name)
+			}
+		}
+	}
+	return nil
+}
+
+// sundayAsZero rewrites the Sunday that ends a week, which crontabs allow and the library does not.
 func sundayAsZero(weekdays string) string {
+	isSunday := func(day string) bool { return day == "7" || strings.EqualFold(day, "sun") }
 	items := strings.Split(weekdays, ",")
 	for i, item := range items {
-		if item == "7" {
+		switch first, last, isRange := strings.Cut(item, "-"); {
+		case isSunday(first) && (!isRange || isSunday(last)):
 			items[i] = "0"
-		} else if first, found := strings.CutSuffix(item, "-7"); found {
+		case isSunday(last):
 			items[i] = first + "-6,0"
 		}
 	}

@@ -85,6 +85,17 @@ func TestStoredRulesAgreeWithTheZoneFiles(t *testing.T) {
 	}
 }
 
+func TestSundayMayEndARangeOfWeekdays(t *testing.T) {
+	t.Parallel()
+	for weekdays, want := range map[string]uint64{"sat-sun": 0b1000001, "FRI-SUN": 0b1100001, "5-7": 0b1100001, "7-7": 1, "sun-sun": 1, "sun-tue": 0b111, "mon,7": 0b11} {
+		if schedule, err := ParseSchedule("0 0 * * "+weekdays, nil); err != nil {
+			t.Errorf("%s: %v", weekdays, err)
+		} else if got := schedule.calendar.Dow; got != want {
+			t.Errorf("%s is the days %b, want %b", weekdays, got, want)
+		}
+	}
+}
+
 func TestBadSchedulesAreRefusedWithTheirCause(t *testing.T) {
 	t.Parallel()
 	for want, crons := range map[string][]*Cron{
@@ -92,6 +103,9 @@ func TestBadSchedulesAreRefusedWithTheirCause(t *testing.T) {
 		"above maximum":       {{Expression: "0 24 * * *"}, {Expression: "0 0 * * 8"}},
 		"unrecognized":        {{Expression: "@reboot"}},
 		"fields is empty":     {{Expression: ", * * * * *"}},
+		"is the day":          {{Expression: "0 0 L * *"}, {Expression: "0 0 15W * *"}},
+		"is the weekday":      {{Expression: "0 0 * * * /bin/report"}, {Expression: "0 0 * * fri#2"}, {Expression: "0 0 * * monday"}},
+		"too long for the":    {{Expression: "*/90 * * * *"}, {Expression: "0 */36 * * *"}, {Expression: "0 0 0 */45 * *"}},
 		"never fires":         {{Expression: "0 0 30 2 *"}},
 		"whole number":        {{Expression: "@every 0s"}, {Expression: "@every 1500ms"}},
 		"give the time zone":  {{Expression: "TZ=UTC"}},
