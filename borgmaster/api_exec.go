@@ -104,6 +104,12 @@ func (c call) admitExec(ctx context.Context, start *api.ExecStart) (*cell.Event,
 }
 
 func runningPlacement(view *state.Cell, name cell.Name) (*cell.Placement, error) {
+	if job := view.JobNamed(name.JobName()); job != nil && job.IsCron() {
+		if runs := view.LiveRuns(job); len(runs) > 0 {
+			return nil, status.Errorf(codes.InvalidArgument, "%s is a cron job: name a task of one of its runs, as in %s", job.Name, cell.TaskName(runs[len(runs)-1].Name, name.Index))
+		}
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is a cron job, and none of its runs is going", job.Name)
+	}
 	tasks, err := findTasks(view, name)
 	if err != nil {
 		return nil, err
