@@ -4,11 +4,14 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"borgcell/cell"
+	"borgcell/cell/api"
 	"borgcell/cmd/borgbench/internal/peers"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
@@ -17,6 +20,8 @@ import (
 
 const (
 	usualClients = 8
+	// maxCount keeps products of counts from overflowing.
+	maxCount = 10_000_000
 	// A peer places about this much in half a minute.
 	peerTasks, peerJobs = 10_000, 2000
 )
@@ -38,8 +43,8 @@ func (o *floodOptions) declare(flags *pflag.FlagSet, machines int) {
 
 // check sees that the jobs fit beside that many other tasks of the usual size.
 func (o *floodOptions) check(others int) error {
-	if min(o.Machines, o.Jobs, o.Tasks, o.Clients) < 1 {
-		return exit.Errorf(exit.Usage, "the counts are at least 1")
+	if counts := []int{o.Machines, o.Jobs, o.Tasks, o.Clients}; slices.Min(counts) < 1 || slices.Max(counts) > maxCount {
+		return exit.Errorf(exit.Usage, "the counts are from 1 to %d", maxCount)
 	}
 	if o.Jobs*o.Tasks+others > o.Machines*workload.TasksPerMachine {
 		return exit.Errorf(exit.Usage, "that many tasks do not fit: a machine holds %d", workload.TasksPerMachine)
@@ -158,6 +163,9 @@ func (o *placeOptions) measure(ctx context.Context, r *rig, work workload.Placin
 func prepare(ctx context.Context, r *rig, bed *testbed.Cell, work workload.Placing) (*observer, error) {
 	o, err := observeMasters(ctx, r, bed, work.Masters)
 	if err == nil {
+		err = imposeQuota(ctx, bed.Client)
+	}
+	if err == nil {
 		err = addMachines(ctx, bed, work.Machines, work.Racked)
 	}
 	if err == nil {
@@ -167,6 +175,15 @@ func prepare(ctx context.Context, r *rig, bed *testbed.Cell, work workload.Placi
 		err = establish(ctx, bed, work.Standing)
 	}
 	return o, err
+}
+
+// imposeQuota sets a batch limit that no benchmark reaches. Without one, an admin's jobs would skip the check.
+func imposeQuota(ctx context.Context, master api.MasterClient) error {
+	limits := &cell.Limits{RamBytes: new(cell.MaxSize)}
+	return persist(ctx, func(id string) error {
+		_, err := master.SetQuota(ctx, &api.SetQuotaRequest{RequestId: id, Owner: "admin", Band: cell.Batch.String(), Limits: limits})
+		return err
+	})
 }
 
 // awaitPolls returns once all the machines are up, and the masters have had as many answers.
