@@ -105,10 +105,10 @@ func TestCompactFindsTheFewestMachines(t *testing.T) {
 	later := googleTasks(700, 9, 5, 1, 0, 0.5, 0)
 	for tasks, want := range map[string]figures{
 		googleTasks(0, 1, 8, 1, 9, 0.375, 0) + googleTasks(0, 2, 8, 1, 2, 0.125, 0): {"machines": 8, "bound": 8, "tasks": 16, "original": 20},
-		googleTasks(0, 1, 10, 1, 2, 0.3, 0):                                         {"machines": 10, "bound": 6},
+		googleTasks(0, 1, 10, 1, 2, 0.3, 0):                                         {"machines": 10, "bound": 6, "pending_cpu": 0},
 		googleTasks(0, 1, 13, 1, 0, 0.01, 1):                                        {"machines": 13, "bound": 1},
 		// One task in 500 may stay pending.
-		googleTasks(0, 1, 500, 1, 0, 0.001, 0) + googleTasks(0, 2, 1, 1, 0, 0.6, 0): {"machines": 11, "bound": 11},
+		googleTasks(0, 1, 500, 1, 0, 0.001, 0) + googleTasks(0, 2, 1, 1, 0, 0.6, 0): {"machines": 11, "bound": 11, "pending_cpu": 0.6 / 1.1},
 	} {
 		for _, policy := range []string{"default", "best-fit"} {
 			wantFigures(t, map[string]string{"m": googleMachines(20), "t": tasks + later}, "compact --trace google2011:m,t --seeds 2 --policy "+policy, want)

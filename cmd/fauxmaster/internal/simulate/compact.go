@@ -20,12 +20,14 @@ type CompactResult struct {
 	Original int `json:"original"`
 	Tasks    int `json:"tasks"`
 	Seeds    int `json:"seeds"`
+	// PendingCPU is the share of the requested CPU that stayed pending, in the worst seed. Those few tasks may be the largest, and the bound counts them.
+	PendingCPU float64 `json:"pending_cpu"`
 }
 
 func (r CompactResult) String() string {
-	return fmt.Sprintf("%s fit on %d of the %s (%d to %d over %s). That is %.3f times the bound of %d.\n",
+	return fmt.Sprintf("%s fit on %d of the %s (%d to %d over %s). That is %.3f times the bound of %d. Up to %.2f%% of the CPU that they ask for stayed pending.\n",
 		cell.Count(r.Tasks, "task"), r.Machines, cell.Count(r.Original, "machine"), r.Least, r.Most, cell.Count(r.Seeds, "seed"),
-		float64(r.Machines)/float64(r.Bound), r.Bound)
+		float64(r.Machines)/float64(r.Bound), r.Bound, 100*r.PendingCPU)
 }
 
 // pendingPerMille is how many tasks in a thousand may stay pending.
@@ -46,14 +48,19 @@ func Compact(trace *workload.Trace, policy Policy, seeds int) (CompactResult, er
 		machines := shuffled(trace.Machines, rand.New(rand.NewPCG(seed, 1)))
 		run.Bound = covering(machines, demand)
 		run.Machines, err = fewest(run.Bound, len(machines), func(count int) (bool, error) {
-			pending, err := pack(machines[:count], trace.Jobs, policy, seed)
-			return pending*1000 <= result.Tasks*pendingPerMille, err
+			pending, cpu, err := pack(machines[:count], trace.Jobs, policy, seed)
+			holds := pending*1000 <= result.Tasks*pendingPerMille
+			if holds { // The last count that holds is the fewest.
+				run.PendingCPU = float64(cpu) / float64(max(demand[cell.CPU], 1))
+			}
+			return holds, err
 		})
 		return run, err
 	})
 	var counts, bounds []int
 	for _, run := range runs {
 		counts, bounds = append(counts, run.Machines), append(bounds, run.Bound)
+		result.PendingCPU = max(result.PendingCPU, run.PendingCPU)
 	}
 	result.Machines, result.Bound, result.Least, result.Most = median(counts), median(bounds), slices.Min(counts), slices.Max(counts)
 	return result, err
@@ -92,8 +99,8 @@ func fewest(guess, most int, enough func(count int) (bool, error)) (int, error) 
 	return ample, nil
 }
 
-// pack submits all the jobs to an empty cell before any is placed.
-func pack(machines []*cell.MachineInfo, jobs []workload.Job, policy Policy, seed uint64) (pending int, err error) {
+// pack submits all the jobs to an empty cell before any is placed. It returns the tasks that stay pending, and their CPU.
+func pack(machines []*cell.MachineInfo, jobs []workload.Job, policy Policy, seed uint64) (pending int, cpu int64, err error) {
 	w, err := newWorld(policy, seed, machines)
 	for i := 0; i < len(jobs) && err == nil; i++ {
 		_, err = w.submit(jobs[i].Spec)
@@ -103,8 +110,9 @@ func pack(machines []*cell.MachineInfo, jobs []workload.Job, policy Policy, seed
 	}
 	for job := range w.cell.Jobs() {
 		pending += int(job.Pending())
+		cpu += int64(job.Pending()) * job.Spec.Resources.CpuMillis
 	}
-	return pending, err
+	return pending, cpu, err
 }
 
 // median rounds up.
