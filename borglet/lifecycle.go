@@ -52,9 +52,7 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 	case t.isAlloc():
 		a.openAlloc(t)
 	case a.preparesAhead(t):
-		t.stage, t.ready = queued, &ready
-		a.note(t, "")
-		a.room.backlog.Ready(t.id())
+		a.standBy(t, ready)
 	default:
 		a.launch(t, ready)
 	}
@@ -90,6 +88,8 @@ func (a *agent) hear(event keeper.Event) {
 	switch process := event.Process; event.Kind {
 	case keeper.Output:
 		t.wakeFollowers()
+	case keeper.Vacated:
+		a.room.backlog.Remove(t.id())
 	case keeper.Absent:
 		a.neverLaunched(t)
 	case keeper.Held:

@@ -46,6 +46,15 @@ func (a *agent) preparesAhead(t *task) bool {
 	return t.stage == preparing && !holds
 }
 
+// standBy has a task that is prepared wait for room.
+func (a *agent) standBy(t *task, ready launchable) {
+	t.stage, t.ready = queued, &ready
+	a.note(t, "")
+	if a.room.backlog.Ready(t.id()); ready.command.Container == nil {
+		a.keeper.Expect(t.key(), keeper.Command{Group: a.confine(t, ready.command).Group})
+	}
+}
+
 // spare returns what is left once all other work has its room, even work that has yet to be admitted.
 func (a *agent) spare() cell.Amount {
 	spare := a.room.machine.Capacity.Plus(a.lending.reclaimed)
@@ -81,6 +90,12 @@ func (a *agent) tendBacklog() {
 		a.room.hold(t)
 		a.launch(t, *t.ready)
 		t.ready = nil
+	}
+	// Preparing a task's successor would take the processor from its start, so that waits until it runs.
+	for t := range a.room.holders {
+		if t.placement.Opportunistic() && t.stage == launched && t.meter == nil {
+			spare = spare.Minus(t.need())
+		}
 	}
 	for _, id := range queue.Prepare(spare) {
 		a.prepare(a.tasks[id])

@@ -184,7 +184,10 @@ func (a *agent) note(t *task, note string) {
 
 // finish ends a placement of which nothing runs. An alloc first waits for its tenants, and keeps its room meanwhile.
 func (a *agent) finish(t *task, exit *cell.Exit) {
-	t.dropLaunch()
+	if t.dropLaunch(); t.ready != nil {
+		a.keeper.Forget(t.key())
+		t.ready = nil
+	}
 	if len(a.tenants[t.id()]) > 0 {
 		t.stage, t.pendingExit, a.room.stale = vacating, exit, true
 		return

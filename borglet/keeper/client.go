@@ -228,3 +228,11 @@ func (c *Conn) AwaitExit(timeout time.Duration) error {
 		return fmt.Errorf("the keeper, process %d, has not exited", c.PID)
 	}
 }
+
+// Expect has the keeper do ahead what it can for a launch that has no container and no scope. Launch or Forget must follow.
+func (c *Conn) Expect(key Key, command Command) {
+	c.requests.Put(request{Op: opExpect, Key: key, Command: command})
+}
+
+// Forget undoes Expect.
+func (c *Conn) Forget(key Key) { c.requests.Put(request{Op: opForget, Key: key}) }

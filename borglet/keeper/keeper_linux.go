@@ -121,6 +121,12 @@ func (k *keeper) serve(connection *net.UnixConn) {
 	// Launches that come in a row overlap. Anything else waits for them, and so finds them started.
 	var starting sync.WaitGroup
 	defer starting.Wait()
+	ahead := expected{}
+	defer func() {
+		for _, g := range ahead {
+			k.scrap(g)
+		}
+	}()
 	turns := make(chan struct{}, parallelStarts)
 	reader := &rightsReader{socket: connection}
 	defer reader.close()
@@ -128,6 +134,14 @@ func (k *keeper) serve(connection *net.UnixConn) {
 		var r request
 		if decoder.Decode(&r) != nil {
 			return
+		}
+		switch r.Op {
+		case opExpect:
+			ahead[r.Key] = k.lay(r.Key, r.Command)
+			continue
+		case opForget:
+			k.scrap(ahead.take(r.Key))
+			continue
 		}
 		if r.Op == opAdmit {
 			r.files = reader.take()
@@ -137,8 +151,9 @@ func (k *keeper) serve(connection *net.UnixConn) {
 		}
 		if l := k.handle(r); l != nil {
 			turns <- struct{}{}
+			g := ahead.take(r.Key)
 			starting.Go(func() {
-				k.start(l, r.Command)
+				k.startOn(g, l, r.Command)
 				<-turns
 			})
 		}

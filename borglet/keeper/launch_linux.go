@@ -73,7 +73,9 @@ func (k *keeper) start(l *launch, command Command) {
 		err = k.startCapture(l)
 	}
 	if group := command.Group; err == nil && group != nil {
-		err = group.Create()
+		if !command.grouped {
+			err = group.Create()
+		}
 		l.witness = group.Witness()
 	}
 	if made.Held = made.Held && err == nil; made.Held {
@@ -222,8 +224,13 @@ func (k *keeper) finish(l *launch) {
 		k.windDown(l)
 		return
 	}
-	l.finished = true
+	var pause time.Duration
+	if l.finished = true; l.command != nil && l.command.awaited && !l.Stopped && l.Verdict == nil {
+		k.tell(Vacated, l)
+		pause = successorsHeadStart
+	}
 	go func() {
+		time.Sleep(pause)
 		if l.capture != nil {
 			l.capture.Finish()
 		}

@@ -80,6 +80,8 @@ type Command struct {
 	Sidecars []Sidecar
 
 	entry entry
+	// awaited is set by the keeper if the launch was expected, and grouped if its cgroup has been made.
+	awaited, grouped bool
 }
 
 // View is a folder of the host that a launch sees at its own path, even if that is otherwise hidden from tasks.
@@ -156,6 +158,8 @@ const (
 	// Held means that the main process waits for its sidecars, and Closing that only they are left.
 	Held
 	Closing
+	// Vacated comes before Ended, for a launch that was expected and has ended by itself: no process is left, so the next need not wait for the clearing up.
+	Vacated
 )
 
 // Event is news of a launch.
@@ -182,6 +186,8 @@ const (
 	opRemind
 	opSignal
 	opResized
+	opExpect
+	opForget
 )
 
 type request struct {

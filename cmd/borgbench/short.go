@@ -65,7 +65,7 @@ With more slots than its cores can start tasks for, the figure is that of the co
 	flags := command.Flags()
 	flags.IntVar(&o.Machines, "machines", 2, "how many borglets")
 	flags.IntVar(&o.Slots, "slots", 2, "how many tasks each has room for")
-	flags.IntVar(&o.Tasks, "tasks", 400, "how many tasks the job has")
+	flags.IntVar(&o.Tasks, "tasks", 500, "how many tasks the job has")
 	flags.DurationVar(&o.run, "run", 50*time.Millisecond, "how long each task sleeps")
 	flags.DurationVar(&o.delay, "delay", 20*time.Millisecond, "the time from master to borglet, and again back")
 	return command
