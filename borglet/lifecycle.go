@@ -59,7 +59,7 @@ func (a *agent) prepared(t *task, ready launchable, failure *cell.Exit) {
 }
 
 func (a *agent) launch(t *task, ready launchable) {
-	t.stage, t.launchedAt = launched, time.Now()
+	t.stage, t.launchedAt, t.launchedHere = launched, time.Now(), true
 	a.note(t, "")
 	// The placement was stored in an earlier turn, so this need not wait for this turn's fsync.
 	ready.command.Sidecars = a.sidecarsOf(t)

@@ -41,6 +41,8 @@ type task struct {
 	releaseLogs func()
 	// changed, if anyone follows the task's log, is closed at its next output or progress.
 	changed chan struct{}
+	// launchedHere is false while the launch is an earlier borglet's.
+	launchedHere bool
 	// launchedAt is when the keeper was asked for the current launch, and meter is set once that runs.
 	launchedAt time.Time
 	meter      *meter

@@ -63,6 +63,7 @@ func (a *agent) followTemplates(t *task) {
 	}
 	var shown string
 	running := templates.Task{
+		Adopted: !t.launchedHere,
 		Note: func(note string) {
 			if note != shown {
 				shown = note

@@ -69,6 +69,8 @@ type Task struct {
 	Tell func(context.Context, *cell.Template) error
 	// Note shows the user a problem, or with "" takes it back.
 	Note func(string)
+	// Adopted is set if an earlier borglet launched it, which may have died between a rewrite and its record.
+	Adopted bool
 }
 
 // Follow rewrites the files as their lists change, until ctx ends.
@@ -76,6 +78,9 @@ func (f *Files) Follow(ctx context.Context, task Task) {
 	jobs, told := f.Spec.ListedJobs(), make([]string, len(f.Spec.Templates))
 	recorded, _ := os.ReadFile(f.Record) // Without one, the task is told again.
 	copy(told, strings.Split(string(recorded), "\n"))
+	if !task.Adopted {
+		f.written = slices.Clone(told)
+	}
 	var done Lists
 	for retry := firstRetry; ctx.Err() == nil; {
 		lists, changed := f.Board.read(jobs)

@@ -32,7 +32,9 @@ func expects(pid int, signal string) bool {
 	for line := range strings.Lines(string(status)) {
 		name, value, _ := strings.Cut(line, ":")
 		mask, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64)
-		if (name == "SigCgt" || name == "SigBlk") && mask>>(unix.SignalNum("SIG"+signal)-1)&1 != 0 {
+		has := func(signal unix.Signal) bool { return mask>>(signal-1)&1 != 0 }
+		// One that blocks even SIGSEGV is only forking, as a shell does with all signals blocked.
+		if has(unix.SignalNum("SIG"+signal)) && (name == "SigCgt" || name == "SigBlk" && !has(unix.SIGSEGV)) {
 			return true
 		}
 	}

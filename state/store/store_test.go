@@ -259,7 +259,9 @@ func TestWhatIsStoredOfAJobDoesNotGrowWithItsTasks(t *testing.T) {
 func TestDefragmentingGivesSpaceBackAndKeepsTheCell(t *testing.T) {
 	member, writer, live := founded(t)
 	check(t, writer.Commit(t.Context(), submit(live, "a", 80, strings.Repeat("x", 100_000))))
-	check(t, writer.Commit(t.Context(), submit(live, "a", 80, "small")))
+	for i := range 10 { // A service keeps that many versions.
+		check(t, writer.Commit(t.Context(), submit(live, "a", 80, fmt.Sprint("small ", i))))
+	}
 	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
 	check(t, writer.Trim(t.Context(), writer.Head().Sequence))
 	before, _ := member.Space()
