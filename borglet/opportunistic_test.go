@@ -3,6 +3,7 @@
 package borglet
 
 import (
+	"fmt"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -90,4 +91,17 @@ func TestAnOpportunisticTaskHoldsNoRoomBetweenItsAttempts(t *testing.T) {
 		t.Errorf("got %v", p)
 	}
 	r.AwaitPhase(patient.Id, cell.Progress_BACKOFF)
+}
+
+func TestIsolationIsReadyBeforeAQueuedTaskAndGoesIfThatIsGivenUp(t *testing.T) {
+	r := confined(t)
+	r.config.RAM = cell.DefaultRAM
+	r.start()
+	head, next := r.opportunistic("echo up; "+gate("never")), r.opportunistic("true")
+	r.launch(head)
+	r.place(next)
+	group := r.top().Child("non-prod").Child(fmt.Sprint(next.Id, ".0"))
+	eventually(t, "the next task has its cgroup", group.Exists)
+	r.place(next.recalled())
+	eventually(t, "that cgroup is gone", func() bool { return !group.Exists() })
 }

@@ -141,7 +141,7 @@ func (j *Job) placed() int { return len(j.placements) + len(j.leaving) }
 // Task returns nil unless the task is between two placements, or one that is leaving waits for its successor.
 func (j *Job) Task(index uint32) *cell.Task { return j.tasks[index] }
 
-// CountOn returns how many of the job's placements are on m.
+// CountOn returns how many of the job's placements are on m, leaving out the opportunistic.
 func (j *Job) CountOn(m *Machine) uint32 { return uint32(j.perMachine[m].limited) }
 
 // StayingOn leaves out those that are leaving, which their successors need not keep apart from.
@@ -371,7 +371,7 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 	}
 	job.chargeExcess(p, version, sign)
 	count := job.perMachine[machine]
-	if p.Leaving.GetWay() != cell.Leaving_STOP_FIRST {
+	if p.Leaving.GetWay() != cell.Leaving_STOP_FIRST && !p.Opportunistic() {
 		count.limited += int32(sign)
 	}
 	if p.Leaving == nil {

@@ -45,7 +45,7 @@ func (m *Machine) neighbourObjections(class *Class, more more) bool {
 		neighbour := &class.Neighbours[i]
 		other := class.cell.jobsByName[neighbour.Job]
 		var cause Cause
-		switch present := other != nil && !other.Spec.Opportunistic && other.CountOn(m) > 0; {
+		switch present := other != nil && other.CountOn(m) > 0; {
 		case neighbour.Wanted && (!present || !m.offersCompany(other, class)):
 			cause = NotBeside
 		case !neighbour.Wanted && present:
