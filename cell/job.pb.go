@@ -75,7 +75,7 @@ func (x Rollout_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rollout_State.Descriptor instead.
 func (Rollout_State) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type Rollout_Kind int32
@@ -124,7 +124,7 @@ func (x Rollout_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rollout_Kind.Descriptor instead.
 func (Rollout_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3, 1}
+	return file_cell_job_proto_rawDescGZIP(), []int{4, 1}
 }
 
 type Leaving_Way int32
@@ -180,7 +180,7 @@ func (x Leaving_Way) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Leaving_Way.Descriptor instead.
 func (Leaving_Way) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{13, 0}
 }
 
 type Progress_Phase int32
@@ -235,7 +235,7 @@ func (x Progress_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Progress_Phase.Descriptor instead.
 func (Progress_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{18, 0}
 }
 
 type Exit_Cause int32
@@ -327,7 +327,7 @@ func (x Exit_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exit_Cause.Descriptor instead.
 func (Exit_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{19, 0}
+	return file_cell_job_proto_rawDescGZIP(), []int{20, 0}
 }
 
 // Job is the progress of a job. Its spec is in a Version.
@@ -348,9 +348,6 @@ type Job struct {
 	// A repack for it was called off, and no other begins before this time.
 	RepackAfterMs int64 `protobuf:"varint,61,opt,name=repack_after_ms,json=repackAfterMs,proto3" json:"repack_after_ms,omitempty"`
 	Stopped       bool  `protobuf:"varint,7,opt,name=stopped,proto3" json:"stopped,omitempty"`
-	// Indexes of finished tasks: see Ranges.
-	Succeeded []uint32 `protobuf:"varint,8,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
-	Failed    []uint32 `protobuf:"varint,9,rep,packed,name=failed,proto3" json:"failed,omitempty"`
 	// Names the file that defined the job, for pruning.
 	Source      string `protobuf:"bytes,10,opt,name=source,proto3" json:"source,omitempty"`
 	SubmittedMs int64  `protobuf:"varint,11,opt,name=submitted_ms,json=submittedMs,proto3" json:"submitted_ms,omitempty"`
@@ -383,9 +380,8 @@ type Job struct {
 	Halted string `protobuf:"bytes,111,opt,name=halted,proto3" json:"halted,omitempty"`
 	// The most attempts that a task has taken to fail for good.
 	FailedAttempts uint32 `protobuf:"varint,112,opt,name=failed_attempts,json=failedAttempts,proto3" json:"failed_attempts,omitempty"`
-	// The ranges of failed tasks that were last rerun, and what their attempts count on from.
-	Rerun         []uint32 `protobuf:"varint,113,rep,packed,name=rerun,proto3" json:"rerun,omitempty"`
-	RerunAttempts uint32   `protobuf:"varint,114,opt,name=rerun_attempts,json=rerunAttempts,proto3" json:"rerun_attempts,omitempty"`
+	// What the attempts of the tasks that were last rerun count on from.
+	RerunAttempts uint32 `protobuf:"varint,114,opt,name=rerun_attempts,json=rerunAttempts,proto3" json:"rerun_attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,20 +477,6 @@ func (x *Job) GetStopped() bool {
 		return x.Stopped
 	}
 	return false
-}
-
-func (x *Job) GetSucceeded() []uint32 {
-	if x != nil {
-		return x.Succeeded
-	}
-	return nil
-}
-
-func (x *Job) GetFailed() []uint32 {
-	if x != nil {
-		return x.Failed
-	}
-	return nil
 }
 
 func (x *Job) GetSource() string {
@@ -616,18 +598,89 @@ func (x *Job) GetFailedAttempts() uint32 {
 	return 0
 }
 
-func (x *Job) GetRerun() []uint32 {
-	if x != nil {
-		return x.Rerun
-	}
-	return nil
-}
-
 func (x *Job) GetRerunAttempts() uint32 {
 	if x != nil {
 		return x.RerunAttempts
 	}
 	return 0
+}
+
+// Results holds the finished tasks of one block of a job's indexes, as Ranges.
+type Results struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	JobId     uint64                 `protobuf:"varint,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Block     uint32                 `protobuf:"varint,2,opt,name=block,proto3" json:"block,omitempty"`
+	Succeeded []uint32               `protobuf:"varint,3,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed    []uint32               `protobuf:"varint,4,rep,packed,name=failed,proto3" json:"failed,omitempty"`
+	// Those that had failed when the job's failures were last rerun.
+	Rerun         []uint32 `protobuf:"varint,5,rep,packed,name=rerun,proto3" json:"rerun,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Results) Reset() {
+	*x = Results{}
+	mi := &file_cell_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Results) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Results) ProtoMessage() {}
+
+func (x *Results) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Results.ProtoReflect.Descriptor instead.
+func (*Results) Descriptor() ([]byte, []int) {
+	return file_cell_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Results) GetJobId() uint64 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *Results) GetBlock() uint32 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
+func (x *Results) GetSucceeded() []uint32 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return nil
+}
+
+func (x *Results) GetFailed() []uint32 {
+	if x != nil {
+		return x.Failed
+	}
+	return nil
+}
+
+func (x *Results) GetRerun() []uint32 {
+	if x != nil {
+		return x.Rerun
+	}
+	return nil
 }
 
 // After is a job's wait for other jobs.
@@ -648,7 +701,7 @@ type After struct {
 
 func (x *After) Reset() {
 	*x = After{}
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +713,7 @@ func (x *After) String() string {
 func (*After) ProtoMessage() {}
 
 func (x *After) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[1]
+	mi := &file_cell_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +726,7 @@ func (x *After) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use After.ProtoReflect.Descriptor instead.
 func (*After) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{1}
+	return file_cell_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *After) GetBindings() []*Binding {
@@ -733,7 +786,7 @@ type Trend struct {
 
 func (x *Trend) Reset() {
 	*x = Trend{}
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +798,7 @@ func (x *Trend) String() string {
 func (*Trend) ProtoMessage() {}
 
 func (x *Trend) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[2]
+	mi := &file_cell_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +811,7 @@ func (x *Trend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trend.ProtoReflect.Descriptor instead.
 func (*Trend) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{2}
+	return file_cell_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Trend) GetSinceMs() int64 {
@@ -818,7 +871,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +883,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[3]
+	mi := &file_cell_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +896,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{3}
+	return file_cell_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Rollout) GetState() Rollout_State {
@@ -944,7 +997,7 @@ type Equivalent struct {
 
 func (x *Equivalent) Reset() {
 	*x = Equivalent{}
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1009,7 @@ func (x *Equivalent) String() string {
 func (*Equivalent) ProtoMessage() {}
 
 func (x *Equivalent) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[4]
+	mi := &file_cell_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1022,7 @@ func (x *Equivalent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Equivalent.ProtoReflect.Descriptor instead.
 func (*Equivalent) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{4}
+	return file_cell_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Equivalent) GetVersion() uint32 {
@@ -1010,7 +1063,7 @@ type KeptVersion struct {
 
 func (x *KeptVersion) Reset() {
 	*x = KeptVersion{}
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1075,7 @@ func (x *KeptVersion) String() string {
 func (*KeptVersion) ProtoMessage() {}
 
 func (x *KeptVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[5]
+	mi := &file_cell_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1088,7 @@ func (x *KeptVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptVersion.ProtoReflect.Descriptor instead.
 func (*KeptVersion) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{5}
+	return file_cell_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *KeptVersion) GetNumber() uint32 {
@@ -1084,7 +1137,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1149,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[6]
+	mi := &file_cell_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1162,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{6}
+	return file_cell_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Failure) GetIndex() uint32 {
@@ -1140,7 +1193,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1205,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[7]
+	mi := &file_cell_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1218,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{7}
+	return file_cell_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Version) GetJobId() uint64 {
@@ -1212,7 +1265,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1277,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[8]
+	mi := &file_cell_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1290,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{8}
+	return file_cell_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Task) GetJobId() uint64 {
@@ -1292,7 +1345,7 @@ type Past struct {
 
 func (x *Past) Reset() {
 	*x = Past{}
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1357,7 @@ func (x *Past) String() string {
 func (*Past) ProtoMessage() {}
 
 func (x *Past) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[9]
+	mi := &file_cell_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1370,7 @@ func (x *Past) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past.ProtoReflect.Descriptor instead.
 func (*Past) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{9}
+	return file_cell_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Past) GetAttempts() uint32 {
@@ -1409,7 +1462,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1474,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[10]
+	mi := &file_cell_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1487,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{10}
+	return file_cell_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Placement) GetId() uint64 {
@@ -1625,7 +1678,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1690,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[11]
+	mi := &file_cell_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1703,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{11}
+	return file_cell_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Ticket) GetWeight() float64 {
@@ -1682,7 +1735,7 @@ type Leaving struct {
 
 func (x *Leaving) Reset() {
 	*x = Leaving{}
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1747,7 @@ func (x *Leaving) String() string {
 func (*Leaving) ProtoMessage() {}
 
 func (x *Leaving) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[12]
+	mi := &file_cell_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1760,7 @@ func (x *Leaving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leaving.ProtoReflect.Descriptor instead.
 func (*Leaving) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{12}
+	return file_cell_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Leaving) GetWay() Leaving_Way {
@@ -1754,7 +1807,7 @@ type Unknown struct {
 
 func (x *Unknown) Reset() {
 	*x = Unknown{}
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1819,7 @@ func (x *Unknown) String() string {
 func (*Unknown) ProtoMessage() {}
 
 func (x *Unknown) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[13]
+	mi := &file_cell_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1832,7 @@ func (x *Unknown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unknown.ProtoReflect.Descriptor instead.
 func (*Unknown) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{13}
+	return file_cell_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Unknown) GetPlacement() *Placement {
@@ -1828,7 +1881,7 @@ type IdRange struct {
 
 func (x *IdRange) Reset() {
 	*x = IdRange{}
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1893,7 @@ func (x *IdRange) String() string {
 func (*IdRange) ProtoMessage() {}
 
 func (x *IdRange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[14]
+	mi := &file_cell_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1906,7 @@ func (x *IdRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdRange.ProtoReflect.Descriptor instead.
 func (*IdRange) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{14}
+	return file_cell_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *IdRange) GetAfter() uint64 {
@@ -1888,7 +1941,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +1953,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[15]
+	mi := &file_cell_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +1966,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{15}
+	return file_cell_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Hold) GetMachine() string {
@@ -1978,7 +2031,7 @@ type Repack struct {
 
 func (x *Repack) Reset() {
 	*x = Repack{}
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2043,7 @@ func (x *Repack) String() string {
 func (*Repack) ProtoMessage() {}
 
 func (x *Repack) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[16]
+	mi := &file_cell_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2056,7 @@ func (x *Repack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repack.ProtoReflect.Descriptor instead.
 func (*Repack) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{16}
+	return file_cell_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Repack) GetPlacementIds() []uint64 {
@@ -2055,7 +2108,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2120,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[17]
+	mi := &file_cell_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2133,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{17}
+	return file_cell_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Progress) GetPhase() Progress_Phase {
@@ -2198,7 +2251,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2263,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[18]
+	mi := &file_cell_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2276,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{18}
+	return file_cell_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Health) GetSaw() string {
@@ -2273,7 +2326,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_cell_job_proto_msgTypes[19]
+	mi := &file_cell_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2285,7 +2338,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[19]
+	mi := &file_cell_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2298,7 +2351,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{19}
+	return file_cell_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Exit) GetCause() Exit_Cause {
@@ -2364,7 +2417,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_cell_job_proto_msgTypes[20]
+	mi := &file_cell_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2429,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_job_proto_msgTypes[20]
+	mi := &file_cell_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2442,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_cell_job_proto_rawDescGZIP(), []int{20}
+	return file_cell_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Event) GetAtMs() int64 {
@@ -2452,7 +2505,7 @@ var File_cell_job_proto protoreflect.FileDescriptor
 
 const file_cell_job_proto_rawDesc = "" +
 	"\n" +
-	"\x0ecell/job.proto\x12\bborgcell\x1a\x10cell/batch.proto\x1a\x0fcell/cron.proto\x1a\x0fcell/spec.proto\"\x84\b\n" +
+	"\x0ecell/job.proto\x12\bborgcell\x1a\x10cell/batch.proto\x1a\x0fcell/cron.proto\x1a\x0fcell/spec.proto\"\xb8\a\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2462,9 +2515,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\breplicas\x18\x06 \x01(\rR\breplicas\x12\x16\n" +
 	"\x06vacant\x18< \x03(\rR\x06vacant\x12&\n" +
 	"\x0frepack_after_ms\x18= \x01(\x03R\rrepackAfterMs\x12\x18\n" +
-	"\astopped\x18\a \x01(\bR\astopped\x12\x1c\n" +
-	"\tsucceeded\x18\b \x03(\rR\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\t \x03(\rR\x06failed\x12\x16\n" +
+	"\astopped\x18\a \x01(\bR\astopped\x12\x16\n" +
 	"\x06source\x18\n" +
 	" \x01(\tR\x06source\x12!\n" +
 	"\fsubmitted_ms\x18\v \x01(\x03R\vsubmittedMs\x12\x19\n" +
@@ -2483,9 +2534,14 @@ const file_cell_job_proto_rawDesc = "" +
 	"\x03run\x18e \x01(\v2\x11.borgcell.CronRunR\x03run\x12%\n" +
 	"\x05after\x18n \x01(\v2\x0f.borgcell.AfterR\x05after\x12\x16\n" +
 	"\x06halted\x18o \x01(\tR\x06halted\x12'\n" +
-	"\x0ffailed_attempts\x18p \x01(\rR\x0efailedAttempts\x12\x14\n" +
-	"\x05rerun\x18q \x03(\rR\x05rerun\x12%\n" +
-	"\x0ererun_attempts\x18r \x01(\rR\rrerunAttempts\"\xc6\x01\n" +
+	"\x0ffailed_attempts\x18p \x01(\rR\x0efailedAttempts\x12%\n" +
+	"\x0ererun_attempts\x18r \x01(\rR\rrerunAttempts\"\x82\x01\n" +
+	"\aResults\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\x04R\x05jobId\x12\x14\n" +
+	"\x05block\x18\x02 \x01(\rR\x05block\x12\x1c\n" +
+	"\tsucceeded\x18\x03 \x03(\rR\tsucceeded\x12\x16\n" +
+	"\x06failed\x18\x04 \x03(\rR\x06failed\x12\x14\n" +
+	"\x05rerun\x18\x05 \x03(\rR\x05rerun\"\xc6\x01\n" +
 	"\x05After\x12-\n" +
 	"\bbindings\x18\x01 \x03(\v2\x11.borgcell.BindingR\bbindings\x12\x10\n" +
 	"\x03met\x18\x02 \x01(\bR\x03met\x12\x18\n" +
@@ -2704,7 +2760,7 @@ func file_cell_job_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_cell_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_cell_job_proto_goTypes = []any{
 	(Rollout_State)(0),  // 0: borgcell.Rollout.State
 	(Rollout_Kind)(0),   // 1: borgcell.Rollout.Kind
@@ -2712,67 +2768,68 @@ var file_cell_job_proto_goTypes = []any{
 	(Progress_Phase)(0), // 3: borgcell.Progress.Phase
 	(Exit_Cause)(0),     // 4: borgcell.Exit.Cause
 	(*Job)(nil),         // 5: borgcell.Job
-	(*After)(nil),       // 6: borgcell.After
-	(*Trend)(nil),       // 7: borgcell.Trend
-	(*Rollout)(nil),     // 8: borgcell.Rollout
-	(*Equivalent)(nil),  // 9: borgcell.Equivalent
-	(*KeptVersion)(nil), // 10: borgcell.KeptVersion
-	(*Failure)(nil),     // 11: borgcell.Failure
-	(*Version)(nil),     // 12: borgcell.Version
-	(*Task)(nil),        // 13: borgcell.Task
-	(*Past)(nil),        // 14: borgcell.Past
-	(*Placement)(nil),   // 15: borgcell.Placement
-	(*Ticket)(nil),      // 16: borgcell.Ticket
-	(*Leaving)(nil),     // 17: borgcell.Leaving
-	(*Unknown)(nil),     // 18: borgcell.Unknown
-	(*IdRange)(nil),     // 19: borgcell.IdRange
-	(*Hold)(nil),        // 20: borgcell.Hold
-	(*Repack)(nil),      // 21: borgcell.Repack
-	(*Progress)(nil),    // 22: borgcell.Progress
-	(*Health)(nil),      // 23: borgcell.Health
-	(*Exit)(nil),        // 24: borgcell.Exit
-	(*Event)(nil),       // 25: borgcell.Event
-	(*CronState)(nil),   // 26: borgcell.CronState
-	(*CronRun)(nil),     // 27: borgcell.CronRun
-	(*Binding)(nil),     // 28: borgcell.Binding
-	(*JobSpec)(nil),     // 29: borgcell.JobSpec
-	(*Resources)(nil),   // 30: borgcell.Resources
-	(*Collected)(nil),   // 31: borgcell.Collected
+	(*Results)(nil),     // 6: borgcell.Results
+	(*After)(nil),       // 7: borgcell.After
+	(*Trend)(nil),       // 8: borgcell.Trend
+	(*Rollout)(nil),     // 9: borgcell.Rollout
+	(*Equivalent)(nil),  // 10: borgcell.Equivalent
+	(*KeptVersion)(nil), // 11: borgcell.KeptVersion
+	(*Failure)(nil),     // 12: borgcell.Failure
+	(*Version)(nil),     // 13: borgcell.Version
+	(*Task)(nil),        // 14: borgcell.Task
+	(*Past)(nil),        // 15: borgcell.Past
+	(*Placement)(nil),   // 16: borgcell.Placement
+	(*Ticket)(nil),      // 17: borgcell.Ticket
+	(*Leaving)(nil),     // 18: borgcell.Leaving
+	(*Unknown)(nil),     // 19: borgcell.Unknown
+	(*IdRange)(nil),     // 20: borgcell.IdRange
+	(*Hold)(nil),        // 21: borgcell.Hold
+	(*Repack)(nil),      // 22: borgcell.Repack
+	(*Progress)(nil),    // 23: borgcell.Progress
+	(*Health)(nil),      // 24: borgcell.Health
+	(*Exit)(nil),        // 25: borgcell.Exit
+	(*Event)(nil),       // 26: borgcell.Event
+	(*CronState)(nil),   // 27: borgcell.CronState
+	(*CronRun)(nil),     // 28: borgcell.CronRun
+	(*Binding)(nil),     // 29: borgcell.Binding
+	(*JobSpec)(nil),     // 30: borgcell.JobSpec
+	(*Resources)(nil),   // 31: borgcell.Resources
+	(*Collected)(nil),   // 32: borgcell.Collected
 }
 var file_cell_job_proto_depIdxs = []int32{
-	11, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
-	14, // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
-	8,  // 2: borgcell.Job.rollout:type_name -> borgcell.Rollout
-	9,  // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
-	10, // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
-	7,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
-	26, // 6: borgcell.Job.cron:type_name -> borgcell.CronState
-	27, // 7: borgcell.Job.run:type_name -> borgcell.CronRun
-	6,  // 8: borgcell.Job.after:type_name -> borgcell.After
-	28, // 9: borgcell.After.bindings:type_name -> borgcell.Binding
-	29, // 10: borgcell.After.next:type_name -> borgcell.JobSpec
+	12, // 0: borgcell.Job.first_failure:type_name -> borgcell.Failure
+	15, // 1: borgcell.Job.gang_past:type_name -> borgcell.Past
+	9,  // 2: borgcell.Job.rollout:type_name -> borgcell.Rollout
+	10, // 3: borgcell.Job.equivalents:type_name -> borgcell.Equivalent
+	11, // 4: borgcell.Job.kept:type_name -> borgcell.KeptVersion
+	8,  // 5: borgcell.Job.trend:type_name -> borgcell.Trend
+	27, // 6: borgcell.Job.cron:type_name -> borgcell.CronState
+	28, // 7: borgcell.Job.run:type_name -> borgcell.CronRun
+	7,  // 8: borgcell.Job.after:type_name -> borgcell.After
+	29, // 9: borgcell.After.bindings:type_name -> borgcell.Binding
+	30, // 10: borgcell.After.next:type_name -> borgcell.JobSpec
 	0,  // 11: borgcell.Rollout.state:type_name -> borgcell.Rollout.State
 	1,  // 12: borgcell.Rollout.kind:type_name -> borgcell.Rollout.Kind
-	24, // 13: borgcell.Failure.exit:type_name -> borgcell.Exit
-	29, // 14: borgcell.Version.spec:type_name -> borgcell.JobSpec
-	14, // 15: borgcell.Task.past:type_name -> borgcell.Past
-	24, // 16: borgcell.Task.last_exit:type_name -> borgcell.Exit
-	14, // 17: borgcell.Placement.past:type_name -> borgcell.Past
-	22, // 18: borgcell.Placement.progress:type_name -> borgcell.Progress
-	17, // 19: borgcell.Placement.leaving:type_name -> borgcell.Leaving
-	30, // 20: borgcell.Placement.resized_from:type_name -> borgcell.Resources
-	16, // 21: borgcell.Placement.ticket:type_name -> borgcell.Ticket
+	25, // 13: borgcell.Failure.exit:type_name -> borgcell.Exit
+	30, // 14: borgcell.Version.spec:type_name -> borgcell.JobSpec
+	15, // 15: borgcell.Task.past:type_name -> borgcell.Past
+	25, // 16: borgcell.Task.last_exit:type_name -> borgcell.Exit
+	15, // 17: borgcell.Placement.past:type_name -> borgcell.Past
+	23, // 18: borgcell.Placement.progress:type_name -> borgcell.Progress
+	18, // 19: borgcell.Placement.leaving:type_name -> borgcell.Leaving
+	31, // 20: borgcell.Placement.resized_from:type_name -> borgcell.Resources
+	17, // 21: borgcell.Placement.ticket:type_name -> borgcell.Ticket
 	2,  // 22: borgcell.Leaving.way:type_name -> borgcell.Leaving.Way
-	15, // 23: borgcell.Unknown.placement:type_name -> borgcell.Placement
-	30, // 24: borgcell.Unknown.resources:type_name -> borgcell.Resources
-	21, // 25: borgcell.Hold.repack:type_name -> borgcell.Repack
+	16, // 23: borgcell.Unknown.placement:type_name -> borgcell.Placement
+	31, // 24: borgcell.Unknown.resources:type_name -> borgcell.Resources
+	22, // 25: borgcell.Hold.repack:type_name -> borgcell.Repack
 	3,  // 26: borgcell.Progress.phase:type_name -> borgcell.Progress.Phase
-	24, // 27: borgcell.Progress.exit:type_name -> borgcell.Exit
-	23, // 28: borgcell.Progress.health:type_name -> borgcell.Health
+	25, // 27: borgcell.Progress.exit:type_name -> borgcell.Exit
+	24, // 28: borgcell.Progress.health:type_name -> borgcell.Health
 	4,  // 29: borgcell.Exit.cause:type_name -> borgcell.Exit.Cause
-	30, // 30: borgcell.Exit.peak:type_name -> borgcell.Resources
-	31, // 31: borgcell.Exit.outputs:type_name -> borgcell.Collected
-	15, // 32: borgcell.Event.ended:type_name -> borgcell.Placement
+	31, // 30: borgcell.Exit.peak:type_name -> borgcell.Resources
+	32, // 31: borgcell.Exit.outputs:type_name -> borgcell.Collected
+	16, // 32: borgcell.Event.ended:type_name -> borgcell.Placement
 	33, // [33:33] is the sub-list for method output_type
 	33, // [33:33] is the sub-list for method input_type
 	33, // [33:33] is the sub-list for extension type_name
@@ -2788,15 +2845,15 @@ func file_cell_job_proto_init() {
 	file_cell_batch_proto_init()
 	file_cell_cron_proto_init()
 	file_cell_spec_proto_init()
-	file_cell_job_proto_msgTypes[19].OneofWrappers = []any{}
 	file_cell_job_proto_msgTypes[20].OneofWrappers = []any{}
+	file_cell_job_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_job_proto_rawDesc), len(file_cell_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

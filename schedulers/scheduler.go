@@ -111,6 +111,8 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
 				s.queues.allocsChanged = true
 			}
+		case *state.Record_Results:
+			changed[kind.Results.JobId] = struct{}{}
 		case *state.Record_Task:
 			changed[kind.Task.JobId] = struct{}{}
 		case *state.Record_Placement:

@@ -58,7 +58,7 @@ func (tx *Tx) matchTask(jobName string, index uint32) {
 
 // wants reports whether the task has yet to finish.
 func (j *Job) wants(index uint32) bool {
-	return j.Active() && !j.Waits() && j.HasTask(index) && !cell.Ranges(j.Succeeded).Contains(index) && !cell.Ranges(j.Failed).Contains(index)
+	return j.Active() && !j.Waits() && j.HasTask(index) && !j.HasFinished(index)
 }
 
 func (c *Cell) pinningCopy(job *Job, index uint32) *cell.Unknown {

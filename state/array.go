@@ -41,7 +41,7 @@ func (j *Job) GivenUp() bool { return j.Stopped || j.Halted != "" }
 func (j *Job) PastOf(index uint32) *cell.Past {
 	if task := j.tasks[index]; task != nil {
 		return task.Past
-	} else if cell.Ranges(j.Rerun).Contains(index) {
+	} else if cell.Ranges(j.results.blockOf(index).GetRerun()).Contains(index) {
 		return &cell.Past{Attempts: j.RerunAttempts}
 	}
 	return nil
@@ -49,8 +49,9 @@ func (j *Job) PastOf(index uint32) *cell.Past {
 
 // failTask is for one that has no retry left.
 func (tx *Tx) failTask(job *Job, ended *cell.Placement) {
+	tx.updateResults(job, ended.Index, func(r *cell.Results) { r.Failed = cell.Ranges(r.Failed).With(ended.Index) })
 	tx.updateJob(job, func(record *cell.Job) {
-		record.Failed, record.FailedAttempts = cell.Ranges(record.Failed).With(ended.Index), max(record.FailedAttempts, ended.Attempt())
+		record.FailedAttempts = max(record.FailedAttempts, ended.Attempt())
 		record.FirstFailure = cmp.Or(record.FirstFailure, &cell.Failure{Index: ended.Index, Exit: ended.Progress.Exit})
 	})
 	if succeeded, failed := job.Finished(); job.Spec.MaxFailures != nil && failed > *job.Spec.MaxFailures && succeeded+failed < job.Replicas {
@@ -141,14 +142,18 @@ func checkRerun(job *Job, onlyFailed bool) error {
 }
 
 func (tx *Tx) rerunFailed(job *Job) {
-	if job.Spec.Gang { // Its members need each other.
-		tx.dropOutputs(job)
+	if job.Spec.Gang {
+		tx.dropSuccesses(job)
+	}
+	for _, block := range sortedValues(job.results.byBlock) {
+		if len(block.Failed)+len(block.Rerun) > 0 {
+			tx.updateResults(job, block.Block*resultsBlock, func(r *cell.Results) { r.Rerun, r.Failed = r.Failed, nil })
+		}
 	}
 	tx.updateJob(job, func(record *cell.Job) {
-		record.Rerun, record.RerunAttempts = record.Failed, record.FailedAttempts
-		record.Failed, record.FirstFailure, record.Halted, record.EndedMs, record.ChangedBy = nil, nil, "", 0, tx.actor
+		record.RerunAttempts, record.FirstFailure, record.Halted, record.EndedMs, record.ChangedBy = record.FailedAttempts, nil, "", 0, tx.actor
 		if job.Spec.Gang {
-			record.Succeeded, record.GangPast = nil, &cell.Past{Attempts: record.GangPast.GetAttempts()}
+			record.GangPast = &cell.Past{Attempts: record.GangPast.GetAttempts()}
 		}
 	})
 }

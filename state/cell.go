@@ -152,6 +152,8 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, c.setJob(kind.Job, keep), jobRecord)
 	case *Record_Roster:
 		return undo(record, c.setRoster(kind.Roster, keep), rosterRecord)
+	case *Record_Results:
+		return undo(record, c.setResults(kind.Results, keep), resultsRecord)
 	case *Record_Output:
 		return undo(record, c.setOutput(kind.Output, keep), outputRecord)
 	case *Record_Task:
@@ -210,6 +212,7 @@ func (c *Cell) Records() []*Record {
 		if records = append(records, jobRecord(job.Job)); job.roster != nil {
 			records = append(records, rosterRecord(job.roster))
 		}
+		records = appendRecords(records, job.results.byBlock, resultsRecord)
 		records = appendRecords(records, job.outputs.byIndex, outputRecord)
 		records = appendRecords(records, job.tasks, taskRecord)
 		records = appendRecords(records, job.placements, placementRecord)

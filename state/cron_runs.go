@@ -112,7 +112,7 @@ func (tx *Tx) settleCronOf(ended *Job) {
 func (tx *Tx) forgetOldRuns(job *Job) {
 	kept, failureKept := uint32(0), false
 	for _, run := range slices.Backward(tx.Runs(job)) {
-		switch failed := len(run.Failed) > 0; {
+		switch failed := run.results.failed > 0; {
 		case run.EndedMs == 0:
 		case kept < job.Spec.Cron.GetKeep() || failed && !failureKept:
 			kept, failureKept = kept+1, failureKept || failed

@@ -112,7 +112,7 @@ func (tx *Tx) removeOldJobs(passed func(int64) bool) {
 
 // removeJob forgets a job that has ended.
 func (tx *Tx) removeJob(job *Job) {
-	tx.dropOutputs(job)
+	tx.dropResults(job)
 	tx.remove(jobRecord(job.Job))
 	for _, number := range keptNumbers(job.Job) {
 		tx.remove(versionRecord(tx.versions[versionKey{job.Id, number}].Version))

@@ -26,9 +26,8 @@ func (tx *Tx) breakGang(job *Job, ended *cell.Placement, own *cell.Past) *cell.P
 
 // regroup makes all of a broken gang pending once its last member has gone. Those that had succeeded run again, since the rest need them.
 func (tx *Tx) regroup(job *Job) {
-	if job.Active() && len(job.placements) == 0 && len(job.Succeeded) > 0 {
-		tx.dropOutputs(job)
-		tx.updateJob(job, func(record *cell.Job) { record.Succeeded = nil })
+	if job.Active() && len(job.placements) == 0 && job.results.succeeded > 0 {
+		tx.dropSuccesses(job)
 	}
 }
 

@@ -34,6 +34,7 @@ type Job struct {
 	changes  uint64
 	holds    map[string]*cell.Hold
 	charge   charge
+	results  results
 	outputs  outputs
 	roster   *cell.Roster
 	// tendedMs and advancedMs space out the work on a large job. They decide nothing but when, and so are not stored.
@@ -158,11 +159,6 @@ func (j *Job) Machines() iter.Seq2[*Machine, uint32] {
 	}
 }
 
-// Finished returns how many tasks have succeeded, and how many have failed for good.
-func (j *Job) Finished() (succeeded, failed uint32) {
-	return cell.Ranges(j.Succeeded).CountBelow(j.Replicas), cell.Ranges(j.Failed).CountBelow(j.Replicas)
-}
-
 // Pending returns how many tasks are ready to be placed.
 func (j *Job) Pending() uint32 {
 	if !j.Active() || j.Replicas == 0 {
@@ -187,19 +183,20 @@ func (j *Job) Deferred() uint32 { return j.deferred }
 // NextPending returns the first index from this one on that is ready to be placed.
 func (j *Job) NextPending(index uint32) (uint32, bool) {
 	for j.mayPlace() && index < j.Replicas {
-		next := cell.Ranges(j.Failed).Skip(cell.Ranges(j.Succeeded).Skip(index))
-		if j.busy.Test(uint(next)) {
-			clear, ok := j.busy.NextClear(uint(next))
-			if next = uint32(clear); !ok {
-				next = uint32(j.busy.Len())
-			}
-		}
+		next := nextClear(&j.busy, nextClear(&j.results.finished, index))
 		if next == index {
 			return index, true
 		}
 		index = next
 	}
 	return 0, false
+}
+
+func nextClear(set *bitset.BitSet, index uint32) uint32 {
+	if next, ok := set.NextClear(uint(index)); ok {
+		return uint32(next)
+	}
+	return max(index, uint32(set.Len()))
 }
 
 func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {

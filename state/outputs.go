@@ -97,9 +97,10 @@ func (tx *Tx) vouchForOutputs(p *cell.Placement, progress *cell.Progress) *cell.
 }
 
 func (tx *Tx) succeed(job *Job, ended *cell.Placement) {
-	tx.updateJob(job, func(record *cell.Job) {
-		record.Succeeded, record.RunMs = cell.Ranges(record.Succeeded).With(ended.Index), meanRunAfter(record.RunMs, ended)
-	})
+	tx.updateResults(job, ended.Index, func(r *cell.Results) { r.Succeeded = cell.Ranges(r.Succeeded).With(ended.Index) })
+	if mean := meanRunAfter(job.RunMs, ended); mean != job.RunMs {
+		tx.updateJob(job, func(record *cell.Job) { record.RunMs = mean })
+	}
 	if collected := ended.Progress.Exit.Outputs; len(job.Spec.Outputs) > 0 {
 		tx.put(outputRecord(&cell.Output{JobId: job.Id, Index: ended.Index, Digest: collected.Digest, Bytes: collected.Bytes, Machine: ended.Machine}))
 	}

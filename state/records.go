@@ -46,6 +46,8 @@ func (r *Record) Key() string {
 		return numberedKey('r', kind.Job.Id, 0)
 	case *Record_Roster:
 		return numberedKey('s', kind.Roster.JobId, 0)
+	case *Record_Results:
+		return numberedKey('s', kind.Results.JobId, 1+kind.Results.Block)
 	case *Record_Output:
 		return numberedKey('u', kind.Output.JobId, kind.Output.Index)
 	case *Record_Task:

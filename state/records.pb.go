@@ -46,6 +46,7 @@ type Record struct {
 	//	*Record_Secret
 	//	*Record_Volume
 	//	*Record_Output
+	//	*Record_Results
 	//	*Record_Reclaimed
 	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
@@ -263,6 +264,15 @@ func (x *Record) GetOutput() *cell.Output {
 	return nil
 }
 
+func (x *Record) GetResults() *cell.Results {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Results); ok {
+			return x.Results
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetReclaimed() *Reclaimed {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Reclaimed); ok {
@@ -368,6 +378,10 @@ type Record_Output struct {
 	Output *cell.Output `protobuf:"bytes,110,opt,name=output,proto3,oneof"`
 }
 
+type Record_Results struct {
+	Results *cell.Results `protobuf:"bytes,26,opt,name=results,proto3,oneof"`
+}
+
 type Record_Reclaimed struct {
 	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
@@ -414,6 +428,8 @@ func (*Record_Secret) isRecord_Kind() {}
 func (*Record_Volume) isRecord_Kind() {}
 
 func (*Record_Output) isRecord_Kind() {}
+
+func (*Record_Results) isRecord_Kind() {}
 
 func (*Record_Reclaimed) isRecord_Kind() {}
 
@@ -1256,7 +1272,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x10cell/batch.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xfc\a\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x10cell/batch.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xab\b\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -1277,7 +1293,8 @@ const file_state_records_proto_rawDesc = "" +
 	"\x06roster\x18d \x01(\v2\x10.borgcell.RosterH\x00R\x06roster\x120\n" +
 	"\x06secret\x18P \x01(\v2\x16.borgcell.state.SecretH\x00R\x06secret\x12*\n" +
 	"\x06volume\x18Q \x01(\v2\x10.borgcell.VolumeH\x00R\x06volume\x12*\n" +
-	"\x06output\x18n \x01(\v2\x10.borgcell.OutputH\x00R\x06output\x129\n" +
+	"\x06output\x18n \x01(\v2\x10.borgcell.OutputH\x00R\x06output\x12-\n" +
+	"\aresults\x18\x1a \x01(\v2\x11.borgcell.ResultsH\x00R\aresults\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
@@ -1385,11 +1402,12 @@ var file_state_records_proto_goTypes = []any{
 	(*cell.Roster)(nil),    // 21: borgcell.Roster
 	(*cell.Volume)(nil),    // 22: borgcell.Volume
 	(*cell.Output)(nil),    // 23: borgcell.Output
-	(*cell.IdRange)(nil),   // 24: borgcell.IdRange
-	(*cell.Limits)(nil),    // 25: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 26: borgcell.UnixUser
-	(*cell.Resources)(nil), // 27: borgcell.Resources
-	(*cell.Event)(nil),     // 28: borgcell.Event
+	(*cell.Results)(nil),   // 24: borgcell.Results
+	(*cell.IdRange)(nil),   // 25: borgcell.IdRange
+	(*cell.Limits)(nil),    // 26: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 27: borgcell.UnixUser
+	(*cell.Resources)(nil), // 28: borgcell.Resources
+	(*cell.Event)(nil),     // 29: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
@@ -1411,20 +1429,21 @@ var file_state_records_proto_depIdxs = []int32{
 	5,  // 16: borgcell.state.Record.secret:type_name -> borgcell.state.Secret
 	22, // 17: borgcell.state.Record.volume:type_name -> borgcell.Volume
 	23, // 18: borgcell.state.Record.output:type_name -> borgcell.Output
-	6,  // 19: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	7,  // 20: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	24, // 21: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
-	25, // 22: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	26, // 23: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	12, // 24: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
-	27, // 25: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 26: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	28, // 27: borgcell.state.Changes.events:type_name -> borgcell.Event
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	24, // 19: borgcell.state.Record.results:type_name -> borgcell.Results
+	6,  // 20: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	7,  // 21: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	25, // 22: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
+	26, // 23: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	27, // 24: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	12, // 25: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
+	28, // 26: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	0,  // 27: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	29, // 28: borgcell.state.Changes.events:type_name -> borgcell.Event
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1452,6 +1471,7 @@ func file_state_records_proto_init() {
 		(*Record_Secret)(nil),
 		(*Record_Volume)(nil),
 		(*Record_Output)(nil),
+		(*Record_Results)(nil),
 		(*Record_Reclaimed)(nil),
 		(*Record_Silence)(nil),
 	}

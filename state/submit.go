@@ -164,7 +164,7 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	if job := tx.jobs[record.Id]; job != nil {
 		keptBefore, unmet = keptNumbers(job.Job), max(job.Shortfall(), 0)
 		tx.releaseHolds(job)
-		tx.dropOutputs(job)
+		tx.dropResults(job)
 	}
 	version := &cell.Version{JobId: record.Id, Number: record.Version, Spec: spec}
 	if tx.restored() {

@@ -101,7 +101,7 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	var pending uint32
 	for index := range job.Replicas {
 		placed, waiting := job.placements[index] != nil && !job.placements[index].Lost, job.tasks[index] != nil
-		succeeded, failed := cell.Ranges(job.Succeeded).Contains(index), cell.Ranges(job.Failed).Contains(index)
+		succeeded, failed := job.HasSucceeded(index), cell.Ranges(job.results.blockOf(index).GetFailed()).Contains(index)
 		if count(placed, waiting, succeeded, failed, !job.HasTask(index) && !job.placements[index].Stopping()) > 1 {
 			return fmt.Errorf("%s is in two states", cell.TaskName(job.Name, index))
 		}

@@ -3,8 +3,6 @@ package state
 import (
 	"fmt"
 	"maps"
-
-	"borgcell/cell"
 )
 
 func (c *Cell) verifyPipelines(rebuilt *Cell) error {
@@ -13,7 +11,7 @@ func (c *Cell) verifyPipelines(rebuilt *Cell) error {
 	}
 	for _, job := range c.jobs {
 		own, recounted := job.outputs, rebuilt.jobs[job.Id].outputs
-		kept := cell.Ranges(job.Succeeded).CountBelow(cell.MaxReplicas) * uint32(min(len(job.Spec.Outputs), 1))
+		kept := job.results.succeeded * uint32(min(len(job.Spec.Outputs), 1))
 		switch {
 		case len(c.waiters[job.Name]) != len(rebuilt.waiters[job.Name]):
 			return fmt.Errorf("those that wait for %s are miscounted", job.Name)

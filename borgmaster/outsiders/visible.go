@@ -20,7 +20,7 @@ var shownFields = []protoreflect.Name{
 func Visible(record *state.Record) *state.Record {
 	switch kind := record.Kind.(type) {
 	case *state.Record_Meta, *state.Record_Owner, *state.Record_Quota, *state.Record_Pool, *state.Record_Machine, *state.Record_Reclaimed,
-		*state.Record_Task, *state.Record_Placement, *state.Record_Hold, *state.Record_Volume:
+		*state.Record_Task, *state.Record_Results, *state.Record_Placement, *state.Record_Hold, *state.Record_Volume:
 		return record
 	case *state.Record_Job:
 		if kind.Job.Source != "" || kind.Job.After.GetNext() != nil {

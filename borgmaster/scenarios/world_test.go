@@ -41,7 +41,7 @@ type world struct {
 	lost   *world
 	// overgrown holds the indexes of the tasks that use too much to be resized.
 	overgrown map[uint32]bool
-	market    outsiders.Market
+	market    *outsiders.Market
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -52,7 +52,7 @@ type worker struct {
 }
 
 func newWorld(t failer, policies ...schedulers.Policy) *world {
-	w := &world{t: t, cell: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), disk: map[string][]byte{}}
+	w := &world{t: t, cell: state.New(), market: &outsiders.Market{}, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), disk: map[string][]byte{}}
 	for i, policy := range policies {
 		w.workers = append(w.workers, &worker{Scheduler: schedulers.New(policy, state.New(), uint64(i))})
 	}

@@ -17,9 +17,9 @@ func TaskState(job *state.Job, index uint32) string {
 		return placementState(p)
 	case !job.HasTask(index):
 		return ""
-	case cell.Ranges(job.Succeeded).Contains(index):
+	case job.HasSucceeded(index):
 		return Succeeded
-	case cell.Ranges(job.Failed).Contains(index):
+	case job.HasFinished(index):
 		return Failed
 	case job.GivenUp():
 		return Killed
@@ -55,9 +55,11 @@ func MayHaveTasks(job *state.Job, state string) bool {
 	case Stopping:
 		return job.Placed.Stopping > 0
 	case Succeeded:
-		return len(job.Succeeded) > 0
+		succeeded, _ := job.Finished()
+		return succeeded > 0
 	case Failed:
-		return len(job.Failed) > 0
+		_, failed := job.Finished()
+		return failed > 0
 	}
 	return state == Killed && job.GivenUp()
 }

@@ -61,7 +61,7 @@ func whyNotPending(job *state.Job, index uint32) string {
 	switch p := job.Placement(index); {
 	case p != nil:
 		return "the task is placed already, on " + p.Machine
-	case cell.Ranges(job.Succeeded).Contains(index) || cell.Ranges(job.Failed).Contains(index):
+	case job.HasFinished(index):
 		return "the task has finished"
 	}
 	return "the task is not ready to be placed"
