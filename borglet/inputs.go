@@ -36,9 +36,7 @@ func (p *preparer) fetchInputs(ctx context.Context, in *inputs, placement *cell.
 		return nil
 	}
 	id := placement.Id
-	// A restart finds its inputs as it left them.
-	restart := placement.Progress.StartedMs != 0
-	if _, err := os.Stat(p.folder.lineOf(id)); restart && (spec.ForEach == nil || err == nil) {
+	if _, err := os.Stat(p.folder.lineOf(id)); err == nil && len(spec.Inputs) == 0 {
 		return nil
 	}
 	in.index = placement.Index

@@ -45,7 +45,11 @@ func (a *agent) collect(t *task, exit *cell.Exit, ran time.Duration) {
 			case disk.AtFault(err):
 				a.finish(t, exitNow(cell.Exit_LOST, "its machine could not collect its outputs: "+err.Error()))
 			default:
-				exit.Cause, exit.Reason = cell.Exit_NO_OUTPUTS, validText("exited with status 0, but its outputs could not be collected: "+err.Error())
+				reason := "exited with status 0, but its outputs could not be collected: " + err.Error()
+				if spec.Image != nil && errors.Is(err, packages.ErrAbsent) {
+					reason += " in /task, where a container must leave them"
+				}
+				exit.Cause, exit.Reason = cell.Exit_NO_OUTPUTS, validText(reason)
 				a.launchEnded(t, exit, ran)
 			}
 		})

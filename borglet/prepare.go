@@ -71,8 +71,7 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 	if len(placement.Gpus) > 0 && int(slices.Max(placement.Gpus)) >= len(p.host.gpus.IDs) {
 		return launchable{}, exitNow(cell.Exit_REFUSED, fmt.Sprintf("the machine no longer has gpu device %d", slices.Max(placement.Gpus)))
 	}
-	// Once a process has run in the folder it is the task's, and a restart finds it as it was left.
-	fresh := placement.Progress.StartedMs == 0
+	fresh := !keepsFolder(placement, launch.Version.Spec)
 	var attached attachments
 	defer attached.inputs.release()
 	if failure := p.fetchInputs(ctx, &attached.inputs, placement, launch.Version.Spec, note); failure != nil {
@@ -133,6 +132,12 @@ func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launc
 		return launchable{}, failedToPrepare(err)
 	}
 	return launchable{command: command, releaseLogs: logs.Hold(p.folder.Launch(key))}, nil
+}
+
+// keepsFolder reports whether a launch finds the folder as the last one left it. A stage of a pipeline never
+// does: it would miss the inputs that a failed attempt used up, and pass off what that wrote as its own outputs.
+func keepsFolder(placement *cell.Placement, spec *cell.JobSpec) bool {
+	return placement.Progress.StartedMs != 0 && len(spec.Inputs)+len(spec.Outputs) == 0
 }
 
 func failedToPrepare(err error) *cell.Exit {

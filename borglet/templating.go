@@ -37,7 +37,7 @@ func (p *preparer) writeTemplates(ctx context.Context, placement *cell.Placement
 		return nil
 	}
 	defer noteIfSlow(note, "waiting for a master, to learn the addresses in its templates")()
-	err := p.templatesOf(placement, launch).Create(ctx, placement.Progress.StartedMs != 0)
+	err := p.templatesOf(placement, launch).Create(ctx, keepsFolder(placement, launch.Version.Spec))
 	if err != nil {
 		return exitNow(cell.Exit_LAUNCH_FAILED, err.Error())
 	}

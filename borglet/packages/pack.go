@@ -19,6 +19,9 @@ import (
 
 const maxDepth = 100
 
+// ErrAbsent ends a sentence about a path that Pack did not find.
+var ErrAbsent = errors.New("does not exist")
+
 // packer reads a folder that belongs to a task, which may be changing it meanwhile, with the borglet's rights.
 type packer struct {
 	ctx  context.Context
@@ -64,7 +67,7 @@ func (p *packer) add(name string) error {
 	}
 	file, err := p.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // A FIFO would block.
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%q does not exist", name)
+		return fmt.Errorf("%q %w", name, ErrAbsent)
 	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return fmt.Errorf("%q cannot be read: %w", name, errno)
 	} else if err != nil {
