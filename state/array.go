@@ -77,6 +77,11 @@ func (c *Cell) checkArrayScale(job *Job, replicas uint32) error {
 	case len(job.Spec.Outputs) > 0 && replicas > cell.MaxTasksWithOutputs:
 		return status.Errorf(codes.InvalidArgument, "%d tasks are over the limit of %d for a job with outputs", replicas, cell.MaxTasksWithOutputs)
 	}
+	for output := range job.Outputs() {
+		if output.Index >= replicas { // A later stage may be reading them, and would go on with only a part.
+			return status.Errorf(codes.FailedPrecondition, "%s would lose outputs that it has collected: to run it anew with fewer tasks, change its file", job.Name)
+		}
+	}
 	for _, input := range job.Spec.Inputs {
 		if from := c.jobsByName[job.Spec.Owner+"/"+input.Job]; input.SameIndex && from != nil && replicas > from.Replicas {
 			return status.Errorf(codes.FailedPrecondition, "each task of %s takes the outputs of one of %s, which has only %d", job.Name, from.Name, from.Replicas)
@@ -96,7 +101,11 @@ func (tx *Tx) Rerun(name string, onlyFailed bool, reply *api.RerunReply) error {
 	}
 	charged := charges{}
 	charged.note(tx.Cell, job.Spec)
-	pending := job.Pending()
+	// Tasks that were given up count as run again, even those that are still stopping.
+	going := job.Pending() + job.inFlight()
+	if job.Halted != "" {
+		going = 0
+	}
 	switch {
 	case job.Waits():
 		err = tx.awaitAnew(job)
@@ -113,7 +122,7 @@ func (tx *Tx) Rerun(name string, onlyFailed bool, reply *api.RerunReply) error {
 	if err != nil {
 		return err
 	}
-	reply.Job, reply.Tasks = name, job.Pending()-pending
+	reply.Job, reply.Tasks = name, job.Pending()+job.inFlight()-going
 	tx.logJob("rerun", job, "%s", cell.Count(reply.Tasks, "task"))
 	tx.matchJob(job)
 	reply.Revived = tx.reviveWaiters(job, charged)
