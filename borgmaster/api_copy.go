@@ -10,6 +10,7 @@ import (
 
 	"borgcell/borgmaster/link"
 	"borgcell/borgmaster/packages"
+	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
@@ -24,13 +25,18 @@ func (userAPI) Copy(request *api.CopyRequest, stream api.Master_CopyServer) erro
 	}
 	var tasks taskRange
 	var outputs []*cell.Output
-	var declared bool
+	var declared, over bool
 	if _, err = c.read(ctx, func(view *state.Cell) (err error) {
 		if tasks, err = findTasks(view, name); err != nil {
 			return err
 		}
 		job := view.JobNamed(tasks.job)
-		declared = slices.ContainsFunc(job.Spec.Outputs, func(output string) bool { return request.Path == "" || cell.Within(request.Path, output) })
+		// A folder that holds outputs stands for them, but "." of one task is its whole folder.
+		all := request.Path == "" || request.Path == "." && tasks.end-tasks.first > 1
+		declared = slices.ContainsFunc(job.Spec.Outputs, func(output string) bool {
+			return all || request.Path != "." && (cell.Within(request.Path, output) || cell.Within(output, request.Path) && !name.IsTask)
+		})
+		over = job.EndedMs != 0 || job.GivenUp() || name.IsTask && views.TaskState(job, tasks.first) == views.Failed
 		for index := tasks.first; declared && index < tasks.end; index++ {
 			if output := job.Output(index); output != nil {
 				outputs = append(outputs, output)
@@ -51,6 +57,8 @@ func (userAPI) Copy(request *api.CopyRequest, stream api.Master_CopyServer) erro
 		return c.copyOutputs(name.Owner, outputs, request.FromIndex, stream)
 	case request.Path != "" && tasks.end-tasks.first == 1:
 		return c.copyFromFolder(tasks, request.Path, stream)
+	case declared && over:
+		return status.Errorf(codes.NotFound, "%s has no outputs, since it did not succeed: see borgcfg status %s", request.Name, tasks.job)
 	case declared:
 		return status.Errorf(codes.NotFound, "%s has no outputs yet: they are collected when a task succeeds", request.Name)
 	case request.Path == "":

@@ -110,6 +110,8 @@ func (v *validator) outputs() {
 	for i, path := range s.Outputs {
 		overlaps := func(other string) bool { return Within(path, other) || Within(other, path) }
 		switch err := CheckLocalPath(path); {
+		case strings.Contains(path, placeholderMark) || strings.Contains(path, "$BORG_") || strings.Contains(path, "${BORG_"):
+			v.fail("outputs", "", "nothing is expanded here, and no task needs a name of its own: each has its own folder, and its outputs are kept by its index")
 		case err != nil:
 			v.fail("outputs", path, "%v", err)
 		case strings.Contains(path, "*"):

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"borgcell/cell"
@@ -34,6 +35,11 @@ func (s *Session) Copy(ctx context.Context, name cell.Name, part, destination st
 	job, err := s.Job(ctx, name.JobName())
 	if err != nil {
 		return err
+	}
+	if job.Cron != nil {
+		if job, err = s.latestGoodRun(ctx, job); err != nil {
+			return err
+		}
 	}
 	spool, err := os.CreateTemp("", "borgcfg-cp-")
 	if err != nil {
@@ -74,6 +80,17 @@ func (s *Session) Copy(ctx context.Context, name cell.Name, part, destination st
 	return nil
 }
 
+// latestGoodRun passes over the runs of a cron job that have failed or are still going, whose outputs are not whole.
+func (s *Session) latestGoodRun(ctx context.Context, job *api.JobStatus) (*api.JobStatus, error) {
+	for _, firing := range slices.Backward(job.Cron.Recent) {
+		if firing.Run != "" && firing.Result == "succeeded" {
+			s.Console.Say("The latest run of %s that succeeded is %s.", job.Name, firing.Run)
+			return s.Job(ctx, firing.Run)
+		}
+	}
+	return nil, fmt.Errorf("%s is a cron job, and no recent run of it has succeeded: name one of those that `borgcfg status %[1]s` lists", job.Name)
+}
+
 // target returns a folder, and the name in it that the part of a task is to have. As with cp, a folder that exists is copied into.
 func (c *copier) target(index uint32) (dir, name string) {
 	info, err := os.Stat(c.destination)
@@ -107,10 +124,18 @@ func (c *copier) unpack(archive io.Reader, index uint32) error {
 		if !found {
 			found, c.tasks = true, c.tasks+1
 		}
-		if c.destination == "-" {
+		switch to := path.Join(name, strings.TrimPrefix(entry, wanted)); {
+		case c.destination == "-":
 			_, err = io.Copy(c.Console.Out, entries)
-		} else {
-			err = c.write(dir, path.Join(name, strings.TrimPrefix(entry, wanted)), header, entries)
+		case header.Typeflag == tar.TypeReg && entry == wanted && dir != c.destination:
+			// The user named this very file, so it may be a link to anywhere, as /dev/stdout is.
+			if err = os.MkdirAll(dir, 0o777); err == nil {
+				err = c.writeFile(os.OpenFile, c.destination, header, entries)
+			}
+		default:
+			if err = c.write(dir, to, header, entries); err != nil {
+				err = fmt.Errorf("cannot write %q: %w", filepath.Join(dir, to), err)
+			}
 		}
 		if err != nil {
 			return err
@@ -135,7 +160,11 @@ func (c *copier) write(dir, name string, header *tar.Header, contents io.Reader)
 	} else if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
 	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666|fs.FileMode(header.Mode)&0o111)
+	return c.writeFile(root.OpenFile, name, header, contents)
+}
+
+func (c *copier) writeFile(open func(string, int, fs.FileMode) (*os.File, error), name string, header *tar.Header, contents io.Reader) error {
+	file, err := open(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666|fs.FileMode(header.Mode)&0o111)
 	if err != nil {
 		return err
 	}
