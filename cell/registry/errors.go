@@ -33,10 +33,10 @@ func (r *Repository) explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
+	case isUntrusted: // A slow handshake has the library try plain HTTP too, and report both.
+		return fmt.Errorf("the certificate of %s is not trusted: %w", host, untrusted.Err)
 	case answered:
 		return r.explainStatus(host, answer.StatusCode)
-	case isUntrusted:
-		return fmt.Errorf("the certificate of %s is not trusted: %w", host, untrusted.Err)
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
 		return outage("%s does not answer", host)
 	case isRefused && refused != errPlainHTTP: // That one may only be the library's second try, after TLS has failed.
