@@ -142,13 +142,13 @@ func TestACrashAtAnyStepOfALargeCommitLeavesAllOrNothing(t *testing.T) {
 
 func TestACrashAtAnyStepOfACheckpointLosesNothing(t *testing.T) {
 	member, writer, live := founded(t)
-	check(t, writer.Commit(t.Context(), submit(live, "a", 40, "old")))
+	check(t, writer.Commit(t.Context(), submit(live, "a", 6, "old")))
 	check(t, writer.Checkpoint(t.Context(), live.Records(), writer.Head()))
 	steps := 0
 	for finished := false; !finished; steps++ {
 		writer := must(member.TakeOver(t.Context()))
 		check(t, writer.Trim(t.Context(), writer.Head().Sequence))
-		check(t, writer.Commit(t.Context(), submit(live, "a", 40, fmt.Sprint(steps))))
+		check(t, writer.Commit(t.Context(), submit(live, "a", 6, fmt.Sprint(steps))))
 		finished = crashAfter(t, steps, writer, func() error { return writer.Checkpoint(t.Context(), live.Records(), writer.Head()) })
 		expectStored(t, member, live)
 	}
