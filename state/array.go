@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -82,12 +83,30 @@ func (c *Cell) checkArrayScale(job *Job, replicas uint32) error {
 			return status.Errorf(codes.FailedPrecondition, "%s would lose outputs that it has collected: to run it anew with fewer tasks, change its file", job.Name)
 		}
 	}
+	if readers := c.readersOf(job); len(readers) > 0 {
+		return status.Errorf(codes.FailedPrecondition, "%s is reading the outputs of %s, and all its tasks must see the same: wait for it, or take it down", readers[0].Name, job.Name)
+	}
 	for _, input := range job.Spec.Inputs {
 		if from := c.jobsByName[job.Spec.Owner+"/"+input.Job]; input.SameIndex && from != nil && replicas > from.Replicas {
 			return status.Errorf(codes.FailedPrecondition, "each task of %s takes the outputs of one of %s, which has only %d", job.Name, from.Name, from.Replicas)
 		}
 	}
 	return nil
+}
+
+// readersOf returns the jobs that have started, and take a job's outputs as inputs.
+func (c *Cell) readersOf(job *Job) []*Job {
+	if len(job.outputs.byIndex) == 0 {
+		return nil
+	}
+	readers := jobSet{}
+	for _, other := range c.jobs {
+		takes := slices.ContainsFunc(other.Spec.Inputs, func(input *cell.Input) bool { return input.Job == job.Spec.Name })
+		if takes && other.Spec.Owner == job.Spec.Owner && other.Active() && !other.Waits() {
+			readers[other] = struct{}{}
+		}
+	}
+	return readers.sorted()
 }
 
 // Rerun runs a batch job again, or only its tasks that have not succeeded. The jobs that had given up on it wait again.
