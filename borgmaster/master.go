@@ -57,6 +57,8 @@ type Master struct {
 	peers    *peers
 	meters   *metrics
 	replica  atomic.Pointer[replica]
+	// inProcess is how the JSON API and the web UI reach the gRPC one.
+	inProcess inProcess
 	// joined is set if this start is the first of a master that joins.
 	joined bool
 	// backupEvery is zero for never.
@@ -172,7 +174,11 @@ func (m *Master) serve() error {
 	if err != nil {
 		return err
 	}
-	grpcServer := api.NewServer(m.keyring.AsMaster(), grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream),
+	if err := m.openInProcess(); err != nil {
+		return err
+	}
+	grpcServer := api.NewServer(nil, m.inProcess.credentials(m.keyring.AsMaster()),
+		grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream),
 		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
@@ -189,6 +195,7 @@ func (m *Master) serve() error {
 	running.Go(func() { m.fail(m.serveNames()) })
 	running.Go(func() { m.headroom.watch(m.alive) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
+	running.Go(func() { m.fail(grpcServer.Serve(m.inProcess.listener)) })
 	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })
 	m.closers = append(m.closers, func() error {
 		grpcServer.Stop()

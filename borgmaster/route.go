@@ -38,9 +38,9 @@ var servedAnywhere = map[string]bool{
 // forwardedHeader holds the kind, name and key of the caller that a master speaks for, and the address that it called from.
 const forwardedHeader = "borg-forwarded-for"
 
-// forwardedFor believes only masters.
+// forwardedFor believes only masters, this one among them.
 func forwardedFor(ctx context.Context) []string {
-	if values := metadata.ValueFromIncomingContext(ctx, forwardedHeader); len(values) == 4 && identity.Caller(ctx).Kind == identity.Master {
+	if values := metadata.ValueFromIncomingContext(ctx, forwardedHeader); len(values) == 4 && (isInProcess(ctx) || identity.Caller(ctx).Kind == identity.Master) {
 		return values
 	}
 	return nil
@@ -55,8 +55,11 @@ func callerOf(ctx context.Context) identity.Identity {
 
 // onBehalf has calls to another master speak for this call's caller.
 func onBehalf(ctx context.Context) context.Context {
-	who := identity.Caller(ctx)
-	return metadata.NewOutgoingContext(ctx, metadata.MD{forwardedHeader: {string(who.Kind), who.Name, who.KeyID, originOf(ctx)}})
+	return metadata.NewOutgoingContext(ctx, speakingFor(callerOf(ctx), originOf(ctx)))
+}
+
+func speakingFor(who identity.Identity, origin string) metadata.MD {
+	return metadata.MD{forwardedHeader: {string(who.Kind), who.Name, who.KeyID, origin}}
 }
 
 // originOf returns the address that a call came from.

@@ -65,11 +65,11 @@ func (c *Cell) MayActFor(user, owner string) error {
 	return status.Errorf(codes.PermissionDenied, "only %s and admins may change the jobs of %[1]s or see inside them, and you are %s", owner, user)
 }
 
-// Honours reports whether the holder of a certificate is a present user, task or machine of the cell.
+// Honours reports whether the holder of a certificate or a token is a present user, task or machine of the cell.
 func (c *Cell) Honours(who identity.Identity) bool {
 	switch who.Kind {
 	case identity.User:
-		return slices.Contains(c.users[who.Name].GetKeyIds(), who.KeyID)
+		return slices.Contains(c.users[who.Name].GetKeyIds(), who.KeyID) || IsBearer(who) && c.honoursBearer(who)
 	case identity.Task:
 		return c.honoursTask(who)
 	case identity.Machine:

@@ -52,7 +52,7 @@ func (v *View) Publish(changes *Changes, position *api.Position) {
 	for _, record := range changes.Records {
 		access = access || v.cell.endsCredentials(record)
 		v.cell.apply(record)
-		access = access || record.GetUser() != nil || record.GetOwner() != nil || record.Deleted && record.GetMachine() != nil
+		access = access || record.GetUser() != nil || record.GetOwner() != nil || record.Deleted && (record.GetMachine() != nil || record.GetToken() != nil)
 	}
 	if access {
 		close(v.accessChanged)
