@@ -108,6 +108,10 @@ var methodAccess = map[string]access{
 	api.Enrolment_Undrain_FullMethodName:       machinesOnly,
 	api.Enrolment_DescribeDrain_FullMethodName: machinesOnly,
 
+	api.Master_CreateLink_FullMethodName:  allUsers,
+	api.Master_EndSession_FullMethodName:  allUsers,
+	api.Master_OpenSession_FullMethodName: tokenBearers,
+
 	api.Master_Login_FullMethodName:           tokenBearers,
 	api.Enrolment_Certify_FullMethodName:      tokenBearers,
 	api.Enrolment_Register_FullMethodName:     newMachines,

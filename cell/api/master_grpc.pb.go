@@ -60,6 +60,9 @@ const (
 	Master_AddUser_FullMethodName         = "/borgcell.api.Master/AddUser"
 	Master_Login_FullMethodName           = "/borgcell.api.Master/Login"
 	Master_Renew_FullMethodName           = "/borgcell.api.Master/Renew"
+	Master_CreateLink_FullMethodName      = "/borgcell.api.Master/CreateLink"
+	Master_OpenSession_FullMethodName     = "/borgcell.api.Master/OpenSession"
+	Master_EndSession_FullMethodName      = "/borgcell.api.Master/EndSession"
 	Master_RevokeUser_FullMethodName      = "/borgcell.api.Master/RevokeUser"
 	Master_SetRole_FullMethodName         = "/borgcell.api.Master/SetRole"
 	Master_SetTeam_FullMethodName         = "/borgcell.api.Master/SetTeam"
@@ -159,6 +162,11 @@ type MasterClient interface {
 	Login(ctx context.Context, in *LoginRequest, opts ...grpc.CallOption) (*LoginReply, error)
 	// Renew returns a new certificate for the key that the caller has now.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewReply, error)
+	// CreateLink makes the secret of a link that logs one browser in to Sigma as the caller.
+	CreateLink(ctx context.Context, in *CreateLinkRequest, opts ...grpc.CallOption) (*CreateLinkReply, error)
+	// OpenSession trades that secret for a session. The caller needs no other credential.
+	OpenSession(ctx context.Context, in *OpenSessionRequest, opts ...grpc.CallOption) (*OpenSessionReply, error)
+	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionReply, error)
 	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error)
 	SetRole(ctx context.Context, in *SetRoleRequest, opts ...grpc.CallOption) (*UserStatus, error)
@@ -715,6 +723,36 @@ func (c *masterClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *masterClient) CreateLink(ctx context.Context, in *CreateLinkRequest, opts ...grpc.CallOption) (*CreateLinkReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateLinkReply)
+	err := c.cc.Invoke(ctx, Master_CreateLink_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) OpenSession(ctx context.Context, in *OpenSessionRequest, opts ...grpc.CallOption) (*OpenSessionReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(OpenSessionReply)
+	err := c.cc.Invoke(ctx, Master_OpenSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndSessionReply)
+	err := c.cc.Invoke(ctx, Master_EndSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*UserStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UserStatus)
@@ -1010,6 +1048,11 @@ type MasterServer interface {
 	Login(context.Context, *LoginRequest) (*LoginReply, error)
 	// Renew returns a new certificate for the key that the caller has now.
 	Renew(context.Context, *RenewRequest) (*RenewReply, error)
+	// CreateLink makes the secret of a link that logs one browser in to Sigma as the caller.
+	CreateLink(context.Context, *CreateLinkRequest) (*CreateLinkReply, error)
+	// OpenSession trades that secret for a session. The caller needs no other credential.
+	OpenSession(context.Context, *OpenSessionRequest) (*OpenSessionReply, error)
+	EndSession(context.Context, *EndSessionRequest) (*EndSessionReply, error)
 	// RevokeUser ends all of a user's certificates, open calls and tokens. Their jobs go on.
 	RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error)
 	SetRole(context.Context, *SetRoleRequest) (*UserStatus, error)
@@ -1162,6 +1205,15 @@ func (UnimplementedMasterServer) Login(context.Context, *LoginRequest) (*LoginRe
 }
 func (UnimplementedMasterServer) Renew(context.Context, *RenewRequest) (*RenewReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
+}
+func (UnimplementedMasterServer) CreateLink(context.Context, *CreateLinkRequest) (*CreateLinkReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateLink not implemented")
+}
+func (UnimplementedMasterServer) OpenSession(context.Context, *OpenSessionRequest) (*OpenSessionReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method OpenSession not implemented")
+}
+func (UnimplementedMasterServer) EndSession(context.Context, *EndSessionRequest) (*EndSessionReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndSession not implemented")
 }
 func (UnimplementedMasterServer) RevokeUser(context.Context, *RevokeUserRequest) (*UserStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
@@ -1836,6 +1888,60 @@ func _Master_Renew_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_CreateLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).CreateLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_CreateLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).CreateLink(ctx, req.(*CreateLinkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_OpenSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OpenSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).OpenSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_OpenSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).OpenSession(ctx, req.(*OpenSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_EndSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).EndSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_EndSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).EndSession(ctx, req.(*EndSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_RevokeUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RevokeUserRequest)
 	if err := dec(in); err != nil {
@@ -2163,6 +2269,18 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Renew",
 			Handler:    _Master_Renew_Handler,
+		},
+		{
+			MethodName: "CreateLink",
+			Handler:    _Master_CreateLink_Handler,
+		},
+		{
+			MethodName: "OpenSession",
+			Handler:    _Master_OpenSession_Handler,
+		},
+		{
+			MethodName: "EndSession",
+			Handler:    _Master_EndSession_Handler,
 		},
 		{
 			MethodName: "RevokeUser",

@@ -96,6 +96,10 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"Undrain":       {{admins, &api.UndrainRequest{Machines: []string{"m1"}}}},
 		"DescribeDrain": {{everyUser, &api.DescribeDrainRequest{Machines: []string{"m1"}}}},
 
+		"CreateLink":  {{everyUser, &api.CreateLinkRequest{}}},
+		"EndSession":  {{everyUser, &api.EndSessionRequest{Id: tokenID}}},
+		"OpenSession": {{tokenBearers, &api.OpenSessionRequest{}}},
+
 		"Login": {{tokenBearers, &api.LoginRequest{PublicKey: key.Public}}},
 	}
 }

@@ -195,7 +195,8 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 				_, err := firstReply(r.ctx, connection, method, request)
 				// A failed handshake is Unavailable. That the right caller gets through shows that the daemon is there.
 				refusals := []codes.Code{codes.Unauthenticated, codes.Unavailable}
-				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName || method == api.Replica_Join_FullMethodName
+				needsToken := method == api.Enrolment_Certify_FullMethodName || method == api.Master_Login_FullMethodName || method == api.Replica_Join_FullMethodName ||
+					method == api.Master_OpenSession_FullMethodName
 				if needsToken || method == api.Enrolment_Register_FullMethodName && caller != service.serves {
 					refusals = append(refusals, codes.PermissionDenied) // These take a token, and none was sent.
 				}
