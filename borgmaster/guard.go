@@ -66,6 +66,8 @@ var methodAccess = map[string]access{
 	api.Master_ListAllocs_FullMethodName:   allUsers,
 	api.Master_ListUnknown_FullMethodName:  allUsers,
 	api.Master_ListUsage_FullMethodName:    allUsers,
+	api.Master_ReadSeries_FullMethodName:   allUsers,
+	api.Master_ListCharges_FullMethodName:  allUsers,
 	api.Master_Size_FullMethodName:         allUsers,
 	api.Master_WatchJobs_FullMethodName:    allUsers,
 	api.Master_Why_FullMethodName:          allUsers,

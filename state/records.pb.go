@@ -47,6 +47,9 @@ type Record struct {
 	//	*Record_Volume
 	//	*Record_Output
 	//	*Record_Results
+	//	*Record_Ledger
+	//	*Record_Meter
+	//	*Record_Period
 	//	*Record_Reclaimed
 	//	*Record_Silence
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
@@ -273,6 +276,33 @@ func (x *Record) GetResults() *cell.Results {
 	return nil
 }
 
+func (x *Record) GetLedger() *Ledger {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Ledger); ok {
+			return x.Ledger
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetMeter() *Meter {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Meter); ok {
+			return x.Meter
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetPeriod() *Period {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Period); ok {
+			return x.Period
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetReclaimed() *Reclaimed {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_Reclaimed); ok {
@@ -382,6 +412,18 @@ type Record_Results struct {
 	Results *cell.Results `protobuf:"bytes,26,opt,name=results,proto3,oneof"`
 }
 
+type Record_Ledger struct {
+	Ledger *Ledger `protobuf:"bytes,160,opt,name=ledger,proto3,oneof"`
+}
+
+type Record_Meter struct {
+	Meter *Meter `protobuf:"bytes,161,opt,name=meter,proto3,oneof"`
+}
+
+type Record_Period struct {
+	Period *Period `protobuf:"bytes,162,opt,name=period,proto3,oneof"`
+}
+
 type Record_Reclaimed struct {
 	// These two are soft: in the feed, and never stored.
 	Reclaimed *Reclaimed `protobuf:"bytes,14,opt,name=reclaimed,proto3,oneof"`
@@ -430,6 +472,12 @@ func (*Record_Volume) isRecord_Kind() {}
 func (*Record_Output) isRecord_Kind() {}
 
 func (*Record_Results) isRecord_Kind() {}
+
+func (*Record_Ledger) isRecord_Kind() {}
+
+func (*Record_Meter) isRecord_Kind() {}
+
+func (*Record_Period) isRecord_Kind() {}
 
 func (*Record_Reclaimed) isRecord_Kind() {}
 
@@ -1162,6 +1210,254 @@ func (x *Receipt) GetRefusal() string {
 	return ""
 }
 
+// Ledger says which time the meters are counting. All before it is in periods.
+type Ledger struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	OpenMs int64                  `protobuf:"varint,1,opt,name=open_ms,json=openMs,proto3" json:"open_ms,omitempty"`
+	// When the backup was made, while a restored cell has yet to learn what has run since.
+	FrozenMs      int64 `protobuf:"varint,2,opt,name=frozen_ms,json=frozenMs,proto3" json:"frozen_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ledger) Reset() {
+	*x = Ledger{}
+	mi := &file_state_records_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ledger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ledger) ProtoMessage() {}
+
+func (x *Ledger) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ledger.ProtoReflect.Descriptor instead.
+func (*Ledger) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Ledger) GetOpenMs() int64 {
+	if x != nil {
+		return x.OpenMs
+	}
+	return 0
+}
+
+func (x *Ledger) GetFrozenMs() int64 {
+	if x != nil {
+		return x.FrozenMs
+	}
+	return 0
+}
+
+// Meter counts what the jobs of one name cost in one band.
+type Meter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Band  uint32                 `protobuf:"varint,2,opt,name=band,proto3" json:"band,omitempty"`
+	// Without the owner. In a period, empty for the jobs that are not kept apart.
+	Job string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	// What its placements have asked for since a time. If that is before the ledger's, so is accrued, which no longer counts.
+	Rate    *cell.Resources `protobuf:"bytes,4,opt,name=rate,proto3" json:"rate,omitempty"`
+	SinceMs int64           `protobuf:"varint,5,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// A quota.Accrual, up to since_ms.
+	Accrued       []uint64 `protobuf:"varint,6,rep,packed,name=accrued,proto3" json:"accrued,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meter) Reset() {
+	*x = Meter{}
+	mi := &file_state_records_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meter) ProtoMessage() {}
+
+func (x *Meter) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meter.ProtoReflect.Descriptor instead.
+func (*Meter) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Meter) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Meter) GetBand() uint32 {
+	if x != nil {
+		return x.Band
+	}
+	return 0
+}
+
+func (x *Meter) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Meter) GetRate() *cell.Resources {
+	if x != nil {
+		return x.Rate
+	}
+	return nil
+}
+
+func (x *Meter) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Meter) GetAccrued() []uint64 {
+	if x != nil {
+		return x.Accrued
+	}
+	return nil
+}
+
+// Period is what the meters came to in a stretch of time that is over.
+type Period struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	StartMs int64                  `protobuf:"varint,1,opt,name=start_ms,json=startMs,proto3" json:"start_ms,omitempty"`
+	EndMs   int64                  `protobuf:"varint,2,opt,name=end_ms,json=endMs,proto3" json:"end_ms,omitempty"`
+	// A Meters, which stays packed since few are ever read.
+	Meters        []byte `protobuf:"bytes,3,opt,name=meters,proto3" json:"meters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Period) Reset() {
+	*x = Period{}
+	mi := &file_state_records_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Period) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Period) ProtoMessage() {}
+
+func (x *Period) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Period.ProtoReflect.Descriptor instead.
+func (*Period) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Period) GetStartMs() int64 {
+	if x != nil {
+		return x.StartMs
+	}
+	return 0
+}
+
+func (x *Period) GetEndMs() int64 {
+	if x != nil {
+		return x.EndMs
+	}
+	return 0
+}
+
+func (x *Period) GetMeters() []byte {
+	if x != nil {
+		return x.Meters
+	}
+	return nil
+}
+
+type Meters struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meters        []*Meter               `protobuf:"bytes,1,rep,name=meters,proto3" json:"meters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meters) Reset() {
+	*x = Meters{}
+	mi := &file_state_records_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meters) ProtoMessage() {}
+
+func (x *Meters) ProtoReflect() protoreflect.Message {
+	mi := &file_state_records_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meters.ProtoReflect.Descriptor instead.
+func (*Meters) Descriptor() ([]byte, []int) {
+	return file_state_records_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Meters) GetMeters() []*Meter {
+	if x != nil {
+		return x.Meters
+	}
+	return nil
+}
+
 // Changes is what a transaction did. Records are in the order that they must be applied in.
 type Changes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1173,7 +1469,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_state_records_proto_msgTypes[11]
+	mi := &file_state_records_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1481,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[11]
+	mi := &file_state_records_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1494,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_state_records_proto_rawDescGZIP(), []int{11}
+	return file_state_records_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Changes) GetRecords() []*Record {
@@ -1226,7 +1522,7 @@ type Secret_Value struct {
 
 func (x *Secret_Value) Reset() {
 	*x = Secret_Value{}
-	mi := &file_state_records_proto_msgTypes[12]
+	mi := &file_state_records_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1534,7 @@ func (x *Secret_Value) String() string {
 func (*Secret_Value) ProtoMessage() {}
 
 func (x *Secret_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_state_records_proto_msgTypes[12]
+	mi := &file_state_records_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1568,7 @@ var File_state_records_proto protoreflect.FileDescriptor
 
 const file_state_records_proto_rawDesc = "" +
 	"\n" +
-	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x10cell/batch.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xab\b\n" +
+	"\x13state/records.proto\x12\x0eborgcell.state\x1a\x10cell/batch.proto\x1a\x0fcell/gang.proto\x1a\x0ecell/job.proto\x1a\x12cell/machine.proto\x1a\x0fcell/spec.proto\x1a\x12cell/storage.proto\x1a\x12cell/tenancy.proto\"\xc1\t\n" +
 	"\x06Record\x12*\n" +
 	"\x04meta\x18\x01 \x01(\v2\x14.borgcell.state.MetaH\x00R\x04meta\x12-\n" +
 	"\x05owner\x18\x02 \x01(\v2\x15.borgcell.state.OwnerH\x00R\x05owner\x12*\n" +
@@ -1294,7 +1590,10 @@ const file_state_records_proto_rawDesc = "" +
 	"\x06secret\x18P \x01(\v2\x16.borgcell.state.SecretH\x00R\x06secret\x12*\n" +
 	"\x06volume\x18Q \x01(\v2\x10.borgcell.VolumeH\x00R\x06volume\x12*\n" +
 	"\x06output\x18n \x01(\v2\x10.borgcell.OutputH\x00R\x06output\x12-\n" +
-	"\aresults\x18\x1a \x01(\v2\x11.borgcell.ResultsH\x00R\aresults\x129\n" +
+	"\aresults\x18\x1a \x01(\v2\x11.borgcell.ResultsH\x00R\aresults\x121\n" +
+	"\x06ledger\x18\xa0\x01 \x01(\v2\x16.borgcell.state.LedgerH\x00R\x06ledger\x12.\n" +
+	"\x05meter\x18\xa1\x01 \x01(\v2\x15.borgcell.state.MeterH\x00R\x05meter\x121\n" +
+	"\x06period\x18\xa2\x01 \x01(\v2\x16.borgcell.state.PeriodH\x00R\x06period\x129\n" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
@@ -1359,7 +1658,23 @@ const file_state_records_proto_rawDesc = "" +
 	"\n" +
 	"expires_ms\x18\x03 \x01(\x03R\texpiresMs\x12\x12\n" +
 	"\x04code\x18\x04 \x01(\rR\x04code\x12\x18\n" +
-	"\arefusal\x18\x05 \x01(\tR\arefusal\"d\n" +
+	"\arefusal\x18\x05 \x01(\tR\arefusal\">\n" +
+	"\x06Ledger\x12\x17\n" +
+	"\aopen_ms\x18\x01 \x01(\x03R\x06openMs\x12\x1b\n" +
+	"\tfrozen_ms\x18\x02 \x01(\x03R\bfrozenMs\"\xa1\x01\n" +
+	"\x05Meter\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04band\x18\x02 \x01(\rR\x04band\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12'\n" +
+	"\x04rate\x18\x04 \x01(\v2\x13.borgcell.ResourcesR\x04rate\x12\x19\n" +
+	"\bsince_ms\x18\x05 \x01(\x03R\asinceMs\x12\x18\n" +
+	"\aaccrued\x18\x06 \x03(\x04R\aaccrued\"R\n" +
+	"\x06Period\x12\x19\n" +
+	"\bstart_ms\x18\x01 \x01(\x03R\astartMs\x12\x15\n" +
+	"\x06end_ms\x18\x02 \x01(\x03R\x05endMs\x12\x16\n" +
+	"\x06meters\x18\x03 \x01(\fR\x06meters\"7\n" +
+	"\x06Meters\x12-\n" +
+	"\x06meters\x18\x01 \x03(\v2\x15.borgcell.state.MeterR\x06meters\"d\n" +
 	"\aChanges\x120\n" +
 	"\arecords\x18\x01 \x03(\v2\x16.borgcell.state.RecordR\arecords\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.borgcell.EventR\x06eventsB\x10Z\x0eborgcell/stateb\x06proto3"
@@ -1376,7 +1691,7 @@ func file_state_records_proto_rawDescGZIP() []byte {
 	return file_state_records_proto_rawDescData
 }
 
-var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_state_records_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_state_records_proto_goTypes = []any{
 	(*Record)(nil),         // 0: borgcell.state.Record
 	(*Meta)(nil),           // 1: borgcell.state.Meta
@@ -1389,25 +1704,29 @@ var file_state_records_proto_goTypes = []any{
 	(*Departure)(nil),      // 8: borgcell.state.Departure
 	(*Token)(nil),          // 9: borgcell.state.Token
 	(*Receipt)(nil),        // 10: borgcell.state.Receipt
-	(*Changes)(nil),        // 11: borgcell.state.Changes
-	(*Secret_Value)(nil),   // 12: borgcell.state.Secret.Value
-	(*cell.Machine)(nil),   // 13: borgcell.Machine
-	(*cell.Version)(nil),   // 14: borgcell.Version
-	(*cell.Job)(nil),       // 15: borgcell.Job
-	(*cell.Task)(nil),      // 16: borgcell.Task
-	(*cell.Placement)(nil), // 17: borgcell.Placement
-	(*cell.Quota)(nil),     // 18: borgcell.Quota
-	(*cell.Hold)(nil),      // 19: borgcell.Hold
-	(*cell.Unknown)(nil),   // 20: borgcell.Unknown
-	(*cell.Roster)(nil),    // 21: borgcell.Roster
-	(*cell.Volume)(nil),    // 22: borgcell.Volume
-	(*cell.Output)(nil),    // 23: borgcell.Output
-	(*cell.Results)(nil),   // 24: borgcell.Results
-	(*cell.IdRange)(nil),   // 25: borgcell.IdRange
-	(*cell.Limits)(nil),    // 26: borgcell.Limits
-	(*cell.UnixUser)(nil),  // 27: borgcell.UnixUser
-	(*cell.Resources)(nil), // 28: borgcell.Resources
-	(*cell.Event)(nil),     // 29: borgcell.Event
+	(*Ledger)(nil),         // 11: borgcell.state.Ledger
+	(*Meter)(nil),          // 12: borgcell.state.Meter
+	(*Period)(nil),         // 13: borgcell.state.Period
+	(*Meters)(nil),         // 14: borgcell.state.Meters
+	(*Changes)(nil),        // 15: borgcell.state.Changes
+	(*Secret_Value)(nil),   // 16: borgcell.state.Secret.Value
+	(*cell.Machine)(nil),   // 17: borgcell.Machine
+	(*cell.Version)(nil),   // 18: borgcell.Version
+	(*cell.Job)(nil),       // 19: borgcell.Job
+	(*cell.Task)(nil),      // 20: borgcell.Task
+	(*cell.Placement)(nil), // 21: borgcell.Placement
+	(*cell.Quota)(nil),     // 22: borgcell.Quota
+	(*cell.Hold)(nil),      // 23: borgcell.Hold
+	(*cell.Unknown)(nil),   // 24: borgcell.Unknown
+	(*cell.Roster)(nil),    // 25: borgcell.Roster
+	(*cell.Volume)(nil),    // 26: borgcell.Volume
+	(*cell.Output)(nil),    // 27: borgcell.Output
+	(*cell.Results)(nil),   // 28: borgcell.Results
+	(*cell.IdRange)(nil),   // 29: borgcell.IdRange
+	(*cell.Limits)(nil),    // 30: borgcell.Limits
+	(*cell.UnixUser)(nil),  // 31: borgcell.UnixUser
+	(*cell.Resources)(nil), // 32: borgcell.Resources
+	(*cell.Event)(nil),     // 33: borgcell.Event
 }
 var file_state_records_proto_depIdxs = []int32{
 	1,  // 0: borgcell.state.Record.meta:type_name -> borgcell.state.Meta
@@ -1415,35 +1734,40 @@ var file_state_records_proto_depIdxs = []int32{
 	4,  // 2: borgcell.state.Record.user:type_name -> borgcell.state.User
 	9,  // 3: borgcell.state.Record.token:type_name -> borgcell.state.Token
 	10, // 4: borgcell.state.Record.receipt:type_name -> borgcell.state.Receipt
-	13, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
-	14, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
-	15, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
-	16, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
-	17, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
-	18, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
+	17, // 5: borgcell.state.Record.machine:type_name -> borgcell.Machine
+	18, // 6: borgcell.state.Record.version:type_name -> borgcell.Version
+	19, // 7: borgcell.state.Record.job:type_name -> borgcell.Job
+	20, // 8: borgcell.state.Record.task:type_name -> borgcell.Task
+	21, // 9: borgcell.state.Record.placement:type_name -> borgcell.Placement
+	22, // 10: borgcell.state.Record.quota:type_name -> borgcell.Quota
 	3,  // 11: borgcell.state.Record.pool:type_name -> borgcell.state.Pool
-	19, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
+	23, // 12: borgcell.state.Record.hold:type_name -> borgcell.Hold
 	8,  // 13: borgcell.state.Record.departure:type_name -> borgcell.state.Departure
-	20, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
-	21, // 15: borgcell.state.Record.roster:type_name -> borgcell.Roster
+	24, // 14: borgcell.state.Record.unknown:type_name -> borgcell.Unknown
+	25, // 15: borgcell.state.Record.roster:type_name -> borgcell.Roster
 	5,  // 16: borgcell.state.Record.secret:type_name -> borgcell.state.Secret
-	22, // 17: borgcell.state.Record.volume:type_name -> borgcell.Volume
-	23, // 18: borgcell.state.Record.output:type_name -> borgcell.Output
-	24, // 19: borgcell.state.Record.results:type_name -> borgcell.Results
-	6,  // 20: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
-	7,  // 21: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
-	25, // 22: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
-	26, // 23: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
-	27, // 24: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
-	12, // 25: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
-	28, // 26: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
-	0,  // 27: borgcell.state.Changes.records:type_name -> borgcell.state.Record
-	29, // 28: borgcell.state.Changes.events:type_name -> borgcell.Event
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	26, // 17: borgcell.state.Record.volume:type_name -> borgcell.Volume
+	27, // 18: borgcell.state.Record.output:type_name -> borgcell.Output
+	28, // 19: borgcell.state.Record.results:type_name -> borgcell.Results
+	11, // 20: borgcell.state.Record.ledger:type_name -> borgcell.state.Ledger
+	12, // 21: borgcell.state.Record.meter:type_name -> borgcell.state.Meter
+	13, // 22: borgcell.state.Record.period:type_name -> borgcell.state.Period
+	6,  // 23: borgcell.state.Record.reclaimed:type_name -> borgcell.state.Reclaimed
+	7,  // 24: borgcell.state.Record.silence:type_name -> borgcell.state.Silence
+	29, // 25: borgcell.state.Meta.skipped:type_name -> borgcell.IdRange
+	30, // 26: borgcell.state.Owner.minimum:type_name -> borgcell.Limits
+	31, // 27: borgcell.state.Owner.unix:type_name -> borgcell.UnixUser
+	16, // 28: borgcell.state.Secret.values:type_name -> borgcell.state.Secret.Value
+	32, // 29: borgcell.state.Reclaimed.amount:type_name -> borgcell.Resources
+	32, // 30: borgcell.state.Meter.rate:type_name -> borgcell.Resources
+	12, // 31: borgcell.state.Meters.meters:type_name -> borgcell.state.Meter
+	0,  // 32: borgcell.state.Changes.records:type_name -> borgcell.state.Record
+	33, // 33: borgcell.state.Changes.events:type_name -> borgcell.Event
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_state_records_proto_init() }
@@ -1472,6 +1796,9 @@ func file_state_records_proto_init() {
 		(*Record_Volume)(nil),
 		(*Record_Output)(nil),
 		(*Record_Results)(nil),
+		(*Record_Ledger)(nil),
+		(*Record_Meter)(nil),
+		(*Record_Period)(nil),
 		(*Record_Reclaimed)(nil),
 		(*Record_Silence)(nil),
 	}
@@ -1481,7 +1808,7 @@ func file_state_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_records_proto_rawDesc), len(file_state_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4302,7 +4302,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4597,7 +4597,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x120\n" +
 	"\x05input\x18n \x01(\v2\x1a.borgcell.api.InputArchiveR\x05input\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x91 \n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x96!\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -4632,7 +4632,10 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x0eWatchAddresses\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.AddressChange0\x01\x12:\n" +
 	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
 	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
-	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12<\n" +
+	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12?\n" +
+	"\n" +
+	"ReadSeries\x12\x1b.borgcell.api.SeriesRequest\x1a\x14.borgcell.api.Series\x12B\n" +
+	"\vListCharges\x12\x1c.borgcell.api.ChargesRequest\x1a\x15.borgcell.api.Charges\x12<\n" +
 	"\x04Logs\x12\x19.borgcell.api.LogsRequest\x1a\x17.borgcell.api.LogsReply0\x01\x12;\n" +
 	"\x04Copy\x12\x19.borgcell.api.CopyRequest\x1a\x16.borgcell.api.CopyData0\x01\x12>\n" +
 	"\x04Exec\x12\x19.borgcell.api.ExecRequest\x1a\x17.borgcell.api.ExecReply(\x010\x01\x12O\n" +
@@ -4799,36 +4802,40 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*SetSecretRequest)(nil),       // 102: borgcell.api.SetSecretRequest
 	(*DeleteSecretRequest)(nil),    // 103: borgcell.api.DeleteSecretRequest
 	(*DeleteVolumeRequest)(nil),    // 104: borgcell.api.DeleteVolumeRequest
-	(*CopyRequest)(nil),            // 105: borgcell.api.CopyRequest
-	(*ExecRequest)(nil),            // 106: borgcell.api.ExecRequest
-	(*CreateLinkRequest)(nil),      // 107: borgcell.api.CreateLinkRequest
-	(*OpenSessionRequest)(nil),     // 108: borgcell.api.OpenSessionRequest
-	(*EndSessionRequest)(nil),      // 109: borgcell.api.EndSessionRequest
-	(*ListSchedulersRequest)(nil),  // 110: borgcell.api.ListSchedulersRequest
-	(*FetchSecretsRequest)(nil),    // 111: borgcell.api.FetchSecretsRequest
-	(*CertifyTaskRequest)(nil),     // 112: borgcell.api.CertifyTaskRequest
-	(*ListInputsRequest)(nil),      // 113: borgcell.api.ListInputsRequest
-	(*StoreOutputsRequest)(nil),    // 114: borgcell.api.StoreOutputsRequest
-	(*TriggerReply)(nil),           // 115: borgcell.api.TriggerReply
-	(*RerunReply)(nil),             // 116: borgcell.api.RerunReply
-	(*SetSecretReply)(nil),         // 117: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 118: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 119: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 120: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 121: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 122: borgcell.AddressChange
-	(*Explanation)(nil),            // 123: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 124: borgcell.api.Sizing
-	(*CopyData)(nil),               // 125: borgcell.api.CopyData
-	(*ExecReply)(nil),              // 126: borgcell.api.ExecReply
-	(*CreateLinkReply)(nil),        // 127: borgcell.api.CreateLinkReply
-	(*OpenSessionReply)(nil),       // 128: borgcell.api.OpenSessionReply
-	(*EndSessionReply)(nil),        // 129: borgcell.api.EndSessionReply
-	(*SchedulerPage)(nil),          // 130: borgcell.api.SchedulerPage
-	(*FetchSecretsReply)(nil),      // 131: borgcell.api.FetchSecretsReply
-	(*CertifyTaskReply)(nil),       // 132: borgcell.api.CertifyTaskReply
-	(*InputPage)(nil),              // 133: borgcell.api.InputPage
-	(*StoreOutputsReply)(nil),      // 134: borgcell.api.StoreOutputsReply
+	(*SeriesRequest)(nil),          // 105: borgcell.api.SeriesRequest
+	(*ChargesRequest)(nil),         // 106: borgcell.api.ChargesRequest
+	(*CopyRequest)(nil),            // 107: borgcell.api.CopyRequest
+	(*ExecRequest)(nil),            // 108: borgcell.api.ExecRequest
+	(*CreateLinkRequest)(nil),      // 109: borgcell.api.CreateLinkRequest
+	(*OpenSessionRequest)(nil),     // 110: borgcell.api.OpenSessionRequest
+	(*EndSessionRequest)(nil),      // 111: borgcell.api.EndSessionRequest
+	(*ListSchedulersRequest)(nil),  // 112: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 113: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 114: borgcell.api.CertifyTaskRequest
+	(*ListInputsRequest)(nil),      // 115: borgcell.api.ListInputsRequest
+	(*StoreOutputsRequest)(nil),    // 116: borgcell.api.StoreOutputsRequest
+	(*TriggerReply)(nil),           // 117: borgcell.api.TriggerReply
+	(*RerunReply)(nil),             // 118: borgcell.api.RerunReply
+	(*SetSecretReply)(nil),         // 119: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 120: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 121: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 122: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 123: borgcell.api.VolumePage
+	(*cell.AddressChange)(nil),     // 124: borgcell.AddressChange
+	(*Explanation)(nil),            // 125: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 126: borgcell.api.Sizing
+	(*Series)(nil),                 // 127: borgcell.api.Series
+	(*Charges)(nil),                // 128: borgcell.api.Charges
+	(*CopyData)(nil),               // 129: borgcell.api.CopyData
+	(*ExecReply)(nil),              // 130: borgcell.api.ExecReply
+	(*CreateLinkReply)(nil),        // 131: borgcell.api.CreateLinkReply
+	(*OpenSessionReply)(nil),       // 132: borgcell.api.OpenSessionReply
+	(*EndSessionReply)(nil),        // 133: borgcell.api.EndSessionReply
+	(*SchedulerPage)(nil),          // 134: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 135: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 136: borgcell.api.CertifyTaskReply
+	(*InputPage)(nil),              // 137: borgcell.api.InputPage
+	(*StoreOutputsReply)(nil),      // 138: borgcell.api.StoreOutputsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	79,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -4899,114 +4906,118 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	43,  // 65: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
 	34,  // 66: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
 	61,  // 67: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	44,  // 68: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	105, // 69: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
-	106, // 70: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	47,  // 71: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	49,  // 72: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	51,  // 73: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	52,  // 74: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 75: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	107, // 76: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
-	108, // 77: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
-	109, // 78: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
-	54,  // 79: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	55,  // 80: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	56,  // 81: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	59,  // 82: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	57,  // 83: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	58,  // 84: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	34,  // 85: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	34,  // 86: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	34,  // 87: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	34,  // 88: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	110, // 89: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
-	34,  // 90: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	68,  // 91: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 92: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	71,  // 93: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	73,  // 94: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	75,  // 95: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	111, // 96: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	112, // 97: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
-	77,  // 98: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	113, // 99: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
-	114, // 100: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
-	23,  // 101: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 102: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 103: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 104: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 105: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 106: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 107: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 108: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	115, // 109: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
-	116, // 110: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
-	16,  // 111: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 112: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 113: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 114: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 115: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 116: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 117: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 118: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 119: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 120: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 121: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	117, // 122: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	118, // 123: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	119, // 124: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	120, // 125: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	121, // 126: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	37,  // 127: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	38,  // 128: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	39,  // 129: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	40,  // 130: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	41,  // 131: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	37,  // 132: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	122, // 133: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	123, // 134: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	62,  // 135: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	124, // 136: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	46,  // 137: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	125, // 138: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
-	126, // 139: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	48,  // 140: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	50,  // 141: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	48,  // 142: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	53,  // 143: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 144: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	127, // 145: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
-	128, // 146: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
-	129, // 147: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
-	90,  // 148: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	90,  // 149: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	94,  // 150: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	60,  // 151: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	95,  // 152: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	96,  // 153: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	63,  // 154: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	64,  // 155: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	65,  // 156: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	66,  // 157: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	130, // 158: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
-	67,  // 159: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	69,  // 160: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	70,  // 161: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	72,  // 162: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	74,  // 163: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	76,  // 164: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	131, // 165: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	132, // 166: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
-	78,  // 167: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	133, // 168: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
-	134, // 169: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
-	25,  // 170: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 171: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 172: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	48,  // 173: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	105, // [105:174] is the sub-list for method output_type
-	36,  // [36:105] is the sub-list for method input_type
+	105, // 68: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
+	106, // 69: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
+	44,  // 70: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	107, // 71: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
+	108, // 72: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	47,  // 73: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	49,  // 74: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	51,  // 75: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	52,  // 76: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 77: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	109, // 78: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
+	110, // 79: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
+	111, // 80: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
+	54,  // 81: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	55,  // 82: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	56,  // 83: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	59,  // 84: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	57,  // 85: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	58,  // 86: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	34,  // 87: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	34,  // 88: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	34,  // 89: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	34,  // 90: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	112, // 91: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	34,  // 92: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	68,  // 93: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 94: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	71,  // 95: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	73,  // 96: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	75,  // 97: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	113, // 98: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	114, // 99: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	77,  // 100: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	115, // 101: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
+	116, // 102: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
+	23,  // 103: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 104: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 105: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 106: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 107: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 108: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 109: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 110: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	117, // 111: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
+	118, // 112: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
+	16,  // 113: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 114: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 115: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 116: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 117: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 118: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 119: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 120: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 121: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 122: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 123: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	119, // 124: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	120, // 125: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	121, // 126: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	122, // 127: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	123, // 128: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	37,  // 129: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	38,  // 130: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	39,  // 131: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	40,  // 132: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	41,  // 133: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	37,  // 134: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	124, // 135: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	125, // 136: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	62,  // 137: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	126, // 138: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	127, // 139: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
+	128, // 140: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
+	46,  // 141: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	129, // 142: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
+	130, // 143: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	48,  // 144: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	50,  // 145: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	48,  // 146: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	53,  // 147: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 148: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	131, // 149: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
+	132, // 150: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
+	133, // 151: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
+	90,  // 152: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	90,  // 153: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	94,  // 154: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	60,  // 155: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	95,  // 156: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	96,  // 157: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	63,  // 158: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	64,  // 159: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	65,  // 160: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	66,  // 161: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	134, // 162: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	67,  // 163: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	69,  // 164: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	70,  // 165: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	72,  // 166: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	74,  // 167: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	76,  // 168: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	135, // 169: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	136, // 170: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	78,  // 171: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	137, // 172: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
+	138, // 173: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
+	25,  // 174: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 175: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 176: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	48,  // 177: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	107, // [107:178] is the sub-list for method output_type
+	36,  // [36:107] is the sub-list for method input_type
 	36,  // [36:36] is the sub-list for extension type_name
 	36,  // [36:36] is the sub-list for extension extendee
 	0,   // [0:36] is the sub-list for field type_name
@@ -5024,6 +5035,7 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_frameworks_proto_init()
 	file_cell_api_sigma_proto_init()
 	file_cell_api_storage_proto_init()
+	file_cell_api_usage_proto_init()
 	file_cell_api_views_proto_init()
 	file_cell_api_master_proto_msgTypes[54].OneofWrappers = []any{}
 	type x struct{}

@@ -52,6 +52,8 @@ const (
 	Master_Why_FullMethodName             = "/borgcell.api.Master/Why"
 	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
 	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
+	Master_ReadSeries_FullMethodName      = "/borgcell.api.Master/ReadSeries"
+	Master_ListCharges_FullMethodName     = "/borgcell.api.Master/ListCharges"
 	Master_Logs_FullMethodName            = "/borgcell.api.Master/Logs"
 	Master_Copy_FullMethodName            = "/borgcell.api.Master/Copy"
 	Master_Exec_FullMethodName            = "/borgcell.api.Master/Exec"
@@ -149,6 +151,10 @@ type MasterClient interface {
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
 	Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error)
+	// ReadSeries returns limits, reservations and usage over time.
+	ReadSeries(ctx context.Context, in *SeriesRequest, opts ...grpc.CallOption) (*Series, error)
+	// ListCharges sums up a period for charge-back.
+	ListCharges(ctx context.Context, in *ChargesRequest, opts ...grpc.CallOption) (*Charges, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error)
 	// Copy sends outputs, or files from a task's folder, to those who may read the job's logs.
 	Copy(ctx context.Context, in *CopyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyData], error)
@@ -622,6 +628,26 @@ func (c *masterClient) Size(ctx context.Context, in *SizeRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *masterClient) ReadSeries(ctx context.Context, in *SeriesRequest, opts ...grpc.CallOption) (*Series, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Series)
+	err := c.cc.Invoke(ctx, Master_ReadSeries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) ListCharges(ctx context.Context, in *ChargesRequest, opts ...grpc.CallOption) (*Charges, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Charges)
+	err := c.cc.Invoke(ctx, Master_ListCharges_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_Logs_FullMethodName, cOpts...)
@@ -1035,6 +1061,10 @@ type MasterServer interface {
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
 	Size(context.Context, *SizeRequest) (*Sizing, error)
+	// ReadSeries returns limits, reservations and usage over time.
+	ReadSeries(context.Context, *SeriesRequest) (*Series, error)
+	// ListCharges sums up a period for charge-back.
+	ListCharges(context.Context, *ChargesRequest) (*Charges, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error
 	// Copy sends outputs, or files from a task's folder, to those who may read the job's logs.
 	Copy(*CopyRequest, grpc.ServerStreamingServer[CopyData]) error
@@ -1181,6 +1211,12 @@ func (UnimplementedMasterServer) ListUsage(*ListRequest, grpc.ServerStreamingSer
 }
 func (UnimplementedMasterServer) Size(context.Context, *SizeRequest) (*Sizing, error) {
 	return nil, status.Error(codes.Unimplemented, "method Size not implemented")
+}
+func (UnimplementedMasterServer) ReadSeries(context.Context, *SeriesRequest) (*Series, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadSeries not implemented")
+}
+func (UnimplementedMasterServer) ListCharges(context.Context, *ChargesRequest) (*Charges, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCharges not implemented")
 }
 func (UnimplementedMasterServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsReply]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
@@ -1769,6 +1805,42 @@ func _Master_Size_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_ReadSeries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SeriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).ReadSeries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_ReadSeries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).ReadSeries(ctx, req.(*SeriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_ListCharges_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ChargesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).ListCharges(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_ListCharges_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).ListCharges(ctx, req.(*ChargesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2249,6 +2321,14 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Size",
 			Handler:    _Master_Size_Handler,
+		},
+		{
+			MethodName: "ReadSeries",
+			Handler:    _Master_ReadSeries_Handler,
+		},
+		{
+			MethodName: "ListCharges",
+			Handler:    _Master_ListCharges_Handler,
 		},
 		{
 			MethodName: "CreateToken",

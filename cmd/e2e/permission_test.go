@@ -50,6 +50,8 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"ListSecrets":    list,
 		"ListVolumes":    list,
 		"Renew":          {{everyUser, &api.RenewRequest{PublicKey: key.Public}}},
+		"ReadSeries":     {{everyUser, &api.SeriesRequest{}}},
+		"ListCharges":    {{everyUser, &api.ChargesRequest{}}},
 		"Size":           {{everyUser, &api.SizeRequest{Job: job}}},
 		"ListTasks":      {{everyUser, &api.ListTasksRequest{Name: job}}},
 		"ListEvents":     {{everyUser, &api.ListEventsRequest{Name: job}}},
