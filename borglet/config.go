@@ -16,6 +16,7 @@ import (
 	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/release"
 )
 
 // DefaultKeepFinished is how long a finished task's folder and logs are kept, unless the operator says otherwise.
@@ -136,6 +137,7 @@ func measure(c Config, dir string, whole isolate.Host, devices gpus.Set) (*cell.
 		PortHigh:       uint32(ports.High),
 		Condition:      diskCondition(space, false),
 		KeepFinishedMs: c.KeepFinished.Milliseconds(),
+		Version:        release.Version(),
 	}, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"borgcell/borgmaster/packages"
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/release"
 )
 
 // replicaAPI serves api.Replica.
@@ -33,7 +34,7 @@ func (r *replica) standing() *api.Standing {
 	return &api.Standing{
 		Epoch: assignment.Epoch, Number: assignment.Number, Applied: r.sequence(), Recorded: r.history.Synced(),
 		Complete: r.hasHistory.Load() && r.hasPackages.Load(), LowOnDisk: r.headroom.low.Load(), Fragmented: r.mayDefragment(),
-		CannotReach: *r.cannotReach.Load(),
+		CannotReach: *r.cannotReach.Load(), Version: release.Version(),
 	}
 }
 

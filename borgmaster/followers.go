@@ -13,6 +13,7 @@ import (
 
 	"borgcell/borgmaster/link"
 	"borgcell/cell/api"
+	"borgcell/cell/release"
 	"borgcell/state/store"
 )
 
@@ -139,8 +140,9 @@ func (f *followers) reassign(detours map[string]uint64) {
 			next.LowOnDisk = append(next.LowOnDisk, voter.ID)
 		}
 	}
-	next.WalledOff = f.walledOff(roster)
-	if len(detours) == 0 && slices.Equal(next.WalledOff, old.WalledOff) && slices.Equal(next.Replicas, old.Replicas) && slices.Equal(next.LowOnDisk, old.LowOnDisk) {
+	next.WalledOff, next.Versions = f.walledOff(roster), f.versions(roster)
+	if len(detours) == 0 && slices.Equal(next.WalledOff, old.WalledOff) && slices.Equal(next.Replicas, old.Replicas) && slices.Equal(next.LowOnDisk, old.LowOnDisk) &&
+		maps.Equal(next.Versions, old.Versions) {
 		return
 	}
 	next.Detours = map[string]uint64{}
@@ -167,6 +169,16 @@ func (f *followers) walledOff(roster *store.Roster) (ids []uint64) {
 		}
 	}
 	return ids
+}
+
+func (f *followers) versions(roster *store.Roster) map[uint64]string {
+	versions := map[uint64]string{roster.Self: release.Version()}
+	for _, peer := range roster.Peers {
+		if follower := f.byID[peer.ID]; follower != nil && follower.standing != nil {
+			versions[peer.ID] = follower.standing.Version
+		}
+	}
+	return versions
 }
 
 // redirect is reassign for a caller that does not hold the lock.

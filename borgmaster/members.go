@@ -75,6 +75,7 @@ func (r *replica) describeMasters(view *state.Cell) (masters []*api.MasterStatus
 		address := r.addressOf(peer)
 		master := &api.MasterStatus{
 			Address: address, HttpAddress: api.ShiftPort(address, httpPort), Leader: peer.ID == r.member.Reign().Leader, State: masterUp, Machines: shares[peer.ID],
+			Version: assignment.Versions[peer.ID],
 		}
 		if peer.Learner {
 			master.State = masterJoining

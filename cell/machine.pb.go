@@ -416,8 +416,10 @@ type MachineInfo struct {
 	// The volumes on its disk, as owner/name/index, sorted.
 	Volumes []string `protobuf:"bytes,81,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// What runs its containers, such as "runc". If nothing does, no_runtime is a phrase that says why.
-	Runtime       string `protobuf:"bytes,70,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	NoRuntime     string `protobuf:"bytes,71,opt,name=no_runtime,json=noRuntime,proto3" json:"no_runtime,omitempty"`
+	Runtime   string `protobuf:"bytes,70,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	NoRuntime string `protobuf:"bytes,71,opt,name=no_runtime,json=noRuntime,proto3" json:"no_runtime,omitempty"`
+	// The borglet's version.
+	Version       string `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -578,6 +580,13 @@ func (x *MachineInfo) GetNoRuntime() string {
 	return ""
 }
 
+func (x *MachineInfo) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // Usage is what a machine's tasks use at present. It is never stored by a master.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -724,7 +733,7 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\x13CertificateStanding\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\x01 \x01(\x03R\texpiresMs\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem\"\xf8\x04\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"\x93\x05\n" +
 	"\vMachineInfo\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.borgcell.ResourcesR\bcapacity\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .borgcell.MachineInfo.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -748,7 +757,8 @@ const file_cell_machine_proto_rawDesc = "" +
 	"\avolumes\x18Q \x03(\tR\avolumes\x12\x18\n" +
 	"\aruntime\x18F \x01(\tR\aruntime\x12\x1d\n" +
 	"\n" +
-	"no_runtime\x18G \x01(\tR\tnoRuntime\x1a8\n" +
+	"no_runtime\x18G \x01(\tR\tnoRuntime\x12\x19\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

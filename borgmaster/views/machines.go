@@ -26,6 +26,7 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 		Capacity: m.Capacity.Resources(), Allocated: m.Used.Resources(), Tasks: uint32(m.Tasks()),
 		Isolation: cmp.Or(m.Info.Isolation, "none"), Reclaimed: m.ReclaimedIf(m.Lends(usage.GetReclaimed())).Resources(), Used: MachineUsage(m, usage).Resources(),
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral, Runtime: cmp.Or(m.Info.Runtime, "none"),
+		Version: m.Info.Version,
 	}
 	if m.Unreachable && m.Drain != nil {
 		status.Notes = append(status.Notes, "unreachable")

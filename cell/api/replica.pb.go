@@ -168,7 +168,9 @@ type Assignment struct {
 	// The masters that are low on disk.
 	LowOnDisk []uint64 `protobuf:"varint,5,rep,packed,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
 	// The masters that answer the leader, and whose port for Raft another such master cannot reach.
-	WalledOff     []uint64 `protobuf:"varint,6,rep,packed,name=walled_off,json=walledOff,proto3" json:"walled_off,omitempty"`
+	WalledOff []uint64 `protobuf:"varint,6,rep,packed,name=walled_off,json=walledOff,proto3" json:"walled_off,omitempty"`
+	// The version of each master that has answered the leader.
+	Versions      map[uint64]string `protobuf:"bytes,200,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +247,13 @@ func (x *Assignment) GetWalledOff() []uint64 {
 	return nil
 }
 
+func (x *Assignment) GetVersions() map[uint64]string {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
 type Briefing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whom the leader means to reach. Another master may have taken that address.
@@ -313,6 +322,7 @@ type Standing struct {
 	Fragmented bool `protobuf:"varint,7,opt,name=fragmented,proto3" json:"fragmented,omitempty"`
 	// The masters whose port for Raft it cannot reach.
 	CannotReach   []uint64 `protobuf:"varint,8,rep,packed,name=cannot_reach,json=cannotReach,proto3" json:"cannot_reach,omitempty"`
+	Version       string   `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +411,13 @@ func (x *Standing) GetCannotReach() []uint64 {
 		return x.CannotReach
 	}
 	return nil
+}
+
+func (x *Standing) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 type DefragmentRequest struct {
@@ -1226,7 +1243,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\tJoinReply\x12\x12\n" +
 	"\x04cell\x18\x01 \x01(\tR\x04cell\x12\x1c\n" +
 	"\tauthority\x18\x02 \x01(\fR\tauthority\x12\x18\n" +
-	"\amasters\x18\x03 \x03(\tR\amasters\"\x92\x02\n" +
+	"\amasters\x18\x03 \x03(\tR\amasters\"\x94\x03\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -1235,15 +1252,19 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\adetours\x18\x04 \x03(\v2%.borgcell.api.Assignment.DetoursEntryR\adetours\x12\x1e\n" +
 	"\vlow_on_disk\x18\x05 \x03(\x04R\tlowOnDisk\x12\x1d\n" +
 	"\n" +
-	"walled_off\x18\x06 \x03(\x04R\twalledOff\x1a:\n" +
+	"walled_off\x18\x06 \x03(\x04R\twalledOff\x12C\n" +
+	"\bversions\x18\xc8\x01 \x03(\v2&.borgcell.api.Assignment.VersionsEntryR\bversions\x1a:\n" +
 	"\fDetoursEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"^\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"^\n" +
 	"\bBriefing\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x04R\areplica\x128\n" +
 	"\n" +
 	"assignment\x18\x02 \x01(\v2\x18.borgcell.api.AssignmentR\n" +
-	"assignment\"\xed\x01\n" +
+	"assignment\"\x88\x02\n" +
 	"\bStanding\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x18\n" +
@@ -1254,7 +1275,8 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\n" +
 	"fragmented\x18\a \x01(\bR\n" +
 	"fragmented\x12!\n" +
-	"\fcannot_reach\x18\b \x03(\x04R\vcannotReach\"\x13\n" +
+	"\fcannot_reach\x18\b \x03(\x04R\vcannotReach\x12\x19\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\"\x13\n" +
 	"\x11DefragmentRequest\"\x11\n" +
 	"\x0fDefragmentReply\"\xaf\x03\n" +
 	"\vDifferences\x12\x18\n" +
@@ -1338,7 +1360,7 @@ func file_cell_api_replica_proto_rawDescGZIP() []byte {
 	return file_cell_api_replica_proto_rawDescData
 }
 
-var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_cell_api_replica_proto_goTypes = []any{
 	(*JoinRequest)(nil),              // 0: borgcell.api.JoinRequest
 	(*JoinReply)(nil),                // 1: borgcell.api.JoinReply
@@ -1362,69 +1384,71 @@ var file_cell_api_replica_proto_goTypes = []any{
 	(*ReadHistoryRequest)(nil),       // 19: borgcell.api.ReadHistoryRequest
 	(*CommitEvents)(nil),             // 20: borgcell.api.CommitEvents
 	nil,                              // 21: borgcell.api.Assignment.DetoursEntry
-	nil,                              // 22: borgcell.api.ReportReply.RefusalsEntry
-	nil,                              // 23: borgcell.api.UsageReply.MachinesEntry
-	(*cell.MachineInfo)(nil),         // 24: borgcell.MachineInfo
-	(*Report)(nil),                   // 25: borgcell.api.Report
-	(*cell.Resources)(nil),           // 26: borgcell.Resources
-	(*Survey)(nil),                   // 27: borgcell.api.Survey
-	(*cell.CertificateStanding)(nil), // 28: borgcell.CertificateStanding
-	(*ReadLogRequest)(nil),           // 29: borgcell.api.ReadLogRequest
-	(*cell.Event)(nil),               // 30: borgcell.Event
-	(*cell.Usage)(nil),               // 31: borgcell.Usage
-	(*RelayFilesRequest)(nil),        // 32: borgcell.api.RelayFilesRequest
-	(*ExecRequest)(nil),              // 33: borgcell.api.ExecRequest
-	(*LogData)(nil),                  // 34: borgcell.api.LogData
-	(*FileData)(nil),                 // 35: borgcell.api.FileData
-	(*ExecReply)(nil),                // 36: borgcell.api.ExecReply
-	(*PackageData)(nil),              // 37: borgcell.api.PackageData
+	nil,                              // 22: borgcell.api.Assignment.VersionsEntry
+	nil,                              // 23: borgcell.api.ReportReply.RefusalsEntry
+	nil,                              // 24: borgcell.api.UsageReply.MachinesEntry
+	(*cell.MachineInfo)(nil),         // 25: borgcell.MachineInfo
+	(*Report)(nil),                   // 26: borgcell.api.Report
+	(*cell.Resources)(nil),           // 27: borgcell.Resources
+	(*Survey)(nil),                   // 28: borgcell.api.Survey
+	(*cell.CertificateStanding)(nil), // 29: borgcell.CertificateStanding
+	(*ReadLogRequest)(nil),           // 30: borgcell.api.ReadLogRequest
+	(*cell.Event)(nil),               // 31: borgcell.Event
+	(*cell.Usage)(nil),               // 32: borgcell.Usage
+	(*RelayFilesRequest)(nil),        // 33: borgcell.api.RelayFilesRequest
+	(*ExecRequest)(nil),              // 34: borgcell.api.ExecRequest
+	(*LogData)(nil),                  // 35: borgcell.api.LogData
+	(*FileData)(nil),                 // 36: borgcell.api.FileData
+	(*ExecReply)(nil),                // 37: borgcell.api.ExecReply
+	(*PackageData)(nil),              // 38: borgcell.api.PackageData
 }
 var file_cell_api_replica_proto_depIdxs = []int32{
 	21, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
-	2,  // 1: borgcell.api.Briefing.assignment:type_name -> borgcell.api.Assignment
-	24, // 2: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
-	25, // 3: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
-	26, // 4: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
-	27, // 5: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
-	28, // 6: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
-	7,  // 7: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
-	22, // 8: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
-	23, // 9: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
-	29, // 10: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
-	16, // 11: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
-	30, // 12: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
-	31, // 13: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
-	0,  // 14: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
-	3,  // 15: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
-	5,  // 16: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
-	8,  // 17: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
-	10, // 18: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
-	12, // 19: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
-	14, // 20: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
-	32, // 21: borgcell.api.Replica.RelayFiles:input_type -> borgcell.api.RelayFilesRequest
-	33, // 22: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
-	30, // 23: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
-	17, // 24: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
-	16, // 25: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
-	19, // 26: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
-	1,  // 27: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
-	4,  // 28: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
-	6,  // 29: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
-	9,  // 30: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
-	11, // 31: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
-	13, // 32: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
-	34, // 33: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
-	35, // 34: borgcell.api.Replica.RelayFiles:output_type -> borgcell.api.FileData
-	36, // 35: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
-	15, // 36: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
-	18, // 37: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
-	37, // 38: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
-	20, // 39: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
-	27, // [27:40] is the sub-list for method output_type
-	14, // [14:27] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	22, // 1: borgcell.api.Assignment.versions:type_name -> borgcell.api.Assignment.VersionsEntry
+	2,  // 2: borgcell.api.Briefing.assignment:type_name -> borgcell.api.Assignment
+	25, // 3: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
+	26, // 4: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
+	27, // 5: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
+	28, // 6: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
+	29, // 7: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
+	7,  // 8: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
+	23, // 9: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
+	24, // 10: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
+	30, // 11: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
+	16, // 12: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
+	31, // 13: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
+	32, // 14: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
+	0,  // 15: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
+	3,  // 16: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
+	5,  // 17: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
+	8,  // 18: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
+	10, // 19: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
+	12, // 20: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
+	14, // 21: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
+	33, // 22: borgcell.api.Replica.RelayFiles:input_type -> borgcell.api.RelayFilesRequest
+	34, // 23: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
+	31, // 24: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
+	17, // 25: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
+	16, // 26: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
+	19, // 27: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
+	1,  // 28: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
+	4,  // 29: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
+	6,  // 30: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
+	9,  // 31: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
+	11, // 32: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
+	13, // 33: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
+	35, // 34: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
+	36, // 35: borgcell.api.Replica.RelayFiles:output_type -> borgcell.api.FileData
+	37, // 36: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
+	15, // 37: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
+	18, // 38: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
+	38, // 39: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
+	20, // 40: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
+	28, // [28:41] is the sub-list for method output_type
+	15, // [15:28] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_replica_proto_init() }
@@ -1442,7 +1466,7 @@ func file_cell_api_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_replica_proto_rawDesc), len(file_cell_api_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

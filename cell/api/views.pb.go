@@ -850,7 +850,9 @@ type MachineStatus struct {
 	// CPU and memory, as last sampled.
 	Used *cell.Resources `protobuf:"bytes,14,opt,name=used,proto3" json:"used,omitempty"`
 	// It is forgotten once it is lost.
-	Ephemeral     bool `protobuf:"varint,15,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	Ephemeral bool `protobuf:"varint,15,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// The borglet's, as it last said.
+	Version       string `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +997,13 @@ func (x *MachineStatus) GetEphemeral() bool {
 		return x.Ephemeral
 	}
 	return false
+}
+
+func (x *MachineStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 // DrainStatus is how far the drain of a machine has come.
@@ -1205,8 +1214,10 @@ type MasterStatus struct {
 	// up, joining or unreachable.
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// How many machines it polls.
-	Machines      uint32   `protobuf:"varint,5,opt,name=machines,proto3" json:"machines,omitempty"`
-	Notes         []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
+	Machines uint32   `protobuf:"varint,5,opt,name=machines,proto3" json:"machines,omitempty"`
+	Notes    []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
+	// Empty if it has not answered the present leader.
+	Version       string `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1281,6 +1292,13 @@ func (x *MasterStatus) GetNotes() []string {
 		return x.Notes
 	}
 	return nil
+}
+
+func (x *MasterStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 type EventStatus struct {
@@ -2424,7 +2442,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\xfe\x04\n" +
+	"_exit_code\"\x99\x05\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -2442,7 +2460,8 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\aruntime\x18F \x01(\tR\aruntime\x121\n" +
 	"\treclaimed\x18\r \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12'\n" +
 	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x12\x1c\n" +
-	"\tephemeral\x18\x0f \x01(\bR\tephemeral\x1a8\n" +
+	"\tephemeral\x18\x0f \x01(\bR\tephemeral\x12\x19\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2469,14 +2488,15 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\tresources\x18\x06 \x01(\v2\x13.borgcell.ResourcesR\tresources\x12\x14\n" +
 	"\x05ports\x18\a \x03(\rR\x05ports\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\rR\x04gpus\x12\x16\n" +
-	"\x06reason\x18\t \x01(\tR\x06reason\"\xab\x01\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\"\xc6\x01\n" +
 	"\fMasterStatus\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12!\n" +
 	"\fhttp_address\x18\x03 \x01(\tR\vhttpAddress\x12\x14\n" +
 	"\x05state\x18\x04 \x01(\tR\x05state\x12\x1a\n" +
 	"\bmachines\x18\x05 \x01(\rR\bmachines\x12\x14\n" +
-	"\x05notes\x18\x06 \x03(\tR\x05notes\"\xb5\x01\n" +
+	"\x05notes\x18\x06 \x03(\tR\x05notes\x12\x19\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\"\xb5\x01\n" +
 	"\vEventStatus\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"borgcell/cell/release"
 	"borgcell/cmd/internal/exit"
 )
 
@@ -28,6 +29,7 @@ func Execute(root *cobra.Command) (*cobra.Command, error) {
 
 	started := false
 	noteStart(root, &started)
+	root.Version = release.Describe()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil && !started {

@@ -52,8 +52,8 @@ func Machines(machines []*api.MachineStatus) *Table {
 		return slices.Concat(
 			[]string{machine.Name, machine.State, machine.Pool, machine.Address, fmt.Sprint(machine.Tasks)},
 			fullness(machine.Allocated, machine.Capacity),
-			[]string{machine.GpuModel, cpuAndRAM(machine.Used), cpuAndRAM(machine.Reclaimed), machine.Isolation, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; ")})
-	}, slices.Concat([]string{"NAME", "STATE", "POOL", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"GPU-MODEL", "USED", "RECLAIMED", "ISOLATION", "ATTRS", "NOTES"})...)
+			[]string{machine.GpuModel, cpuAndRAM(machine.Used), cpuAndRAM(machine.Reclaimed), machine.Isolation, machine.Version, pairs(machine.Attrs, verbatim), strings.Join(machine.Notes, "; ")})
+	}, slices.Concat([]string{"NAME", "STATE", "POOL", "ADDRESS", "TASKS"}, dimensionTitles(), []string{"GPU-MODEL", "USED", "RECLAIMED", "ISOLATION", "VERSION", "ATTRS", "NOTES"})...)
 }
 
 // cpuAndRAM makes one cell of both, which is empty if there is neither.
@@ -89,8 +89,8 @@ func dimensionTitles() (titles []string) {
 // Masters makes the table of `get masters`.
 func Masters(masters []*api.MasterStatus) *Table {
 	return tableOf(masters, func(master *api.MasterStatus) []string {
-		return []string{master.Address, master.State, fmt.Sprint(master.Leader), fmt.Sprint(master.Machines), master.HttpAddress, strings.Join(master.Notes, "; ")}
-	}, "ADDRESS", "STATE", "LEADER", "MACHINES", "HTTP", "NOTES")
+		return []string{master.Address, master.State, fmt.Sprint(master.Leader), fmt.Sprint(master.Machines), master.HttpAddress, master.Version, strings.Join(master.Notes, "; ")}
+	}, "ADDRESS", "STATE", "LEADER", "MACHINES", "HTTP", "VERSION", "NOTES")
 }
 
 // Events makes the table of `get events`.
