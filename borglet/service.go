@@ -50,6 +50,9 @@ func (s *service) ReadLog(request *api.ReadLogRequest, stream api.Borglet_ReadLo
 		return err
 	}
 	offsets := logs.Offsets{request.StdoutOffset, request.StderrOffset}
+	if request.TailBytes > 0 {
+		offsets.SkipToTail(dir, uint64(request.TailBytes))
+	}
 	for {
 		// Looking before reading means that nothing can happen unnoticed in between.
 		var view logView

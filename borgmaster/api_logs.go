@@ -203,7 +203,7 @@ func (r *logRelay) copyLog(ctx context.Context, p *cell.Placement, cursor *api.L
 	defer cancel()
 	source, err := r.openLog(ctx, p.Machine, &api.ReadLogRequest{
 		PlacementId: p.Id, Restarts: cursor.Restarts, Follow: r.request.Follow, StdoutOffset: cursor.StdoutOffset, StderrOffset: cursor.StderrOffset,
-		Sidecar: r.request.Sidecar, Check: r.request.Check,
+		Sidecar: r.request.Sidecar, Check: r.request.Check, TailBytes: r.request.TailBytes,
 	})
 	if err != nil {
 		return err

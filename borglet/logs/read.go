@@ -24,6 +24,20 @@ func Read(dir string, from *Offsets, send func(*api.LogData) error) error {
 	return nil
 }
 
+// SkipToTail moves the offsets that are at the start to within size of the end.
+func (o *Offsets) SkipToTail(dir string, size uint64) {
+	for i, stream := range streams {
+		starts, _ := segments(dir, stream) // Reading reports what is wrong.
+		if o[i] > 0 || len(starts) == 0 {
+			continue
+		}
+		last := starts[len(starts)-1]
+		if info, err := os.Stat(segmentPath(dir, stream, last)); err == nil {
+			o[i] = max(last+uint64(info.Size()), size) - size
+		}
+	}
+}
+
 func readStream(dir string, i int, from *uint64, send func(*api.LogData) error) error {
 	starts, err := segments(dir, streams[i])
 	if err != nil {

@@ -659,6 +659,7 @@ type ReadLogRequest struct {
 	// As in LogsRequest.
 	Sidecar       string `protobuf:"bytes,40,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
 	Check         bool   `protobuf:"varint,41,opt,name=check,proto3" json:"check,omitempty"`
+	TailBytes     uint32 `protobuf:"varint,180,opt,name=tail_bytes,json=tailBytes,proto3" json:"tail_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -740,6 +741,13 @@ func (x *ReadLogRequest) GetCheck() bool {
 		return x.Check
 	}
 	return false
+}
+
+func (x *ReadLogRequest) GetTailBytes() uint32 {
+	if x != nil {
+		return x.TailBytes
+	}
+	return 0
 }
 
 type LogData struct {
@@ -848,7 +856,7 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\x16DescribeMachineRequest\"7\n" +
 	"\x13RenewMachineRequest\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\x13\n" +
-	"\x11RenewMachineReply\"\xe1\x01\n" +
+	"\x11RenewMachineReply\"\x81\x02\n" +
 	"\x0eReadLogRequest\x12!\n" +
 	"\fplacement_id\x18\x01 \x01(\x04R\vplacementId\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\rR\brestarts\x12\x16\n" +
@@ -856,7 +864,9 @@ const file_cell_api_borglet_proto_rawDesc = "" +
 	"\rstdout_offset\x18\x04 \x01(\x04R\fstdoutOffset\x12#\n" +
 	"\rstderr_offset\x18\x05 \x01(\x04R\fstderrOffset\x12\x18\n" +
 	"\asidecar\x18( \x01(\tR\asidecar\x12\x14\n" +
-	"\x05check\x18) \x01(\bR\x05check\"\xa0\x01\n" +
+	"\x05check\x18) \x01(\bR\x05check\x12\x1e\n" +
+	"\n" +
+	"tail_bytes\x18\xb4\x01 \x01(\rR\ttailBytes\"\xa0\x01\n" +
 	"\aLogData\x124\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x1c.borgcell.api.LogData.StreamR\x06stream\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1d\n" +

@@ -2343,8 +2343,10 @@ type LogsRequest struct {
 	// Resumes a broken stream: what was received of each task is not sent again.
 	After []*LogCursor `protobuf:"bytes,4,rep,name=after,proto3" json:"after,omitempty"`
 	// In place of the task's own output: that of one of its sidecars, or of its command check when that last failed.
-	Sidecar       string `protobuf:"bytes,40,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
-	Check         bool   `protobuf:"varint,41,opt,name=check,proto3" json:"check,omitempty"`
+	Sidecar string `protobuf:"bytes,40,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
+	Check   bool   `protobuf:"varint,41,opt,name=check,proto3" json:"check,omitempty"`
+	// If set, a stream that would be read from its start begins at most this far before its present end.
+	TailBytes     uint32 `protobuf:"varint,180,opt,name=tail_bytes,json=tailBytes,proto3" json:"tail_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2419,6 +2421,13 @@ func (x *LogsRequest) GetCheck() bool {
 		return x.Check
 	}
 	return false
+}
+
+func (x *LogsRequest) GetTailBytes() uint32 {
+	if x != nil {
+		return x.TailBytes
+	}
+	return 0
 }
 
 // LogCursor is how far one task's log has been read.
@@ -4459,14 +4468,16 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x04jobs\x18\x01 \x03(\tR\x04jobs\"\x1e\n" +
 	"\n" +
 	"WhyRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\"\xb4\x01\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"\xd4\x01\n" +
 	"\vLogsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1a\n" +
 	"\bprevious\x18\x03 \x01(\bR\bprevious\x12-\n" +
 	"\x05after\x18\x04 \x03(\v2\x17.borgcell.api.LogCursorR\x05after\x12\x18\n" +
 	"\asidecar\x18( \x01(\tR\asidecar\x12\x14\n" +
-	"\x05check\x18) \x01(\bR\x05check\"\xaa\x01\n" +
+	"\x05check\x18) \x01(\bR\x05check\x12\x1e\n" +
+	"\n" +
+	"tail_bytes\x18\xb4\x01 \x01(\rR\ttailBytes\"\xaa\x01\n" +
 	"\tLogCursor\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12!\n" +
 	"\fplacement_id\x18\x02 \x01(\x04R\vplacementId\x12\x1a\n" +

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"borgcell/cell"
 )
 
 const redrawInterval = 50 * time.Millisecond
@@ -174,19 +173,5 @@ func (c *Console) Confirm(ctx context.Context, question string) (bool, error) {
 	}
 }
 
-// Escape makes text safe to show on one line: nothing in it can move the cursor, or reorder what is around it.
-func Escape(text string) string {
-	unsafe := func(r rune) bool {
-		return r == utf8.RuneError || unicode.IsControl(r) || r >= utf8.RuneSelf && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-	}
-	var safe strings.Builder
-	for {
-		at := strings.IndexFunc(text, unsafe)
-		if at < 0 {
-			return safe.String() + text
-		}
-		_, size := utf8.DecodeRuneInString(text[at:])
-		safe.WriteString(text[:at] + strings.Trim(strconv.Quote(text[at:at+size]), `"`))
-		text = text[at+size:]
-	}
-}
+// Escape makes text safe to show on one line of a terminal.
+func Escape(text string) string { return cell.Printable(text) }
