@@ -55,6 +55,7 @@ const (
 
 var methodAccess = map[string]access{
 	api.Master_Describe_FullMethodName:     allUsers,
+	api.Master_Query_FullMethodName:        allUsers,
 	api.Master_ListJobs_FullMethodName:     allUsers,
 	api.Master_ListTasks_FullMethodName:    allUsers,
 	api.Master_ListMachines_FullMethodName: allUsers,

@@ -1906,6 +1906,163 @@ func (x *ListRequest) GetName() string {
 	return ""
 }
 
+// QueryRequest is a question about one kind of thing. Expressions are CEL over the fields of that kind's status
+// message, and lists of them are separated by commas. One that is wrong gives INVALID_ARGUMENT.
+type QueryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// jobs, tasks, machines, events, allocs, addresses, versions, volumes, secrets, masters, users, teams, quotas,
+	// pools, schedulers, tokens or unknown. Or fields, which lists those of the kind that name gives.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// As for the call that lists that kind: for tasks, a job or one task.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Only rows for which this is true.
+	Where string `protobuf:"bytes,3,opt,name=where,proto3" json:"where,omitempty"`
+	// Expressions, or titles of columns. A minus sign before one puts the largest first. Rows that lack a value come last.
+	Sort string `protobuf:"bytes,4,opt,name=sort,proto3" json:"sort,omitempty"`
+	// Expressions, each of which may follow TITLE=. With them a row has values, and no status.
+	Columns string `protobuf:"bytes,5,opt,name=columns,proto3" json:"columns,omitempty"`
+	// Likewise, and gives one row for each distinct combination, the most numerous first.
+	// Its values are those of these expressions, then the count, then the sums.
+	GroupBy string `protobuf:"bytes,6,opt,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
+	// Numbers to add up for each group, or with no group_by for all rows.
+	Sum string `protobuf:"bytes,7,opt,name=sum,proto3" json:"sum,omitempty"`
+	// Zero means all. Unsorted events are the latest this many, oldest first, and zero means 100.
+	Limit uint32 `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Rows to pass over. The next page is at offset plus limit.
+	Offset uint32 `protobuf:"varint,9,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Go on past the limit, to count all that match.
+	Count bool `protobuf:"varint,10,opt,name=count,proto3" json:"count,omitempty"`
+	// Keep the stream open, and send the whole answer again whenever it differs.
+	Watch bool `protobuf:"varint,11,opt,name=watch,proto3" json:"watch,omitempty"`
+	// For events: which to look among. Its name and limit are not read.
+	Events *ListEventsRequest `protobuf:"bytes,12,opt,name=events,proto3" json:"events,omitempty"`
+	// Seconds east of UTC, for times that are written with no zone.
+	UtcOffset     int32 `protobuf:"varint,13,opt,name=utc_offset,json=utcOffset,proto3" json:"utc_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueryRequest) Reset() {
+	*x = QueryRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueryRequest) ProtoMessage() {}
+
+func (x *QueryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueryRequest.ProtoReflect.Descriptor instead.
+func (*QueryRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *QueryRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetSort() string {
+	if x != nil {
+		return x.Sort
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetColumns() string {
+	if x != nil {
+		return x.Columns
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetGroupBy() string {
+	if x != nil {
+		return x.GroupBy
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetSum() string {
+	if x != nil {
+		return x.Sum
+	}
+	return ""
+}
+
+func (x *QueryRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *QueryRequest) GetOffset() uint32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *QueryRequest) GetCount() bool {
+	if x != nil {
+		return x.Count
+	}
+	return false
+}
+
+func (x *QueryRequest) GetWatch() bool {
+	if x != nil {
+		return x.Watch
+	}
+	return false
+}
+
+func (x *QueryRequest) GetEvents() *ListEventsRequest {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *QueryRequest) GetUtcOffset() int32 {
+	if x != nil {
+		return x.UtcOffset
+	}
+	return 0
+}
+
 type ListTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A job or one task. Empty lists the tasks of all jobs that are not down.
@@ -1920,7 +2077,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2089,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2102,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -1981,7 +2138,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2150,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2163,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -2032,7 +2189,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2201,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2214,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -2076,7 +2233,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2245,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2258,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -2120,7 +2277,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2289,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2302,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -2164,7 +2321,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2176,7 +2333,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2346,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -2208,7 +2365,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2220,7 +2377,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2233,7 +2390,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -2253,7 +2410,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2422,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2435,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -2297,7 +2454,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2309,7 +2466,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2322,7 +2479,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -2353,7 +2510,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2522,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2535,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -2444,7 +2601,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2613,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2626,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -2520,7 +2677,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2532,7 +2689,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2545,7 +2702,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -2582,7 +2739,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2751,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2764,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -2641,7 +2798,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2653,7 +2810,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2666,7 +2823,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -2693,7 +2850,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2862,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +2875,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -2743,7 +2900,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +2912,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +2925,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 type AddUserRequest struct {
@@ -2785,7 +2942,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2797,7 +2954,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2810,7 +2967,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -2852,7 +3009,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2864,7 +3021,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2877,7 +3034,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -2907,7 +3064,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3076,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3089,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -2973,7 +3130,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3142,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3155,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -3026,7 +3183,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3195,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3208,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -3092,7 +3249,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3104,7 +3261,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3117,7 +3274,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -3180,7 +3337,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3192,7 +3349,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3205,7 +3362,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -3262,7 +3419,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3274,7 +3431,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3287,7 +3444,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -3323,7 +3480,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3335,7 +3492,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3348,7 +3505,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -3380,7 +3537,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3392,7 +3549,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3405,7 +3562,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
 }
 
 type SizeRequest struct {
@@ -3417,7 +3574,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3429,7 +3586,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3442,7 +3599,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -3461,7 +3618,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3473,7 +3630,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3486,7 +3643,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -3505,7 +3662,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3517,7 +3674,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,7 +3687,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -3549,7 +3706,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3561,7 +3718,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3574,7 +3731,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -3593,7 +3750,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3605,7 +3762,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3618,7 +3775,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -3637,7 +3794,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3649,7 +3806,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3662,7 +3819,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -3681,7 +3838,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +3850,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +3863,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -3724,7 +3881,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3736,7 +3893,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3749,7 +3906,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
 }
 
 type BackupData struct {
@@ -3761,7 +3918,7 @@ type BackupData struct {
 
 func (x *BackupData) Reset() {
 	*x = BackupData{}
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3773,7 +3930,7 @@ func (x *BackupData) String() string {
 func (*BackupData) ProtoMessage() {}
 
 func (x *BackupData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3786,7 +3943,7 @@ func (x *BackupData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupData.ProtoReflect.Descriptor instead.
 func (*BackupData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *BackupData) GetData() []byte {
@@ -3805,7 +3962,7 @@ type UnknownPage struct {
 
 func (x *UnknownPage) Reset() {
 	*x = UnknownPage{}
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3817,7 +3974,7 @@ func (x *UnknownPage) String() string {
 func (*UnknownPage) ProtoMessage() {}
 
 func (x *UnknownPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3830,7 +3987,7 @@ func (x *UnknownPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownPage.ProtoReflect.Descriptor instead.
 func (*UnknownPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *UnknownPage) GetTasks() []*UnknownStatus {
@@ -3854,7 +4011,7 @@ type StopUnknownRequest struct {
 
 func (x *StopUnknownRequest) Reset() {
 	*x = StopUnknownRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3866,7 +4023,7 @@ func (x *StopUnknownRequest) String() string {
 func (*StopUnknownRequest) ProtoMessage() {}
 
 func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3879,7 +4036,7 @@ func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownRequest.ProtoReflect.Descriptor instead.
 func (*StopUnknownRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *StopUnknownRequest) GetRequestId() string {
@@ -3919,7 +4076,7 @@ type StopUnknownReply struct {
 
 func (x *StopUnknownReply) Reset() {
 	*x = StopUnknownReply{}
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3931,7 +4088,7 @@ func (x *StopUnknownReply) String() string {
 func (*StopUnknownReply) ProtoMessage() {}
 
 func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3944,7 +4101,7 @@ func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownReply.ProtoReflect.Descriptor instead.
 func (*StopUnknownReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *StopUnknownReply) GetTasks() uint32 {
@@ -3966,7 +4123,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3978,7 +4135,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3991,7 +4148,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -4028,7 +4185,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[72]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4040,7 +4197,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[72]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4053,7 +4210,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{72}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -4091,7 +4248,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[73]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4103,7 +4260,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[73]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4116,7 +4273,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{73}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -4153,7 +4310,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[74]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4165,7 +4322,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[74]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4178,7 +4335,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{74}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -4214,7 +4371,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[75]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4226,7 +4383,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[75]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4239,7 +4396,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{75}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -4272,7 +4429,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[76]
+	mi := &file_cell_api_master_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4284,7 +4441,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[76]
+	mi := &file_cell_api_master_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4297,7 +4454,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{76}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -4311,7 +4468,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x14cell/api/query.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4446,7 +4603,23 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fR\x04data\"\x14\n" +
 	"\x12UploadPackageReply\"!\n" +
 	"\vListRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"T\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xd9\x02\n" +
+	"\fQueryRequest\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05where\x18\x03 \x01(\tR\x05where\x12\x12\n" +
+	"\x04sort\x18\x04 \x01(\tR\x04sort\x12\x18\n" +
+	"\acolumns\x18\x05 \x01(\tR\acolumns\x12\x19\n" +
+	"\bgroup_by\x18\x06 \x01(\tR\agroupBy\x12\x10\n" +
+	"\x03sum\x18\a \x01(\tR\x03sum\x12\x14\n" +
+	"\x05limit\x18\b \x01(\rR\x05limit\x12\x16\n" +
+	"\x06offset\x18\t \x01(\rR\x06offset\x12\x14\n" +
+	"\x05count\x18\n" +
+	" \x01(\bR\x05count\x12\x14\n" +
+	"\x05watch\x18\v \x01(\bR\x05watch\x127\n" +
+	"\x06events\x18\f \x01(\v2\x1f.borgcell.api.ListEventsRequestR\x06events\x12\x1d\n" +
+	"\n" +
+	"utc_offset\x18\r \x01(\x05R\tutcOffset\"T\n" +
 	"\x10ListTasksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06states\x18\x02 \x03(\tR\x06states\x12\x14\n" +
@@ -4608,7 +4781,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x120\n" +
 	"\x05input\x18n \x01(\v2\x1a.borgcell.api.InputArchiveR\x05input\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x96!\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xd6!\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
@@ -4632,6 +4805,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\vListSecrets\x12\x19.borgcell.api.ListRequest\x1a\x18.borgcell.api.SecretPage0\x01\x12R\n" +
 	"\fDeleteVolume\x12!.borgcell.api.DeleteVolumeRequest\x1a\x1f.borgcell.api.DeleteVolumeReply\x12D\n" +
 	"\vListVolumes\x12\x19.borgcell.api.ListRequest\x1a\x18.borgcell.api.VolumePage0\x01\x12>\n" +
+	"\x05Query\x12\x1a.borgcell.api.QueryRequest\x1a\x17.borgcell.api.QueryPage0\x01\x12>\n" +
 	"\bListJobs\x12\x19.borgcell.api.ListRequest\x1a\x15.borgcell.api.JobPage0\x01\x12E\n" +
 	"\tListTasks\x12\x1e.borgcell.api.ListTasksRequest\x1a\x16.borgcell.api.TaskPage0\x01\x12F\n" +
 	"\fListMachines\x12\x19.borgcell.api.ListRequest\x1a\x19.borgcell.api.MachinePage0\x01\x12H\n" +
@@ -4706,7 +4880,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(SteerRequest_Action)(0),       // 1: borgcell.api.SteerRequest.Action
@@ -4743,295 +4917,300 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*UploadPackageRequest)(nil),   // 32: borgcell.api.UploadPackageRequest
 	(*UploadPackageReply)(nil),     // 33: borgcell.api.UploadPackageReply
 	(*ListRequest)(nil),            // 34: borgcell.api.ListRequest
-	(*ListTasksRequest)(nil),       // 35: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 36: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 37: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 38: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 39: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 40: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 41: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 42: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 43: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 44: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 45: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 46: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 47: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 48: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 49: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 50: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 51: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 52: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 53: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 54: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 55: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 56: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 57: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 58: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 59: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 60: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 61: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 62: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 63: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 64: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 65: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 66: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 67: borgcell.api.AllocPage
-	(*BackupRequest)(nil),          // 68: borgcell.api.BackupRequest
-	(*BackupData)(nil),             // 69: borgcell.api.BackupData
-	(*UnknownPage)(nil),            // 70: borgcell.api.UnknownPage
-	(*StopUnknownRequest)(nil),     // 71: borgcell.api.StopUnknownRequest
-	(*StopUnknownReply)(nil),       // 72: borgcell.api.StopUnknownReply
-	(*CertifyRequest)(nil),         // 73: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 74: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 75: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 76: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 77: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 78: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 79: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 80: borgcell.JobSpec
-	(*VersionStatus)(nil),          // 81: borgcell.api.VersionStatus
-	(*durationpb.Duration)(nil),    // 82: google.protobuf.Duration
-	(*DrainStatus)(nil),            // 83: borgcell.api.DrainStatus
-	(*JobStatus)(nil),              // 84: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 85: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 86: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 87: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 88: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 89: borgcell.api.LogData
-	(*UserStatus)(nil),             // 90: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 91: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 92: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 93: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 94: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 95: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 96: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 97: borgcell.api.AllocStatus
-	(*UnknownStatus)(nil),          // 98: borgcell.api.UnknownStatus
-	(*InputArchive)(nil),           // 99: borgcell.api.InputArchive
-	(*TriggerRequest)(nil),         // 100: borgcell.api.TriggerRequest
-	(*RerunRequest)(nil),           // 101: borgcell.api.RerunRequest
-	(*SetSecretRequest)(nil),       // 102: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 103: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 104: borgcell.api.DeleteVolumeRequest
-	(*SeriesRequest)(nil),          // 105: borgcell.api.SeriesRequest
-	(*ChargesRequest)(nil),         // 106: borgcell.api.ChargesRequest
-	(*CopyRequest)(nil),            // 107: borgcell.api.CopyRequest
-	(*ExecRequest)(nil),            // 108: borgcell.api.ExecRequest
-	(*CreateLinkRequest)(nil),      // 109: borgcell.api.CreateLinkRequest
-	(*OpenSessionRequest)(nil),     // 110: borgcell.api.OpenSessionRequest
-	(*EndSessionRequest)(nil),      // 111: borgcell.api.EndSessionRequest
-	(*ListSchedulersRequest)(nil),  // 112: borgcell.api.ListSchedulersRequest
-	(*FetchSecretsRequest)(nil),    // 113: borgcell.api.FetchSecretsRequest
-	(*CertifyTaskRequest)(nil),     // 114: borgcell.api.CertifyTaskRequest
-	(*ListInputsRequest)(nil),      // 115: borgcell.api.ListInputsRequest
-	(*StoreOutputsRequest)(nil),    // 116: borgcell.api.StoreOutputsRequest
-	(*TriggerReply)(nil),           // 117: borgcell.api.TriggerReply
-	(*RerunReply)(nil),             // 118: borgcell.api.RerunReply
-	(*SetSecretReply)(nil),         // 119: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 120: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 121: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 122: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 123: borgcell.api.VolumePage
-	(*cell.AddressChange)(nil),     // 124: borgcell.AddressChange
-	(*Explanation)(nil),            // 125: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 126: borgcell.api.Sizing
-	(*Series)(nil),                 // 127: borgcell.api.Series
-	(*Charges)(nil),                // 128: borgcell.api.Charges
-	(*CopyData)(nil),               // 129: borgcell.api.CopyData
-	(*ExecReply)(nil),              // 130: borgcell.api.ExecReply
-	(*CreateLinkReply)(nil),        // 131: borgcell.api.CreateLinkReply
-	(*OpenSessionReply)(nil),       // 132: borgcell.api.OpenSessionReply
-	(*EndSessionReply)(nil),        // 133: borgcell.api.EndSessionReply
-	(*SchedulerPage)(nil),          // 134: borgcell.api.SchedulerPage
-	(*FetchSecretsReply)(nil),      // 135: borgcell.api.FetchSecretsReply
-	(*CertifyTaskReply)(nil),       // 136: borgcell.api.CertifyTaskReply
-	(*InputPage)(nil),              // 137: borgcell.api.InputPage
-	(*StoreOutputsReply)(nil),      // 138: borgcell.api.StoreOutputsReply
+	(*QueryRequest)(nil),           // 35: borgcell.api.QueryRequest
+	(*ListTasksRequest)(nil),       // 36: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 37: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 38: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 39: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 40: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 41: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 42: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 43: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 44: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 45: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 46: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 47: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 48: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 49: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 50: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 51: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 52: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 53: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 54: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 55: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 56: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 57: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 58: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 59: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 60: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 61: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 62: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 63: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 64: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 65: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 66: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 67: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 68: borgcell.api.AllocPage
+	(*BackupRequest)(nil),          // 69: borgcell.api.BackupRequest
+	(*BackupData)(nil),             // 70: borgcell.api.BackupData
+	(*UnknownPage)(nil),            // 71: borgcell.api.UnknownPage
+	(*StopUnknownRequest)(nil),     // 72: borgcell.api.StopUnknownRequest
+	(*StopUnknownReply)(nil),       // 73: borgcell.api.StopUnknownReply
+	(*CertifyRequest)(nil),         // 74: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 75: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 76: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 77: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 78: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 79: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 80: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 81: borgcell.JobSpec
+	(*VersionStatus)(nil),          // 82: borgcell.api.VersionStatus
+	(*durationpb.Duration)(nil),    // 83: google.protobuf.Duration
+	(*DrainStatus)(nil),            // 84: borgcell.api.DrainStatus
+	(*JobStatus)(nil),              // 85: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 86: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 87: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 88: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 89: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 90: borgcell.api.LogData
+	(*UserStatus)(nil),             // 91: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 92: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 93: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 94: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 95: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 96: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 97: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 98: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 99: borgcell.api.UnknownStatus
+	(*InputArchive)(nil),           // 100: borgcell.api.InputArchive
+	(*TriggerRequest)(nil),         // 101: borgcell.api.TriggerRequest
+	(*RerunRequest)(nil),           // 102: borgcell.api.RerunRequest
+	(*SetSecretRequest)(nil),       // 103: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 104: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 105: borgcell.api.DeleteVolumeRequest
+	(*SeriesRequest)(nil),          // 106: borgcell.api.SeriesRequest
+	(*ChargesRequest)(nil),         // 107: borgcell.api.ChargesRequest
+	(*CopyRequest)(nil),            // 108: borgcell.api.CopyRequest
+	(*ExecRequest)(nil),            // 109: borgcell.api.ExecRequest
+	(*CreateLinkRequest)(nil),      // 110: borgcell.api.CreateLinkRequest
+	(*OpenSessionRequest)(nil),     // 111: borgcell.api.OpenSessionRequest
+	(*EndSessionRequest)(nil),      // 112: borgcell.api.EndSessionRequest
+	(*ListSchedulersRequest)(nil),  // 113: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 114: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 115: borgcell.api.CertifyTaskRequest
+	(*ListInputsRequest)(nil),      // 116: borgcell.api.ListInputsRequest
+	(*StoreOutputsRequest)(nil),    // 117: borgcell.api.StoreOutputsRequest
+	(*TriggerReply)(nil),           // 118: borgcell.api.TriggerReply
+	(*RerunReply)(nil),             // 119: borgcell.api.RerunReply
+	(*SetSecretReply)(nil),         // 120: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 121: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 122: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 123: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 124: borgcell.api.VolumePage
+	(*QueryPage)(nil),              // 125: borgcell.api.QueryPage
+	(*cell.AddressChange)(nil),     // 126: borgcell.AddressChange
+	(*Explanation)(nil),            // 127: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 128: borgcell.api.Sizing
+	(*Series)(nil),                 // 129: borgcell.api.Series
+	(*Charges)(nil),                // 130: borgcell.api.Charges
+	(*CopyData)(nil),               // 131: borgcell.api.CopyData
+	(*ExecReply)(nil),              // 132: borgcell.api.ExecReply
+	(*CreateLinkReply)(nil),        // 133: borgcell.api.CreateLinkReply
+	(*OpenSessionReply)(nil),       // 134: borgcell.api.OpenSessionReply
+	(*EndSessionReply)(nil),        // 135: borgcell.api.EndSessionReply
+	(*SchedulerPage)(nil),          // 136: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 137: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 138: borgcell.api.CertifyTaskReply
+	(*InputPage)(nil),              // 139: borgcell.api.InputPage
+	(*StoreOutputsReply)(nil),      // 140: borgcell.api.StoreOutputsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	79,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	80,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	80,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	81,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	7,   // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
 	10,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
 	0,   // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	80,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	80,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	81,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	81,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
 	1,   // 7: borgcell.api.SteerRequest.action:type_name -> borgcell.api.SteerRequest.Action
 	10,  // 8: borgcell.api.RollbackReply.change:type_name -> borgcell.api.JobChange
-	81,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
-	82,  // 10: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
-	83,  // 11: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
-	84,  // 12: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	85,  // 13: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	86,  // 14: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	87,  // 15: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	88,  // 16: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	45,  // 17: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	45,  // 18: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	89,  // 19: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	82,  // 20: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	88,  // 21: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	82,  // 22: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	90,  // 23: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	91,  // 24: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	91,  // 25: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	82,  // 26: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	92,  // 27: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	93,  // 28: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	90,  // 29: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	94,  // 30: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	95,  // 31: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	96,  // 32: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	97,  // 33: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	98,  // 34: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	99,  // 35: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
-	5,   // 36: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	8,   // 37: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	11,  // 38: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	13,  // 39: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	100, // 40: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
-	101, // 41: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
-	15,  // 42: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
-	17,  // 43: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
-	18,  // 44: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
-	34,  // 45: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
-	21,  // 46: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	23,  // 47: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 48: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 49: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	28,  // 50: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	30,  // 51: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	32,  // 52: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	102, // 53: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	103, // 54: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	34,  // 55: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	104, // 56: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	34,  // 57: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	34,  // 58: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	35,  // 59: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	34,  // 60: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	36,  // 61: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	34,  // 62: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	42,  // 63: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	34,  // 64: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	43,  // 65: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	34,  // 66: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	61,  // 67: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	105, // 68: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
-	106, // 69: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
-	44,  // 70: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	107, // 71: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
-	108, // 72: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	47,  // 73: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	49,  // 74: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	51,  // 75: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	52,  // 76: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 77: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	109, // 78: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
-	110, // 79: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
-	111, // 80: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
-	54,  // 81: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	55,  // 82: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	56,  // 83: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	59,  // 84: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	57,  // 85: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	58,  // 86: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	34,  // 87: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	34,  // 88: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	34,  // 89: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	34,  // 90: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	112, // 91: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
-	34,  // 92: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	68,  // 93: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 94: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	71,  // 95: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	73,  // 96: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	75,  // 97: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	113, // 98: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	114, // 99: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
-	77,  // 100: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	115, // 101: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
-	116, // 102: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
-	23,  // 103: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 104: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 105: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 106: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 107: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 108: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 109: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 110: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	117, // 111: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
-	118, // 112: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
-	16,  // 113: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 114: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 115: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 116: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 117: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 118: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 119: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 120: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 121: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 122: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 123: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	119, // 124: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	120, // 125: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	121, // 126: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	122, // 127: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	123, // 128: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	37,  // 129: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	38,  // 130: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	39,  // 131: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	40,  // 132: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	41,  // 133: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	37,  // 134: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	124, // 135: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	125, // 136: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	62,  // 137: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	126, // 138: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	127, // 139: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
-	128, // 140: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
-	46,  // 141: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	129, // 142: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
-	130, // 143: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	48,  // 144: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	50,  // 145: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	48,  // 146: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	53,  // 147: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 148: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	131, // 149: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
-	132, // 150: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
-	133, // 151: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
-	90,  // 152: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	90,  // 153: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	94,  // 154: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	60,  // 155: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	95,  // 156: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	96,  // 157: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	63,  // 158: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	64,  // 159: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	65,  // 160: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	66,  // 161: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	134, // 162: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
-	67,  // 163: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	69,  // 164: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	70,  // 165: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	72,  // 166: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	74,  // 167: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	76,  // 168: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	135, // 169: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	136, // 170: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
-	78,  // 171: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	137, // 172: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
-	138, // 173: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
-	25,  // 174: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 175: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 176: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	48,  // 177: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	107, // [107:178] is the sub-list for method output_type
-	36,  // [36:107] is the sub-list for method input_type
-	36,  // [36:36] is the sub-list for extension type_name
-	36,  // [36:36] is the sub-list for extension extendee
-	0,   // [0:36] is the sub-list for field type_name
+	82,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
+	83,  // 10: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
+	84,  // 11: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
+	37,  // 12: borgcell.api.QueryRequest.events:type_name -> borgcell.api.ListEventsRequest
+	85,  // 13: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	86,  // 14: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	87,  // 15: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	88,  // 16: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	89,  // 17: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	46,  // 18: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	46,  // 19: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	90,  // 20: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	83,  // 21: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	89,  // 22: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	83,  // 23: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	91,  // 24: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	92,  // 25: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	92,  // 26: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	83,  // 27: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	93,  // 28: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	94,  // 29: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	91,  // 30: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	95,  // 31: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	96,  // 32: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	97,  // 33: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	98,  // 34: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	99,  // 35: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	100, // 36: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
+	5,   // 37: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	8,   // 38: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	11,  // 39: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	13,  // 40: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	101, // 41: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
+	102, // 42: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
+	15,  // 43: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	17,  // 44: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	18,  // 45: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	34,  // 46: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	21,  // 47: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	23,  // 48: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 49: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 50: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	28,  // 51: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	30,  // 52: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	32,  // 53: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	103, // 54: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	104, // 55: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	34,  // 56: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	105, // 57: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	34,  // 58: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	35,  // 59: borgcell.api.Master.Query:input_type -> borgcell.api.QueryRequest
+	34,  // 60: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	36,  // 61: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	34,  // 62: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	37,  // 63: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	34,  // 64: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	43,  // 65: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	34,  // 66: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	44,  // 67: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	34,  // 68: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	62,  // 69: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	106, // 70: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
+	107, // 71: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
+	45,  // 72: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	108, // 73: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
+	109, // 74: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	48,  // 75: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	50,  // 76: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	52,  // 77: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	53,  // 78: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 79: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	110, // 80: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
+	111, // 81: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
+	112, // 82: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
+	55,  // 83: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	56,  // 84: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	57,  // 85: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	60,  // 86: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	58,  // 87: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	59,  // 88: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	34,  // 89: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	34,  // 90: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	34,  // 91: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	34,  // 92: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	113, // 93: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	34,  // 94: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	69,  // 95: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 96: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	72,  // 97: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	74,  // 98: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	76,  // 99: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	114, // 100: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	115, // 101: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	78,  // 102: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	116, // 103: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
+	117, // 104: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
+	23,  // 105: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 106: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 107: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 108: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 109: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	9,   // 110: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 111: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 112: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	118, // 113: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
+	119, // 114: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
+	16,  // 115: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 116: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 117: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 118: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 119: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 120: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 121: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 122: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 123: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 124: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 125: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	120, // 126: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	121, // 127: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	122, // 128: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	123, // 129: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	124, // 130: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	125, // 131: borgcell.api.Master.Query:output_type -> borgcell.api.QueryPage
+	38,  // 132: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	39,  // 133: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	40,  // 134: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	41,  // 135: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	42,  // 136: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	38,  // 137: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	126, // 138: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	127, // 139: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	63,  // 140: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	128, // 141: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	129, // 142: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
+	130, // 143: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
+	47,  // 144: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	131, // 145: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
+	132, // 146: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	49,  // 147: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	51,  // 148: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	49,  // 149: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	54,  // 150: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 151: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	133, // 152: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
+	134, // 153: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
+	135, // 154: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
+	91,  // 155: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	91,  // 156: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	95,  // 157: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	61,  // 158: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	96,  // 159: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	97,  // 160: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	64,  // 161: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	65,  // 162: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	66,  // 163: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	67,  // 164: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	136, // 165: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	68,  // 166: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	70,  // 167: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	71,  // 168: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	73,  // 169: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	75,  // 170: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	77,  // 171: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	137, // 172: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	138, // 173: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	79,  // 174: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	139, // 175: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
+	140, // 176: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
+	25,  // 177: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 178: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 179: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	49,  // 180: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	109, // [109:181] is the sub-list for method output_type
+	37,  // [37:109] is the sub-list for method input_type
+	37,  // [37:37] is the sub-list for extension type_name
+	37,  // [37:37] is the sub-list for extension extendee
+	0,   // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -5045,17 +5224,18 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_exec_proto_init()
 	file_cell_api_frameworks_proto_init()
 	file_cell_api_sigma_proto_init()
+	file_cell_api_query_proto_init()
 	file_cell_api_storage_proto_init()
 	file_cell_api_usage_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[54].OneofWrappers = []any{}
+	file_cell_api_master_proto_msgTypes[55].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   77,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

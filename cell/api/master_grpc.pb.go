@@ -42,6 +42,7 @@ const (
 	Master_ListSecrets_FullMethodName     = "/borgcell.api.Master/ListSecrets"
 	Master_DeleteVolume_FullMethodName    = "/borgcell.api.Master/DeleteVolume"
 	Master_ListVolumes_FullMethodName     = "/borgcell.api.Master/ListVolumes"
+	Master_Query_FullMethodName           = "/borgcell.api.Master/Query"
 	Master_ListJobs_FullMethodName        = "/borgcell.api.Master/ListJobs"
 	Master_ListTasks_FullMethodName       = "/borgcell.api.Master/ListTasks"
 	Master_ListMachines_FullMethodName    = "/borgcell.api.Master/ListMachines"
@@ -137,6 +138,8 @@ type MasterClient interface {
 	// DeleteVolume destroys data. It refuses a volume that a task has.
 	DeleteVolume(ctx context.Context, in *DeleteVolumeRequest, opts ...grpc.CallOption) (*DeleteVolumeReply, error)
 	ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumePage], error)
+	// Query filters, sorts, groups and watches any kind that the caller may list.
+	Query(ctx context.Context, in *QueryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QueryPage], error)
 	// Lists arrive sorted, in pages.
 	ListJobs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error)
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TaskPage], error)
@@ -456,9 +459,28 @@ func (c *masterClient) ListVolumes(ctx context.Context, in *ListRequest, opts ..
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListVolumesClient = grpc.ServerStreamingClient[VolumePage]
 
+func (c *masterClient) Query(ctx context.Context, in *QueryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QueryPage], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_Query_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[QueryRequest, QueryPage]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_QueryClient = grpc.ServerStreamingClient[QueryPage]
+
 func (c *masterClient) ListJobs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[4], Master_ListJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -477,7 +499,7 @@ type Master_ListJobsClient = grpc.ServerStreamingClient[JobPage]
 
 func (c *masterClient) ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TaskPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[5], Master_ListTasks_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_ListTasks_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -496,7 +518,7 @@ type Master_ListTasksClient = grpc.ServerStreamingClient[TaskPage]
 
 func (c *masterClient) ListMachines(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MachinePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[6], Master_ListMachines_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListMachines_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -515,7 +537,7 @@ type Master_ListMachinesClient = grpc.ServerStreamingClient[MachinePage]
 
 func (c *masterClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[7], Master_ListEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_ListEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -534,7 +556,7 @@ type Master_ListEventsClient = grpc.ServerStreamingClient[EventPage]
 
 func (c *masterClient) ListTokens(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TokenPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[8], Master_ListTokens_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_ListTokens_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -553,7 +575,7 @@ type Master_ListTokensClient = grpc.ServerStreamingClient[TokenPage]
 
 func (c *masterClient) WatchJobs(ctx context.Context, in *WatchJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[JobPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[9], Master_WatchJobs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_WatchJobs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -572,7 +594,7 @@ type Master_WatchJobsClient = grpc.ServerStreamingClient[JobPage]
 
 func (c *masterClient) WatchAddresses(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[cell.AddressChange], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[10], Master_WatchAddresses_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_WatchAddresses_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -601,7 +623,7 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 
 func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[11], Master_ListUsage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListUsage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -650,7 +672,7 @@ func (c *masterClient) ListCharges(ctx context.Context, in *ChargesRequest, opts
 
 func (c *masterClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -669,7 +691,7 @@ type Master_LogsClient = grpc.ServerStreamingClient[LogsReply]
 
 func (c *masterClient) Copy(ctx context.Context, in *CopyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[13], Master_Copy_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_Copy_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -688,7 +710,7 @@ type Master_CopyClient = grpc.ServerStreamingClient[CopyData]
 
 func (c *masterClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[14], Master_Exec_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_Exec_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -841,7 +863,7 @@ func (c *masterClient) SetPool(ctx context.Context, in *SetPoolRequest, opts ...
 
 func (c *masterClient) ListUsers(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UserPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[15], Master_ListUsers_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListUsers_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -860,7 +882,7 @@ type Master_ListUsersClient = grpc.ServerStreamingClient[UserPage]
 
 func (c *masterClient) ListTeams(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TeamPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[16], Master_ListTeams_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListTeams_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -879,7 +901,7 @@ type Master_ListTeamsClient = grpc.ServerStreamingClient[TeamPage]
 
 func (c *masterClient) ListQuotas(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[QuotaPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[17], Master_ListQuotas_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListQuotas_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -898,7 +920,7 @@ type Master_ListQuotasClient = grpc.ServerStreamingClient[QuotaPage]
 
 func (c *masterClient) ListPools(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PoolPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[18], Master_ListPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_ListPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -927,7 +949,7 @@ func (c *masterClient) ListSchedulers(ctx context.Context, in *ListSchedulersReq
 
 func (c *masterClient) ListAllocs(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AllocPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[19], Master_ListAllocs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[20], Master_ListAllocs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -946,7 +968,7 @@ type Master_ListAllocsClient = grpc.ServerStreamingClient[AllocPage]
 
 func (c *masterClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupData], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[20], Master_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[21], Master_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -965,7 +987,7 @@ type Master_BackupClient = grpc.ServerStreamingClient[BackupData]
 
 func (c *masterClient) ListUnknown(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnknownPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[21], Master_ListUnknown_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[22], Master_ListUnknown_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1047,6 +1069,8 @@ type MasterServer interface {
 	// DeleteVolume destroys data. It refuses a volume that a task has.
 	DeleteVolume(context.Context, *DeleteVolumeRequest) (*DeleteVolumeReply, error)
 	ListVolumes(*ListRequest, grpc.ServerStreamingServer[VolumePage]) error
+	// Query filters, sorts, groups and watches any kind that the caller may list.
+	Query(*QueryRequest, grpc.ServerStreamingServer[QueryPage]) error
 	// Lists arrive sorted, in pages.
 	ListJobs(*ListRequest, grpc.ServerStreamingServer[JobPage]) error
 	ListTasks(*ListTasksRequest, grpc.ServerStreamingServer[TaskPage]) error
@@ -1181,6 +1205,9 @@ func (UnimplementedMasterServer) DeleteVolume(context.Context, *DeleteVolumeRequ
 }
 func (UnimplementedMasterServer) ListVolumes(*ListRequest, grpc.ServerStreamingServer[VolumePage]) error {
 	return status.Error(codes.Unimplemented, "method ListVolumes not implemented")
+}
+func (UnimplementedMasterServer) Query(*QueryRequest, grpc.ServerStreamingServer[QueryPage]) error {
+	return status.Error(codes.Unimplemented, "method Query not implemented")
 }
 func (UnimplementedMasterServer) ListJobs(*ListRequest, grpc.ServerStreamingServer[JobPage]) error {
 	return status.Error(codes.Unimplemented, "method ListJobs not implemented")
@@ -1680,6 +1707,17 @@ func _Master_ListVolumes_Handler(srv interface{}, stream grpc.ServerStream) erro
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Master_ListVolumesServer = grpc.ServerStreamingServer[VolumePage]
+
+func _Master_Query_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(QueryRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MasterServer).Query(m, &grpc.GenericServerStream[QueryRequest, QueryPage]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Master_QueryServer = grpc.ServerStreamingServer[QueryPage]
 
 func _Master_ListJobs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ListRequest)
@@ -2414,6 +2452,11 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ListVolumes",
 			Handler:       _Master_ListVolumes_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Query",
+			Handler:       _Master_Query_Handler,
 			ServerStreams: true,
 		},
 		{

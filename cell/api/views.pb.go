@@ -55,7 +55,16 @@ type JobStatus struct {
 	// Why its unfinished tasks were given up.
 	Halted string `protobuf:"bytes,111,opt,name=halted,proto3" json:"halted,omitempty"`
 	// The size of the outputs that are kept of its tasks, compressed.
-	OutputBytes   int64 `protobuf:"varint,112,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	OutputBytes int64  `protobuf:"varint,112,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	Owner       string `protobuf:"bytes,140,opt,name=owner,proto3" json:"owner,omitempty"`
+	// best_effort, batch, production or monitoring.
+	Band string `protobuf:"bytes,141,opt,name=band,proto3" json:"band,omitempty"`
+	// What one task asks for, and what all its placed tasks do.
+	PerTask   *cell.Resources `protobuf:"bytes,142,opt,name=per_task,json=perTask,proto3" json:"per_task,omitempty"`
+	Requested *cell.Resources `protobuf:"bytes,143,opt,name=requested,proto3" json:"requested,omitempty"`
+	// Only Query sets these two. The CPU and memory that its sampled tasks use, and what they ask for beyond that.
+	Used          *cell.Resources `protobuf:"bytes,144,opt,name=used,proto3" json:"used,omitempty"`
+	Wasted        *cell.Resources `protobuf:"bytes,145,opt,name=wasted,proto3" json:"wasted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +230,48 @@ func (x *JobStatus) GetOutputBytes() int64 {
 		return x.OutputBytes
 	}
 	return 0
+}
+
+func (x *JobStatus) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *JobStatus) GetBand() string {
+	if x != nil {
+		return x.Band
+	}
+	return ""
+}
+
+func (x *JobStatus) GetPerTask() *cell.Resources {
+	if x != nil {
+		return x.PerTask
+	}
+	return nil
+}
+
+func (x *JobStatus) GetRequested() *cell.Resources {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *JobStatus) GetUsed() *cell.Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *JobStatus) GetWasted() *cell.Resources {
+	if x != nil {
+		return x.Wasted
+	}
+	return nil
 }
 
 type RolloutStatus struct {
@@ -672,7 +723,18 @@ type TaskStatus struct {
 	// Of a running task that has a check: starting, healthy or unhealthy. The reason says what the check saw.
 	Health string `protobuf:"bytes,40,opt,name=health,proto3" json:"health,omitempty"`
 	// While the task is being replaced: the placement that is to take over, or the one that is stopping.
-	Other         *TaskStatus `protobuf:"bytes,30,opt,name=other,proto3" json:"other,omitempty"`
+	Other *TaskStatus `protobuf:"bytes,30,opt,name=other,proto3" json:"other,omitempty"`
+	// owner/job.
+	Job       string            `protobuf:"bytes,140,opt,name=job,proto3" json:"job,omitempty"`
+	Owner     string            `protobuf:"bytes,141,opt,name=owner,proto3" json:"owner,omitempty"`
+	Index     uint32            `protobuf:"varint,142,opt,name=index,proto3" json:"index,omitempty"`
+	Priority  uint32            `protobuf:"varint,143,opt,name=priority,proto3" json:"priority,omitempty"`
+	Band      string            `protobuf:"bytes,144,opt,name=band,proto3" json:"band,omitempty"`
+	Labels    map[string]string `protobuf:"bytes,145,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Requested *cell.Resources   `protobuf:"bytes,146,opt,name=requested,proto3" json:"requested,omitempty"`
+	// Only Query sets these two. CPU and memory as last sampled, and for a pending task the summary of Why.
+	Used          *cell.Resources `protobuf:"bytes,147,opt,name=used,proto3" json:"used,omitempty"`
+	Why           string          `protobuf:"bytes,148,opt,name=why,proto3" json:"why,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -826,6 +888,69 @@ func (x *TaskStatus) GetOther() *TaskStatus {
 	return nil
 }
 
+func (x *TaskStatus) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *TaskStatus) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *TaskStatus) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetBand() string {
+	if x != nil {
+		return x.Band
+	}
+	return ""
+}
+
+func (x *TaskStatus) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetRequested() *cell.Resources {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetUsed() *cell.Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetWhy() string {
+	if x != nil {
+		return x.Why
+	}
+	return ""
+}
+
 type MachineStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -852,7 +977,10 @@ type MachineStatus struct {
 	// It is forgotten once it is lost.
 	Ephemeral bool `protobuf:"varint,15,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	// The borglet's, as it last said.
-	Version       string `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
+	// What is used, as a part of the capacity.
+	CpuFraction   float64 `protobuf:"fixed64,140,opt,name=cpu_fraction,json=cpuFraction,proto3" json:"cpu_fraction,omitempty"`
+	RamFraction   float64 `protobuf:"fixed64,141,opt,name=ram_fraction,json=ramFraction,proto3" json:"ram_fraction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1004,6 +1132,20 @@ func (x *MachineStatus) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *MachineStatus) GetCpuFraction() float64 {
+	if x != nil {
+		return x.CpuFraction
+	}
+	return 0
+}
+
+func (x *MachineStatus) GetRamFraction() float64 {
+	if x != nil {
+		return x.RamFraction
+	}
+	return 0
 }
 
 // DrainStatus is how far the drain of a machine has come.
@@ -2220,7 +2362,7 @@ type DrainStatus_Wait struct {
 
 func (x *DrainStatus_Wait) Reset() {
 	*x = DrainStatus_Wait{}
-	mi := &file_cell_api_views_proto_msgTypes[23]
+	mi := &file_cell_api_views_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2232,7 +2374,7 @@ func (x *DrainStatus_Wait) String() string {
 func (*DrainStatus_Wait) ProtoMessage() {}
 
 func (x *DrainStatus_Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[23]
+	mi := &file_cell_api_views_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2296,7 +2438,7 @@ type Explanation_Cause struct {
 
 func (x *Explanation_Cause) Reset() {
 	*x = Explanation_Cause{}
-	mi := &file_cell_api_views_proto_msgTypes[24]
+	mi := &file_cell_api_views_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2308,7 +2450,7 @@ func (x *Explanation_Cause) String() string {
 func (*Explanation_Cause) ProtoMessage() {}
 
 func (x *Explanation_Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_views_proto_msgTypes[24]
+	mi := &file_cell_api_views_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +2491,7 @@ var File_cell_api_views_proto protoreflect.FileDescriptor
 
 const file_cell_api_views_proto_rawDesc = "" +
 	"\n" +
-	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x13cell/api/cron.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x06\n" +
+	"\x14cell/api/views.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x13cell/api/cron.proto\x1a\x0fcell/spec.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\a\n" +
 	"\tJobStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -2371,7 +2513,13 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x06run_of\x18e \x01(\tR\x05runOf\x12.\n" +
 	"\x05after\x18n \x01(\v2\x18.borgcell.api.WaitStatusR\x05after\x12\x16\n" +
 	"\x06halted\x18o \x01(\tR\x06halted\x12!\n" +
-	"\foutput_bytes\x18p \x01(\x03R\voutputBytes\x1a9\n" +
+	"\foutput_bytes\x18p \x01(\x03R\voutputBytes\x12\x15\n" +
+	"\x05owner\x18\x8c\x01 \x01(\tR\x05owner\x12\x13\n" +
+	"\x04band\x18\x8d\x01 \x01(\tR\x04band\x12/\n" +
+	"\bper_task\x18\x8e\x01 \x01(\v2\x13.borgcell.ResourcesR\aperTask\x122\n" +
+	"\trequested\x18\x8f\x01 \x01(\v2\x13.borgcell.ResourcesR\trequested\x12(\n" +
+	"\x04used\x18\x90\x01 \x01(\v2\x13.borgcell.ResourcesR\x04used\x12,\n" +
+	"\x06wasted\x18\x91\x01 \x01(\v2\x13.borgcell.ResourcesR\x06wasted\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x02\n" +
@@ -2415,7 +2563,7 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\vquick_exits\x18\x04 \x01(\rR\n" +
 	"quickExitsB\f\n" +
 	"\n" +
-	"_exit_code\"\xfc\x04\n" +
+	"_exit_code\"\xda\a\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -2436,13 +2584,25 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x04gpus\x18\x0e \x03(\rR\x04gpus\x12\x14\n" +
 	"\x05alloc\x18\x0f \x01(\tR\x05alloc\x12\x16\n" +
 	"\x06health\x18( \x01(\tR\x06health\x12.\n" +
-	"\x05other\x18\x1e \x01(\v2\x18.borgcell.api.TaskStatusR\x05other\x1a8\n" +
+	"\x05other\x18\x1e \x01(\v2\x18.borgcell.api.TaskStatusR\x05other\x12\x11\n" +
+	"\x03job\x18\x8c\x01 \x01(\tR\x03job\x12\x15\n" +
+	"\x05owner\x18\x8d\x01 \x01(\tR\x05owner\x12\x15\n" +
+	"\x05index\x18\x8e\x01 \x01(\rR\x05index\x12\x1b\n" +
+	"\bpriority\x18\x8f\x01 \x01(\rR\bpriority\x12\x13\n" +
+	"\x04band\x18\x90\x01 \x01(\tR\x04band\x12=\n" +
+	"\x06labels\x18\x91\x01 \x03(\v2$.borgcell.api.TaskStatus.LabelsEntryR\x06labels\x122\n" +
+	"\trequested\x18\x92\x01 \x01(\v2\x13.borgcell.ResourcesR\trequested\x12(\n" +
+	"\x04used\x18\x93\x01 \x01(\v2\x13.borgcell.ResourcesR\x04used\x12\x11\n" +
+	"\x03why\x18\x94\x01 \x01(\tR\x03why\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\f\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\x99\x05\n" +
+	"_exit_code\"\xe1\x05\n" +
 	"\rMachineStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12<\n" +
@@ -2461,7 +2621,9 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\treclaimed\x18\r \x01(\v2\x13.borgcell.ResourcesR\treclaimed\x12'\n" +
 	"\x04used\x18\x0e \x01(\v2\x13.borgcell.ResourcesR\x04used\x12\x1c\n" +
 	"\tephemeral\x18\x0f \x01(\bR\tephemeral\x12\x19\n" +
-	"\aversion\x18\xc8\x01 \x01(\tR\aversion\x1a8\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\x12\"\n" +
+	"\fcpu_fraction\x18\x8c\x01 \x01(\x01R\vcpuFraction\x12\"\n" +
+	"\fram_fraction\x18\x8d\x01 \x01(\x01R\vramFraction\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2593,7 +2755,7 @@ func file_cell_api_views_proto_rawDescGZIP() []byte {
 	return file_cell_api_views_proto_rawDescData
 }
 
-var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_cell_api_views_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_cell_api_views_proto_goTypes = []any{
 	(*JobStatus)(nil),             // 0: borgcell.api.JobStatus
 	(*RolloutStatus)(nil),         // 1: borgcell.api.RolloutStatus
@@ -2617,71 +2779,79 @@ var file_cell_api_views_proto_goTypes = []any{
 	(*Explanation)(nil),           // 19: borgcell.api.Explanation
 	nil,                           // 20: borgcell.api.JobStatus.LabelsEntry
 	nil,                           // 21: borgcell.api.TaskStatus.PortsEntry
-	nil,                           // 22: borgcell.api.MachineStatus.AttrsEntry
-	(*DrainStatus_Wait)(nil),      // 23: borgcell.api.DrainStatus.Wait
-	(*Explanation_Cause)(nil),     // 24: borgcell.api.Explanation.Cause
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*CronStatus)(nil),            // 26: borgcell.api.CronStatus
-	(*WaitStatus)(nil),            // 27: borgcell.api.WaitStatus
-	(*cell.JobSpec)(nil),          // 28: borgcell.JobSpec
+	nil,                           // 22: borgcell.api.TaskStatus.LabelsEntry
+	nil,                           // 23: borgcell.api.MachineStatus.AttrsEntry
+	(*DrainStatus_Wait)(nil),      // 24: borgcell.api.DrainStatus.Wait
+	(*Explanation_Cause)(nil),     // 25: borgcell.api.Explanation.Cause
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*CronStatus)(nil),            // 27: borgcell.api.CronStatus
+	(*WaitStatus)(nil),            // 28: borgcell.api.WaitStatus
 	(*cell.Resources)(nil),        // 29: borgcell.Resources
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*cell.UnixUser)(nil),         // 31: borgcell.UnixUser
-	(*cell.Limits)(nil),           // 32: borgcell.Limits
+	(*cell.JobSpec)(nil),          // 30: borgcell.JobSpec
+	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
+	(*cell.UnixUser)(nil),         // 32: borgcell.UnixUser
+	(*cell.Limits)(nil),           // 33: borgcell.Limits
 }
 var file_cell_api_views_proto_depIdxs = []int32{
 	20, // 0: borgcell.api.JobStatus.labels:type_name -> borgcell.api.JobStatus.LabelsEntry
 	3,  // 1: borgcell.api.JobStatus.tasks:type_name -> borgcell.api.TaskCounts
-	25, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
-	25, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
+	26, // 2: borgcell.api.JobStatus.submitted:type_name -> google.protobuf.Timestamp
+	26, // 3: borgcell.api.JobStatus.ended:type_name -> google.protobuf.Timestamp
 	4,  // 4: borgcell.api.JobStatus.failure:type_name -> borgcell.api.TaskFailure
 	1,  // 5: borgcell.api.JobStatus.rollout:type_name -> borgcell.api.RolloutStatus
-	26, // 6: borgcell.api.JobStatus.cron:type_name -> borgcell.api.CronStatus
-	27, // 7: borgcell.api.JobStatus.after:type_name -> borgcell.api.WaitStatus
-	25, // 8: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
-	25, // 9: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
-	25, // 10: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
-	25, // 11: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
-	28, // 12: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
-	21, // 13: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
-	25, // 14: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
-	25, // 15: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
-	25, // 16: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
-	5,  // 17: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
-	22, // 18: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
-	29, // 19: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
-	29, // 20: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
-	30, // 21: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
-	29, // 22: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
-	29, // 23: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
-	25, // 24: borgcell.api.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	23, // 25: borgcell.api.DrainStatus.waits:type_name -> borgcell.api.DrainStatus.Wait
-	25, // 26: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
-	29, // 27: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
-	25, // 28: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
-	25, // 29: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
-	29, // 30: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
-	29, // 31: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
-	29, // 32: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
-	29, // 33: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
-	29, // 34: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
-	29, // 35: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
-	29, // 36: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
-	29, // 37: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
-	29, // 38: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
-	31, // 39: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
-	32, // 40: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
-	29, // 41: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
-	31, // 42: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
-	32, // 43: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
-	29, // 44: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
-	25, // 45: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
-	24, // 46: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	27, // 6: borgcell.api.JobStatus.cron:type_name -> borgcell.api.CronStatus
+	28, // 7: borgcell.api.JobStatus.after:type_name -> borgcell.api.WaitStatus
+	29, // 8: borgcell.api.JobStatus.per_task:type_name -> borgcell.Resources
+	29, // 9: borgcell.api.JobStatus.requested:type_name -> borgcell.Resources
+	29, // 10: borgcell.api.JobStatus.used:type_name -> borgcell.Resources
+	29, // 11: borgcell.api.JobStatus.wasted:type_name -> borgcell.Resources
+	26, // 12: borgcell.api.RolloutStatus.started:type_name -> google.protobuf.Timestamp
+	26, // 13: borgcell.api.RolloutStatus.deadline:type_name -> google.protobuf.Timestamp
+	26, // 14: borgcell.api.RolloutStatus.promotes:type_name -> google.protobuf.Timestamp
+	26, // 15: borgcell.api.VersionStatus.submitted:type_name -> google.protobuf.Timestamp
+	30, // 16: borgcell.api.VersionStatus.spec:type_name -> borgcell.JobSpec
+	21, // 17: borgcell.api.TaskStatus.ports:type_name -> borgcell.api.TaskStatus.PortsEntry
+	26, // 18: borgcell.api.TaskStatus.started:type_name -> google.protobuf.Timestamp
+	26, // 19: borgcell.api.TaskStatus.ended:type_name -> google.protobuf.Timestamp
+	26, // 20: borgcell.api.TaskStatus.kept_until:type_name -> google.protobuf.Timestamp
+	5,  // 21: borgcell.api.TaskStatus.other:type_name -> borgcell.api.TaskStatus
+	22, // 22: borgcell.api.TaskStatus.labels:type_name -> borgcell.api.TaskStatus.LabelsEntry
+	29, // 23: borgcell.api.TaskStatus.requested:type_name -> borgcell.Resources
+	29, // 24: borgcell.api.TaskStatus.used:type_name -> borgcell.Resources
+	23, // 25: borgcell.api.MachineStatus.attrs:type_name -> borgcell.api.MachineStatus.AttrsEntry
+	29, // 26: borgcell.api.MachineStatus.capacity:type_name -> borgcell.Resources
+	29, // 27: borgcell.api.MachineStatus.allocated:type_name -> borgcell.Resources
+	31, // 28: borgcell.api.MachineStatus.keep_finished:type_name -> google.protobuf.Duration
+	29, // 29: borgcell.api.MachineStatus.reclaimed:type_name -> borgcell.Resources
+	29, // 30: borgcell.api.MachineStatus.used:type_name -> borgcell.Resources
+	26, // 31: borgcell.api.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	24, // 32: borgcell.api.DrainStatus.waits:type_name -> borgcell.api.DrainStatus.Wait
+	26, // 33: borgcell.api.UnknownStatus.started:type_name -> google.protobuf.Timestamp
+	29, // 34: borgcell.api.UnknownStatus.resources:type_name -> borgcell.Resources
+	26, // 35: borgcell.api.EventStatus.time:type_name -> google.protobuf.Timestamp
+	26, // 36: borgcell.api.TokenStatus.expires:type_name -> google.protobuf.Timestamp
+	29, // 37: borgcell.api.TaskUsage.requested:type_name -> borgcell.Resources
+	29, // 38: borgcell.api.TaskUsage.reserved:type_name -> borgcell.Resources
+	29, // 39: borgcell.api.TaskUsage.used:type_name -> borgcell.Resources
+	29, // 40: borgcell.api.TaskUsage.peak:type_name -> borgcell.Resources
+	29, // 41: borgcell.api.Sizing.requested:type_name -> borgcell.Resources
+	29, // 42: borgcell.api.Sizing.peak:type_name -> borgcell.Resources
+	29, // 43: borgcell.api.Sizing.recommended:type_name -> borgcell.Resources
+	29, // 44: borgcell.api.AllocStatus.reserved:type_name -> borgcell.Resources
+	29, // 45: borgcell.api.AllocStatus.allocated:type_name -> borgcell.Resources
+	32, // 46: borgcell.api.UserStatus.unix:type_name -> borgcell.UnixUser
+	33, // 47: borgcell.api.TeamStatus.minimum:type_name -> borgcell.Limits
+	29, // 48: borgcell.api.TeamStatus.batch_allocated:type_name -> borgcell.Resources
+	32, // 49: borgcell.api.TeamStatus.unix:type_name -> borgcell.UnixUser
+	33, // 50: borgcell.api.QuotaStatus.granted:type_name -> borgcell.Limits
+	29, // 51: borgcell.api.QuotaStatus.used:type_name -> borgcell.Resources
+	26, // 52: borgcell.api.QuotaStatus.expires:type_name -> google.protobuf.Timestamp
+	25, // 53: borgcell.api.Explanation.causes:type_name -> borgcell.api.Explanation.Cause
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_views_proto_init() }
@@ -2699,7 +2869,7 @@ func file_cell_api_views_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_views_proto_rawDesc), len(file_cell_api_views_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,6 +38,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 	digest, list := strings.Repeat("ab", 32), []guardedCall{{everyUser, &api.ListRequest{}}}
 	return map[string][]guardedCall{
 		"Describe":       {{everyUser, &api.DescribeRequest{}}},
+		"Query":          {{everyUser, &api.QueryRequest{Kind: "tasks"}}},
 		"ListJobs":       list,
 		"ListMachines":   list,
 		"ListUsers":      list,
