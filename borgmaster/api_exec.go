@@ -16,8 +16,6 @@ import (
 	"borgcell/state"
 )
 
-const execEvent = "exec"
-
 type (
 	execCaller = grpc.BidiStreamingServer[api.ExecRequest, api.ExecReply]
 	execCallee = grpc.BidiStreamingClient[api.ExecRequest, api.ExecReply]
@@ -129,38 +127,6 @@ func runningPlacement(view *state.Cell, name cell.Name) (*cell.Placement, error)
 	default:
 		return p, nil
 	}
-}
-
-// recordEvent has the leader commit an event that goes with no change.
-func (r *replica) recordEvent(ctx context.Context, event *cell.Event) error {
-	reign, err := r.awaitLeader(ctx)
-	if err != nil {
-		return err
-	}
-	if !reign.Mine {
-		return r.peers.callLeader(ctx, reign, func(ctx context.Context, leader grpc.ClientConnInterface) error {
-			_, err := api.NewReplicaClient(leader).RecordEvent(ctx, event)
-			return err
-		})
-	}
-	if t := r.awaitTerm(ctx, reign); t != nil {
-		return t.recordEvent(ctx, event)
-	}
-	return errNotLeading
-}
-
-func (t *term) recordEvent(ctx context.Context, event *cell.Event) error {
-	return t.do(ctx, event.Actor, func(tx *state.Tx) error {
-		tx.Note(event)
-		return nil
-	})
-}
-
-func (replicaAPI) RecordEvent(ctx context.Context, event *cell.Event) (*api.RecordEventReply, error) {
-	if event.Kind != execEvent {
-		return nil, status.Error(codes.InvalidArgument, "every other kind of event comes with a change to the cell")
-	}
-	return &api.RecordEventReply{}, callOf(ctx).term.recordEvent(ctx, event)
 }
 
 func (replicaAPI) RelayExec(caller execCaller) error {

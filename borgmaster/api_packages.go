@@ -59,6 +59,9 @@ func (userAPI) UploadPackage(stream api.Master_UploadPackageServer) error {
 	if err == nil {
 		err = c.spread(stream.Context(), []packages.Key{key})
 	}
+	if err == nil {
+		err = c.recordEvent(stream.Context(), &cell.Event{Kind: packageEvent, Owner: key.Owner, Actor: c.who.Name, Message: "uploaded a package of " + key.Owner, PrivateMessage: "uploaded the package " + key.Digest})
+	}
 	if err != nil {
 		return err
 	}

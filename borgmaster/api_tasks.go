@@ -124,7 +124,7 @@ func (c call) nextTasks(ctx context.Context, tasks *taskRange, states []string, 
 	ended, err := c.endedPlacements(ctx, head.Position, record, indexes[0], indexes[len(indexes)-1])
 	c.view.Read(func(view *state.Cell) {
 		for _, p := range ended { // The last of each task prevails.
-			if task := finished[p.Index]; task != nil {
+			if task := finished[p.Index]; task != nil && views.MayHaveEnded(task, p) {
 				var keepMs int64
 				if m := view.Machine(p.Machine); m != nil {
 					keepMs = m.Info.KeepFinishedMs
@@ -142,47 +142,4 @@ func (c call) endedPlacements(ctx context.Context, by *api.Position, job *cell.J
 		return nil, err
 	}
 	return c.history.Ended(job, first, last)
-}
-
-const (
-	defaultEvents = 100
-	maxEvents     = 100_000
-)
-
-func (userAPI) ListEvents(request *api.ListEventsRequest, stream api.Master_ListEventsServer) error {
-	ctx := stream.Context()
-	c := callOf(ctx)
-	if request.Limit > maxEvents {
-		return status.Errorf(codes.InvalidArgument, "the limit is at most %d events", maxEvents)
-	}
-	var name cell.Name
-	var job string
-	var unknown error
-	head, err := c.read(ctx, func(view *state.Cell) (err error) {
-		if request.Name != "" {
-			name, err = c.parseName(request.Name)
-			job = name.JobName()
-			_, unknown = view.FindJob(job)
-		}
-		return err
-	})
-	if err == nil {
-		err = c.history.Await(ctx, head.Position.Sequence)
-	}
-	if err != nil {
-		return err
-	}
-	events, err := c.history.Events(job, int(cmp.Or(request.Limit, defaultEvents)), func(event *cell.Event) bool {
-		return !name.IsTask || event.Index != nil && *event.Index == name.Index
-	})
-	if len(events) == 0 {
-		return cmp.Or(err, unknown)
-	}
-	return sendPages(events, func(events []*cell.Event) error {
-		page := &api.EventPage{}
-		for _, event := range events {
-			page.Events = append(page.Events, views.Event(event))
-		}
-		return stream.Send(page)
-	})
 }

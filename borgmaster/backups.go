@@ -111,6 +111,10 @@ func (c cancellable) Write(data []byte) (int, error) {
 func (userAPI) Backup(_ *api.BackupRequest, stream api.Master_BackupServer) error {
 	c := callOf(stream.Context())
 	c.log.Info("sending a backup", "user", c.who.Name)
+	// A cell that can commit nothing more has the most need of a backup.
+	if err := c.recordEvent(stream.Context(), &cell.Event{Kind: backupEvent, Actor: c.who.Name, Message: "took a backup of the cell"}); err != nil {
+		c.log.Warn("could not record who took a backup", "user", c.who.Name, "error", err)
+	}
 	return c.writeBackup(stream.Context(), backupStream{stream}, time.Now())
 }
 
@@ -145,7 +149,7 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 		}
 		asOf := time.Now()
 		if r.barrier(ctx) != nil {
-			asOf = lastEventTime(r.history)
+			asOf = lastEventTime(ctx, r.history)
 		}
 		path, saved, err := series.Add(time.Now(), func(file io.Writer) error { return r.writeBackup(ctx, file, asOf) })
 		switch {
@@ -163,12 +167,12 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 }
 
 // lastEventTime dates a master that may have missed later commits. It is zero if there is no telling.
-func lastEventTime(events *history.Store) time.Time {
-	latest, err := events.Events("", 1, func(*cell.Event) bool { return true })
-	if err != nil || len(latest) == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(latest[0].AtMs)
+func lastEventTime(ctx context.Context, events *history.Store) (last time.Time) {
+	_ = events.Scan(ctx, history.Filter{}, nil, func(_ history.Place, event *cell.Event) bool {
+		last = time.UnixMilli(event.AtMs)
+		return false
+	})
+	return last
 }
 
 func spareForBackups(dir string) (int64, error) {

@@ -3,7 +3,9 @@ package borgmaster
 import (
 	"cmp"
 	"context"
+	"path"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -31,11 +33,12 @@ func (c call) do(ctx context.Context, actor string, run func(*state.Tx) error) e
 // write runs a user's command, which fills in reply, at most once for a request id.
 func (c call) write(ctx context.Context, requestID string, reply proto.Message, command func(*state.Tx) error) error {
 	var refusal error
+	method, _ := grpc.Method(ctx)
 	err := c.do(ctx, c.who.Name, func(tx *state.Tx) error {
 		if err := c.allowed(tx.Cell); err != nil { // A revocation may be in this very batch.
 			return err
 		}
-		refusal = tx.Once(requestID, reply, func() error { return command(tx) })
+		refusal = tx.Once(requestID, reply, func() error { return tx.Audited(path.Base(method), command) })
 		return nil
 	})
 	return cmp.Or(err, refusal)

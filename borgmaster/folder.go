@@ -48,6 +48,8 @@ type settings struct {
 	Joining []string `json:"joining,omitempty"`
 	// Started means that the folder has had a store. A new one would forget the votes that it has given.
 	Started bool `json:"started"`
+	// HistoryBytes is zero for the default.
+	HistoryBytes int64 `json:"history_bytes,omitempty"`
 	backupSettings
 }
 

@@ -60,6 +60,7 @@ var methodAccess = map[string]access{
 	api.Master_ListTasks_FullMethodName:    allUsers,
 	api.Master_ListMachines_FullMethodName: allUsers,
 	api.Master_ListEvents_FullMethodName:   allUsers,
+	api.Master_Health_FullMethodName:       allUsers,
 	api.Master_ListUsers_FullMethodName:    allUsers,
 	api.Master_ListTeams_FullMethodName:    allUsers,
 	api.Master_ListQuotas_FullMethodName:   allUsers,

@@ -39,7 +39,9 @@ type Config struct {
 	KeepHeadroom bool
 	// Backups is nil for a master that writes none.
 	Backups *Backups
-	Logger  *slog.Logger
+	// HistorySize bounds the cell's events while this master leads.
+	HistorySize int64
+	Logger      *slog.Logger
 }
 
 // Master is a running master.
@@ -117,6 +119,9 @@ func (m *Master) open(config Config) (err error) {
 		return err
 	}
 	if m.backupEvery, err = m.folder.configureBackups(config.Backups); err != nil {
+		return err
+	}
+	if err := m.folder.configureHistory(config.HistorySize); err != nil {
 		return err
 	}
 	if m.headroom = (&headroom{folder: m.folder, log: m.log, kept: config.KeepHeadroom}); config.KeepHeadroom {

@@ -3,14 +3,23 @@ package borgmaster
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 	"borgcell/state/store"
 )
 
 const syncInterval = time.Second
+
+// These kinds of event go with no change to the cell's records.
+const execEvent, backupEvent, packageEvent = "exec", "backup", "package"
 
 // recordHistory copies each commit's events to this master's history.
 func (r *replica) recordHistory(ctx context.Context) error {
@@ -89,4 +98,36 @@ func (r *replica) copyHistory(ctx context.Context, from, through uint64) error {
 			return r.history.Append(commit.Sequence, commit.Events)
 		})
 	})
+}
+
+// recordEvent has the leader commit an event that goes with no change.
+func (r *replica) recordEvent(ctx context.Context, event *cell.Event) error {
+	reign, err := r.awaitLeader(ctx)
+	if err != nil {
+		return err
+	}
+	if !reign.Mine {
+		return r.peers.callLeader(ctx, reign, func(ctx context.Context, leader grpc.ClientConnInterface) error {
+			_, err := api.NewReplicaClient(leader).RecordEvent(ctx, event)
+			return err
+		})
+	}
+	if t := r.awaitTerm(ctx, reign); t != nil {
+		return t.recordEvent(ctx, event)
+	}
+	return errNotLeading
+}
+
+func (t *term) recordEvent(ctx context.Context, event *cell.Event) error {
+	return t.do(ctx, event.Actor, func(tx *state.Tx) error {
+		tx.Note(event)
+		return nil
+	})
+}
+
+func (replicaAPI) RecordEvent(ctx context.Context, event *cell.Event) (*api.RecordEventReply, error) {
+	if !slices.Contains([]string{execEvent, backupEvent, packageEvent}, event.Kind) {
+		return nil, status.Error(codes.InvalidArgument, "every other kind of event comes with a change to the cell")
+	}
+	return &api.RecordEventReply{}, callOf(ctx).term.recordEvent(ctx, event)
 }

@@ -63,7 +63,7 @@ func (m *Master) loadReplica() (*replica, error) {
 		Commit: r.reporter.commit, Detour: r.detour, Log: m.log, Polls: m.meters.polls, Failures: m.meters.pollFailures,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)
-	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.mirrorPackages, r.names.Run, r.noteCaughtUp, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
+	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.pruneHistory, r.mirrorPackages, r.names.Run, r.noteCaughtUp, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {
 		r.parts.Go(func() error { return part(r.over) })
 	}
 	m.replica.Store(r)

@@ -176,7 +176,7 @@ func (r *restoration) salvage(ctx context.Context, dir string) error {
 	if r.cell.Meta() == nil {
 		return errors.New("that master had not yet received the cell: use another, or a backup")
 	}
-	r.Sequence, r.Time = head.Sequence, lastEventTime(r.history)
+	r.Sequence, r.Time = head.Sequence, lastEventTime(ctx, r.history)
 	return r.copyPackages(old)
 }
 

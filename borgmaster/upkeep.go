@@ -19,7 +19,7 @@ const (
 func (t *term) upkeep(ctx context.Context) error {
 	for pause(ctx, upkeepInterval) {
 		// Trimming comes first, so that followers have had a while to pass the checkpoint.
-		err := errors.Join(t.writer.Trim(ctx, t.followers.recorded()), t.checkpoint(ctx), t.defragmentOne(ctx))
+		err := errors.Join(t.writer.Trim(ctx, t.followers.recorded()), t.checkpoint(ctx), t.boundHistory(ctx), t.defragmentOne(ctx))
 		if err != nil && pause(ctx, upkeepInterval) {
 			t.log.Warn("upkeep failed", "error", err)
 		}
@@ -81,14 +81,13 @@ func (m *Master) defragment() error {
 	return err
 }
 
-// sweep drops this master's old history and unused packages.
+// sweep drops this master's unused packages.
 func (r *replica) sweep(ctx context.Context) error {
 	for pause(ctx, sweepInterval) {
 		if r.barrier(ctx) != nil { // A view that is behind may not know of a job that needs them.
 			continue
 		}
-		now := time.Now()
-		if err := errors.Join(r.history.Prune(now.Add(-state.JobRetention)), r.packages.Collect(r.packagesInUse(), now)); err != nil {
+		if err := r.packages.Collect(r.packagesInUse(), time.Now()); err != nil {
 			r.log.Warn("upkeep failed", "error", err)
 		}
 	}

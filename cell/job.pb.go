@@ -1455,7 +1455,10 @@ type Placement struct {
 	// Only in an order to stop: how long the borglet holds back SIGTERM, while clients drop the task.
 	StopDelayMs uint32 `protobuf:"varint,50,opt,name=stop_delay_ms,json=stopDelayMs,proto3" json:"stop_delay_ms,omitempty"`
 	// Set for a task of an opportunistic job. It takes none of the machine's room: its borglet starts it when there is some to spare.
-	Ticket        *Ticket `protobuf:"bytes,130,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Ticket *Ticket `protobuf:"bytes,130,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// With stop_reason: the cause and caused_by of the event of its end.
+	StopCause     string `protobuf:"bytes,150,opt,name=stop_cause,json=stopCause,proto3" json:"stop_cause,omitempty"`
+	StoppedBy     string `protobuf:"bytes,151,opt,name=stopped_by,json=stoppedBy,proto3" json:"stopped_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1665,6 +1668,20 @@ func (x *Placement) GetTicket() *Ticket {
 	return nil
 }
 
+func (x *Placement) GetStopCause() string {
+	if x != nil {
+		return x.StopCause
+	}
+	return ""
+}
+
+func (x *Placement) GetStoppedBy() string {
+	if x != nil {
+		return x.StoppedBy
+	}
+	return ""
+}
+
 // Ticket is a place in a borglet's queue.
 type Ticket struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1728,7 +1745,10 @@ type Leaving struct {
 	Reason  string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	SinceMs int64  `protobuf:"varint,3,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
 	// A rollout began the replacement, and so may call it off.
-	Rollout       bool `protobuf:"varint,4,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	Rollout bool `protobuf:"varint,4,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// What become its stop_cause and stopped_by.
+	Cause         string `protobuf:"bytes,150,opt,name=cause,proto3" json:"cause,omitempty"`
+	CausedBy      string `protobuf:"bytes,151,opt,name=caused_by,json=causedBy,proto3" json:"caused_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1789,6 +1809,20 @@ func (x *Leaving) GetRollout() bool {
 		return x.Rollout
 	}
 	return false
+}
+
+func (x *Leaving) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Leaving) GetCausedBy() string {
+	if x != nil {
+		return x.CausedBy
+	}
+	return ""
 }
 
 // Unknown is a placement that a borglet runs, and that the backup from which the cell was restored knows nothing of.
@@ -2410,9 +2444,19 @@ type Event struct {
 	Actor   string `protobuf:"bytes,6,opt,name=actor,proto3" json:"actor,omitempty"`
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// Set when the event is the end of a placement.
-	Ended         *Placement `protobuf:"bytes,8,opt,name=ended,proto3" json:"ended,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ended *Placement `protobuf:"bytes,8,opt,name=ended,proto3" json:"ended,omitempty"`
+	// Set only where there is no job to tell it.
+	Owner string `protobuf:"bytes,150,opt,name=owner,proto3" json:"owner,omitempty"`
+	// A Cause, for a task that is evicted, moved or stopped, or has ended.
+	Cause string `protobuf:"bytes,151,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The task or job that took its room, or the user whose order stopped it.
+	CausedBy string `protobuf:"bytes,152,opt,name=caused_by,json=causedBy,proto3" json:"caused_by,omitempty"`
+	// What differs, by name: fields of a job file, or facts of a machine.
+	Changed []string `protobuf:"bytes,153,rep,name=changed,proto3" json:"changed,omitempty"`
+	// In place of the message, for those who may act for the owner. With no owner, for admins.
+	PrivateMessage string `protobuf:"bytes,154,opt,name=private_message,json=privateMessage,proto3" json:"private_message,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -2499,6 +2543,41 @@ func (x *Event) GetEnded() *Placement {
 		return x.Ended
 	}
 	return nil
+}
+
+func (x *Event) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Event) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Event) GetCausedBy() string {
+	if x != nil {
+		return x.CausedBy
+	}
+	return ""
+}
+
+func (x *Event) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *Event) GetPrivateMessage() string {
+	if x != nil {
+		return x.PrivateMessage
+	}
+	return ""
 }
 
 var File_cell_job_proto protoreflect.FileDescriptor
@@ -2616,7 +2695,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\rretries_spent\x18\x02 \x01(\rR\fretriesSpent\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\brefusals\x18\x04 \x01(\rR\brefusals\x12\x12\n" +
-	"\x04home\x18P \x01(\tR\x04home\"\x8c\x06\n" +
+	"\x04home\x18P \x01(\tR\x04home\"\xcc\x06\n" +
 	"\tPlacement\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x18\n" +
@@ -2646,15 +2725,21 @@ const file_cell_job_proto_rawDesc = "" +
 	"newVolumes\x126\n" +
 	"\fresized_from\x18Q \x01(\v2\x13.borgcell.ResourcesR\vresizedFrom\x12\"\n" +
 	"\rstop_delay_ms\x182 \x01(\rR\vstopDelayMs\x12)\n" +
-	"\x06ticket\x18\x82\x01 \x01(\v2\x10.borgcell.TicketR\x06ticket\"8\n" +
+	"\x06ticket\x18\x82\x01 \x01(\v2\x10.borgcell.TicketR\x06ticket\x12\x1e\n" +
+	"\n" +
+	"stop_cause\x18\x96\x01 \x01(\tR\tstopCause\x12\x1e\n" +
+	"\n" +
+	"stopped_by\x18\x97\x01 \x01(\tR\tstoppedBy\"8\n" +
 	"\x06Ticket\x12\x16\n" +
 	"\x06weight\x18\x01 \x01(\x01R\x06weight\x12\x16\n" +
-	"\x06recall\x18\x02 \x01(\tR\x06recall\"\xba\x01\n" +
+	"\x06recall\x18\x02 \x01(\tR\x06recall\"\xef\x01\n" +
 	"\aLeaving\x12'\n" +
 	"\x03way\x18\x01 \x01(\x0e2\x15.borgcell.Leaving.WayR\x03way\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x19\n" +
 	"\bsince_ms\x18\x03 \x01(\x03R\asinceMs\x12\x18\n" +
-	"\arollout\x18\x04 \x01(\bR\arollout\"9\n" +
+	"\arollout\x18\x04 \x01(\bR\arollout\x12\x15\n" +
+	"\x05cause\x18\x96\x01 \x01(\tR\x05cause\x12\x1c\n" +
+	"\tcaused_by\x18\x97\x01 \x01(\tR\bcausedBy\"9\n" +
 	"\x03Way\x12\t\n" +
 	"\x05SURGE\x10\x00\x12\b\n" +
 	"\x04MOVE\x10\x01\x12\x0e\n" +
@@ -2735,7 +2820,7 @@ const file_cell_job_proto_rawDesc = "" +
 	"\n" +
 	"NO_OUTPUTS\x10n\x12\r\n" +
 	"\bRETURNED\x10\x82\x01B\a\n" +
-	"\x05_code\"\xdc\x01\n" +
+	"\x05_code\"\xed\x02\n" +
 	"\x05Event\x12\x13\n" +
 	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x10\n" +
@@ -2744,7 +2829,12 @@ const file_cell_job_proto_rawDesc = "" +
 	"\amachine\x18\x05 \x01(\tR\amachine\x12\x14\n" +
 	"\x05actor\x18\x06 \x01(\tR\x05actor\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12)\n" +
-	"\x05ended\x18\b \x01(\v2\x13.borgcell.PlacementR\x05endedB\b\n" +
+	"\x05ended\x18\b \x01(\v2\x13.borgcell.PlacementR\x05ended\x12\x15\n" +
+	"\x05owner\x18\x96\x01 \x01(\tR\x05owner\x12\x15\n" +
+	"\x05cause\x18\x97\x01 \x01(\tR\x05cause\x12\x1c\n" +
+	"\tcaused_by\x18\x98\x01 \x01(\tR\bcausedBy\x12\x19\n" +
+	"\achanged\x18\x99\x01 \x03(\tR\achanged\x12(\n" +
+	"\x0fprivate_message\x18\x9a\x01 \x01(\tR\x0eprivateMessageB\b\n" +
 	"\x06_indexB\x0fZ\rborgcell/cellb\x06proto3"
 
 var (

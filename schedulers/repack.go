@@ -178,7 +178,7 @@ func (s *Scheduler) rehearse(tx *state.Tx, movers []state.Occupant, willDo func(
 // move places p's successor on another machine. It evicts only if no free room will do.
 func (r *round) move(p *cell.Placement, willDo func(from, to rank) bool) (state.Move, bool) {
 	job, source := r.cell.Job(p.JobId), r.cell.Machine(p.Machine)
-	if !r.tx.Move(p, "it is rehearsed") {
+	if !r.tx.Move(p, cell.Stop{Cause: cell.CauseRepack, Reason: "it is rehearsed"}) {
 		return state.Move{}, false
 	}
 	turn := &turn{job: job, queue: &queue{}, chooser: r.chooserFor(job)}

@@ -83,7 +83,7 @@ func (c *Cell) Honours(who identity.Identity) bool {
 func (tx *Tx) CreateToken(token identity.Token, kind, user string, ttl time.Duration) *Token {
 	if tx.tokens[token.ID()] == nil {
 		tx.put((&Token{Id: token.ID(), Kind: kind, User: user, Digest: token.Digest(), Creator: tx.actor, ExpiresMs: tx.now + ttl.Milliseconds()}).record())
-		tx.log(&cell.Event{Kind: "token", Message: "created " + kind + " token " + token.ID()})
+		tx.logToken("created", tx.tokens[token.ID()])
 	}
 	return tx.tokens[token.ID()]
 }
@@ -95,7 +95,7 @@ func (tx *Tx) RevokeToken(id string) error {
 		return status.Errorf(codes.NotFound, "there is no token with the id %q", id)
 	}
 	tx.remove(token.record())
-	tx.log(&cell.Event{Kind: "token", Message: "revoked " + token.Kind + " token " + id})
+	tx.logToken("revoked", token)
 	return nil
 }
 

@@ -63,9 +63,9 @@ func (m *Machine) TasksInside(allocID uint64) []*cell.Placement {
 	return inside
 }
 
-func (tx *Tx) stopInside(alloc *cell.Placement, reason string) {
+func (tx *Tx) stopInside(alloc *cell.Placement, why cell.Stop) {
 	for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
-		tx.stop(p, reason, alloc.Evicted)
+		tx.stop(p, why, alloc.Evicted)
 	}
 }
 
@@ -91,7 +91,7 @@ func (tx *Tx) rebind(set *Job, replicas uint32) {
 	for _, alloc := range set.PlacementsByIndex() {
 		for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
 			if bound, _ := allocs.Bind(p.Index, replicas); bound != alloc.Index && !tx.occupant(p).EndsByItself() {
-				tx.StopPlacement(p, "it moves to "+cell.TaskName(set.Name, bound))
+				tx.StopPlacement(p, cell.Stop{Cause: cell.CauseAlloc, Reason: "it moves to " + cell.TaskName(set.Name, bound)})
 			}
 		}
 	}

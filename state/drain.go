@@ -60,6 +60,8 @@ func (tx *Tx) Drain(name string, deadline *durationpb.Duration) error {
 	}
 	if drain.DeadlineMs != m.Drain.GetDeadlineMs() {
 		tx.logMachine("draining", m, "it has %s, and a deadline in %s", cell.Count(m.Tasks(), "task"), cell.FormatDuration(within))
+	} else if drain.By != m.Drain.GetBy() {
+		tx.logMachine("draining", m, "the machine can no longer call that off")
 	}
 	if !proto.Equal(drain, m.Drain) {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Drain = drain })
@@ -90,12 +92,19 @@ func (tx *Tx) Undrain(name string) (bool, error) {
 // DrainReason is why tasks leave a machine that is drained.
 func DrainReason(machine string) string { return "its machine, " + machine + ", is drained" }
 
+// DrainStop is the same with its cause.
+func (m *Machine) DrainStop() cell.Stop {
+	return cell.Stop{Cause: cell.CauseDrain, Reason: DrainReason(m.Name), By: m.Drain.GetBy()}
+}
+
 // TurnOut stops a placement on a draining machine, with its gang if it is in one. That spends no retry.
 func (tx *Tx) TurnOut(p *cell.Placement) {
-	tx.StopPlacement(p, DrainReason(p.Machine))
+	why := tx.machines[p.Machine].DrainStop()
+	tx.StopPlacement(p, why)
 	if job := tx.jobs[p.JobId]; tx.VersionOf(p).Spec.Gang {
+		why.Reason = fmt.Sprintf("task %d of its gang is on %s, which is drained", p.Index, p.Machine)
 		for _, member := range job.PlacementsByIndex() {
-			tx.StopPlacement(member, fmt.Sprintf("task %d of its gang is on %s, which is drained", p.Index, p.Machine))
+			tx.StopPlacement(member, why)
 		}
 	}
 }

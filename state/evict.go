@@ -72,9 +72,9 @@ func (tx *Tx) makeRoom(job *Job, m *Machine, claim Claim) (staying *cell.Load) {
 			case p.AllocId != 0:
 				return false
 			case cell.Evicts(class.Priority, victim.Priority()):
-				tx.evict(p, fmt.Sprintf("evicted for %s, of priority %d", taker, class.Priority))
+				tx.evict(p, cell.Stop{Cause: cell.CausePreempted, By: taker, Reason: fmt.Sprintf("evicted for %s, of priority %d", taker, class.Priority)})
 			case reclaims && tx.Borrows(victim, class, cell.Amount{}):
-				tx.evict(p, fmt.Sprintf("evicted for %s, to give %s its guaranteed minimum", taker, class.Owner))
+				tx.evict(p, cell.Stop{Cause: cell.CauseMinimum, By: taker, Reason: fmt.Sprintf("evicted for %s, to give %s its guaranteed minimum", taker, class.Owner)})
 			default:
 				return false
 			}
@@ -89,16 +89,13 @@ func (tx *Tx) makeRoom(job *Job, m *Machine, claim Claim) (staying *cell.Load) {
 }
 
 // evict stops a placement, with its gang if it is in one.
-func (tx *Tx) evict(p *cell.Placement, reason string) {
+func (tx *Tx) evict(p *cell.Placement, why cell.Stop) {
 	job, victims := tx.jobs[p.JobId], []*cell.Placement{p}
 	if tx.VersionOf(p).Spec.Gang {
 		victims = job.PlacementsByIndex()
 	}
 	for _, victim := range victims {
-		if !victim.Stopping() {
-			tx.stop(victim, reason, true)
-			tx.log(&cell.Event{Kind: "evicted", Job: job.Name, Index: &victim.Index, Machine: victim.Machine, Message: reason})
-		}
+		tx.stop(victim, why, true)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -119,12 +120,14 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 	if err := checkInfo(info); err != nil {
 		return err
 	}
-	message := fmt.Sprintf("it has %s", info.Capacity.Amount())
-	if info.Condition != "" {
-		message = "it takes no new tasks: " + info.Condition
-	}
-	if !onlyVolumesDiffer(m.Info, info) {
-		tx.logMachine("changed", m, "%s", message)
+	if changed := info.DifferencesFrom(m.Info); changed.Names != nil {
+		message := changed.String()
+		if info.Condition != "" {
+			message = strings.TrimPrefix(message+": it takes no new tasks: "+info.Condition, "condition: ")
+		} else if m.Info.Condition != "" {
+			message = strings.TrimPrefix(message+": it takes tasks again", "condition: ")
+		}
+		tx.log(&cell.Event{Kind: "changed", Machine: m.Name, Changed: changed.Names, Message: message})
 	}
 	tx.updateMachine(m, func(record *cell.Machine) { record.Info = info })
 	tx.takeStock(m)

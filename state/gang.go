@@ -19,7 +19,7 @@ func (tx *Tx) breakGang(job *Job, ended *cell.Placement, own *cell.Past) *cell.P
 	}
 	tx.updateJob(job, func(record *cell.Job) { record.GangPast = own })
 	for _, p := range job.PlacementsByIndex() {
-		tx.StopPlacement(p, fmt.Sprintf("task %d of its gang ended: %s", ended.Index, EndReason(ended)))
+		tx.StopPlacement(p, cell.Stop{Cause: cell.CauseGang, By: cell.TaskName(job.Name, ended.Index), Reason: fmt.Sprintf("task %d of its gang ended: %s", ended.Index, EndReason(ended))})
 	}
 	return own
 }

@@ -58,7 +58,7 @@ func (tx *Tx) SetQuota(request *api.SetQuotaRequest) (AccountKey, error) {
 		return key, status.Errorf(codes.NotFound, "%s has no %s quota", key.Owner, band)
 	case request.Remove:
 		tx.remove(quotaRecord(old))
-		tx.log(&cell.Event{Kind: "quota", Message: fmt.Sprintf("removed the %s quota of %s", band, key.Owner)})
+		tx.log(&cell.Event{Kind: "quota", Owner: key.Owner, Message: fmt.Sprintf("removed the %s quota of %s", band, key.Owner)})
 		return key, nil
 	}
 	grant := &cell.Quota{Owner: key.Owner, Band: int32(band)}
@@ -74,7 +74,7 @@ func (tx *Tx) SetQuota(request *api.SetQuotaRequest) (AccountKey, error) {
 		}
 	}
 	tx.put(quotaRecord(grant))
-	tx.log(&cell.Event{Kind: "quota", Message: fmt.Sprintf("set the %s quota of %s to %s", band, key.Owner, cmp.Or(grant.Limits.Text(), "no limit"))})
+	tx.log(&cell.Event{Kind: "quota", Owner: key.Owner, Message: fmt.Sprintf("set the %s quota of %s to %s", band, key.Owner, cmp.Or(grant.Limits.Text(), "no limit"))})
 	return key, tx.checkProductionFits(old, grant)
 }
 

@@ -32,9 +32,9 @@ func (tx *Tx) reviewHealth(job *Job, old, p *cell.Placement) {
 	case p.Stopping():
 	case now.Phase == cell.Progress_BACKOFF:
 		if now.Compare(before) > 0 && now.Exit.GetCause() == cell.Exit_UNHEALTHY && tx.machineSeemsAtFault(job, p) {
-			reason := "it keeps failing its health check on " + p.Machine
-			log("moving", reason)
-			tx.StopPlacement(p, reason)
+			why := cell.Stop{Cause: cell.CauseUnhealthy, Reason: "it keeps failing its health check on " + p.Machine}
+			tx.logStop("moving", p, why)
+			tx.StopPlacement(p, why)
 		}
 	case !wasUnhealthy && now.HealthState() == cell.Unhealthy && now.Health.Saw != "":
 		log(cell.Unhealthy, now.Health.Saw)

@@ -106,7 +106,7 @@ func (tx *Tx) rescale(job *Job, replicas uint32, because string) error {
 func (tx *Tx) stopTasksFrom(job *Job, first uint32, reason string) {
 	for _, p := range job.PlacementsByIndex() {
 		if p.Index >= first {
-			tx.StopPlacement(p, reason)
+			tx.StopPlacement(p, cell.Stop{Cause: cell.CauseJob, Reason: reason})
 		}
 	}
 	for _, task := range sortedValues(job.tasks) {
@@ -118,19 +118,23 @@ func (tx *Tx) stopTasksFrom(job *Job, first uint32, reason string) {
 
 // StopPlacement orders a placement stopped. It holds its room until its borglet
 // reports the end. Its task is then pending again, if the job still wants it.
-func (tx *Tx) StopPlacement(p *cell.Placement, reason string) { tx.stop(p, reason, false) }
+func (tx *Tx) StopPlacement(p *cell.Placement, why cell.Stop) { tx.stop(p, why, false) }
 
-func (tx *Tx) stop(p *cell.Placement, reason string, evicted bool) {
+func (tx *Tx) stop(p *cell.Placement, why cell.Stop, evicted bool) {
 	if p = tx.machines[p.Machine].Placements[p.Id]; p.Stopping() {
 		return
 	}
 	stopping := proto.CloneOf(p)
-	stopping.StopReason, stopping.Evicted, stopping.Lost = reason, evicted, false
+	stopping.StopReason, stopping.Evicted, stopping.Lost = why.Reason, evicted, false
+	stopping.StopCause, stopping.StoppedBy = why.Cause, cmp.Or(why.By, tx.actor)
 	tx.reviewSilence(p.Machine)
 	if tx.put(placementRecord(stopping)); p.Leaving != nil {
 		tx.releaseSpareHolds(tx.jobs[p.JobId])
 	}
-	tx.stopInside(stopping, "its alloc is stopping: "+reason)
+	if evicted {
+		tx.logStop("evicted", stopping, why)
+	}
+	tx.stopInside(stopping, cell.Stop{Cause: why.Cause, Reason: "its alloc is stopping: " + why.Reason, By: why.By})
 }
 
 // settle ends a job that has nothing left to run or to stop.

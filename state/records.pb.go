@@ -491,7 +491,9 @@ type Meta struct {
 	// The last id given to a job or a placement.
 	LastId uint64 `protobuf:"varint,3,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
 	// What each restore has jumped over: the ids that may have been given out after its backup.
-	Skipped       []*cell.IdRange `protobuf:"bytes,8,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	Skipped []*cell.IdRange `protobuf:"bytes,8,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	// For each tier of the history, the last commit whose events are forgotten. Every master goes by these, so all give one answer.
+	HistoryFloors []uint64 `protobuf:"varint,150,rep,packed,name=history_floors,json=historyFloors,proto3" json:"history_floors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +552,13 @@ func (x *Meta) GetLastId() uint64 {
 func (x *Meta) GetSkipped() []*cell.IdRange {
 	if x != nil {
 		return x.Skipped
+	}
+	return nil
+}
+
+func (x *Meta) GetHistoryFloors() []uint64 {
+	if x != nil {
+		return x.HistoryFloors
 	}
 	return nil
 }
@@ -1597,12 +1606,13 @@ const file_state_records_proto_rawDesc = "" +
 	"\treclaimed\x18\x0e \x01(\v2\x19.borgcell.state.ReclaimedH\x00R\treclaimed\x123\n" +
 	"\asilence\x18\x10 \x01(\v2\x17.borgcell.state.SilenceH\x00R\asilence\x12\x18\n" +
 	"\adeleted\x18\x0f \x01(\bR\adeletedB\x06\n" +
-	"\x04kind\"\x82\x01\n" +
+	"\x04kind\"\xaa\x01\n" +
 	"\x04Meta\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x17\n" +
 	"\alast_id\x18\x03 \x01(\x04R\x06lastId\x12+\n" +
-	"\askipped\x18\b \x03(\v2\x11.borgcell.IdRangeR\askipped\"\xe5\x01\n" +
+	"\askipped\x18\b \x03(\v2\x11.borgcell.IdRangeR\askipped\x12&\n" +
+	"\x0ehistory_floors\x18\x96\x01 \x03(\x04R\rhistoryFloors\"\xe5\x01\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +

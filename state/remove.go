@@ -37,7 +37,7 @@ func (tx *Tx) RemoveTasks(name string, indexes []uint32) (uint32, error) {
 		staying, leaving := job.Pair(index)
 		for _, p := range []*cell.Placement{staying, leaving} {
 			if p != nil {
-				tx.StopPlacement(p, "the task was removed")
+				tx.StopPlacement(p, cell.Stop{Cause: cell.CauseJob, Reason: "the task was removed"})
 			}
 		}
 		if task := job.tasks[index]; task != nil {

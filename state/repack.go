@@ -128,10 +128,14 @@ func (tx *Tx) Repack(plan Repack) bool {
 	if len(plan.Moves) == 0 || slices.ContainsFunc(plan.Moves, stuck) {
 		return false
 	}
+	why := cell.Stop{Cause: cell.CauseRepack, Reason: reason}
+	if holder != nil {
+		why.By = holder.Name
+	}
 	return tx.Try(func() bool {
 		repack := &cell.Repack{DeadlineMs: tx.now + moveDeadline.Milliseconds()}
 		for _, move := range plan.Moves {
-			if !tx.Move(move.From, reason) || !tx.Place(move.To) || tx.jobs[move.To.JobID].placements[move.To.Index] == nil {
+			if !tx.Move(move.From, why) || !tx.Place(move.To) || tx.jobs[move.To.JobID].placements[move.To.Index] == nil {
 				return false
 			}
 			tx.updatePlacement(tx.jobs[move.To.JobID].placements[move.To.Index], func(p *cell.Placement) { p.Moved = true })

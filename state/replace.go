@@ -23,14 +23,14 @@ const roomPatience = time.Second
 //   - But p stops first, within max_unavailable, where the successor cannot run beside it: the job is
 //     at_most_once, its quota is full, or the only room (or port, or max_per_machine) for it is p's own.
 //   - The services inside an alloc are replaced in the same way, once the new alloc is there.
-func (tx *Tx) Replace(p *cell.Placement, reason string) bool {
-	return tx.ReplaceAs(p, &cell.Leaving{Reason: reason}, &Allowance{})
+func (tx *Tx) Replace(p *cell.Placement, why cell.Stop) bool {
+	return tx.ReplaceAs(p, why.Leaving(cell.Leaving_SURGE), &Allowance{})
 }
 
 // Move is Replace for a change that can wait and that nobody may notice. The move is called off if
 // the successor lands on p's own machine, which it shuns. And p never stops first: Move fails where it would have to.
-func (tx *Tx) Move(p *cell.Placement, reason string) bool {
-	return tx.ReplaceAs(p, &cell.Leaving{Way: cell.Leaving_MOVE, Reason: reason}, &Allowance{})
+func (tx *Tx) Move(p *cell.Placement, why cell.Stop) bool {
+	return tx.ReplaceAs(p, why.Leaving(cell.Leaving_MOVE), &Allowance{})
 }
 
 // ReplaceAs is Replace in a given way.
@@ -45,7 +45,7 @@ func (tx *Tx) ReplaceAs(p *cell.Placement, how *cell.Leaving, allowance *Allowan
 		return true
 	case !p.Serving() || job.IsBatch():
 		if !patient {
-			tx.StopPlacement(p, how.Reason)
+			tx.StopPlacement(p, how.Stop())
 		}
 		return !patient
 	case leaving != nil:
@@ -65,7 +65,7 @@ func (tx *Tx) stopFirst(job *Job, p *cell.Placement, how *cell.Leaving, allowanc
 		allowance.spare--
 	}
 	if !tx.handDown(job, p, how) {
-		tx.StopPlacement(p, how.Reason)
+		tx.StopPlacement(p, how.Stop())
 	}
 }
 
@@ -80,7 +80,7 @@ func (tx *Tx) surge(job *Job, p *cell.Placement, how *cell.Leaving) bool {
 			past.Avoid = append(slices.Clone(past.Avoid), p.Machine)
 		}
 		tx.put(taskRecord(&cell.Task{JobId: job.Id, Index: p.Index, Past: past}))
-		tx.log(&cell.Event{Kind: "replacing", Job: job.Name, Index: &p.Index, Machine: p.Machine, Message: how.Reason})
+		tx.logStop("replacing", p, how.Stop())
 		tx.matchTask(job.Name, p.Index)
 		return tx.checkQuota(charged) == nil
 	})
@@ -102,7 +102,7 @@ func (c *Cell) SurgeObstacle(p *cell.Placement, now time.Time) string {
 
 func (tx *Tx) markLeaving(p *cell.Placement, how *cell.Leaving, way cell.Leaving_Way) *cell.Placement {
 	return tx.updatePlacement(p, func(p *cell.Placement) {
-		p.Leaving = &cell.Leaving{Way: way, Reason: how.Reason, SinceMs: tx.now, Rollout: how.Rollout}
+		p.Leaving = &cell.Leaving{Way: way, Reason: how.Reason, Cause: how.Cause, CausedBy: how.CausedBy, SinceMs: tx.now, Rollout: how.Rollout}
 	})
 }
 
@@ -118,7 +118,7 @@ func (tx *Tx) handDown(job *Job, p *cell.Placement, how *cell.Leaving) bool {
 		return false
 	}
 	return tx.Try(func() bool {
-		tx.StopPlacement(tx.markLeaving(p, how, cell.Leaving_STOP_FIRST), how.Reason)
+		tx.StopPlacement(tx.markLeaving(p, how, cell.Leaving_STOP_FIRST), how.Stop())
 		if job.tasks[p.Index] == nil {
 			tx.put(taskRecord(&cell.Task{JobId: job.Id, Index: p.Index, Past: pastOf(p)}))
 		}
@@ -138,7 +138,7 @@ func (tx *Tx) KeepPlacement(p *cell.Placement) bool {
 			return false
 		}
 		const reason = "the task that it was to replace stays"
-		tx.StopPlacement(successor, reason)
+		tx.StopPlacement(successor, cell.Stop{Cause: cell.CauseWithdrawn, Reason: reason})
 		tx.markLeaving(successor, &cell.Leaving{Reason: reason, Rollout: p.Leaving.Rollout}, cell.Leaving_WITHDRAWN)
 	}
 	if task := job.tasks[p.Index]; task != nil {
@@ -153,7 +153,7 @@ func (tx *Tx) KeepPlacement(p *cell.Placement) bool {
 func (tx *Tx) reconsiderReplacements(job *Job) {
 	for _, p := range job.Leaving() {
 		if job.Spec.AtMostOnce && !tx.KeepPlacement(p) {
-			tx.StopPlacement(p, p.Leaving.Reason)
+			tx.StopPlacement(p, p.Leaving.Stop())
 		}
 	}
 }
@@ -197,7 +197,7 @@ func (tx *Tx) handOver(p, successor *cell.Placement) {
 	if !tx.vacate(p) {
 		return
 	}
-	if tx.StopPlacement(p, p.Leaving.Reason); p.Leaving.Way == cell.Leaving_MOVE && successor.Past != nil { // Nothing is wrong with the machine that it has left.
+	if tx.StopPlacement(p, p.Leaving.Stop()); p.Leaving.Way == cell.Leaving_MOVE && successor.Past != nil { // Nothing is wrong with the machine that it has left.
 		tx.updatePlacement(successor, func(successor *cell.Placement) {
 			successor.Past.Avoid = slices.DeleteFunc(successor.Past.Avoid, func(name string) bool { return name == p.Machine })
 		})
@@ -209,7 +209,7 @@ func (tx *Tx) vacate(alloc *cell.Placement) (vacated bool) {
 	vacated = true
 	for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
 		if !tx.occupant(p).EndsByItself() {
-			tx.Replace(p, "its alloc is replaced: "+alloc.Leaving.Reason)
+			tx.Replace(p, cell.Stop{Cause: alloc.Leaving.Cause, By: alloc.Leaving.CausedBy, Reason: "its alloc is replaced: " + alloc.Leaving.Reason})
 			vacated = vacated && tx.current(p).Stopping()
 		} else if tx.machines[alloc.Machine].Drain != nil && !p.Stopping() { // A drain lets batch tasks finish.
 			vacated = false

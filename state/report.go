@@ -49,9 +49,9 @@ func (tx *Tx) Report(m *Machine, placementID uint64, progress *cell.Progress) {
 	tx.confirmResize(job, p)
 	tx.put(placementRecord(p))
 	if progress.Phase == cell.Progress_BACKOFF && progress.Compare(old.Progress) > 0 {
-		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason()})
+		tx.log(&cell.Event{Kind: "restarting", Job: job.Name, Index: &p.Index, Machine: m.Name, Message: progress.Exit.GetReason(), Cause: progress.Exit.CauseWord()})
 		if avoid := p.Past.GetAvoid(); p.AllocId == 0 && !job.Spec.EveryMachine && cannotLaunch(progress) && len(tx.machines) > 1 && len(avoid) < maxAvoided && !slices.Contains(avoid, m.Name) {
-			tx.StopPlacement(p, "it could not be launched on "+m.Name)
+			tx.StopPlacement(p, cell.Stop{Cause: cell.CauseLaunchFailed, Reason: "it could not be launched on " + m.Name})
 		}
 	}
 	tx.reviewHealth(job, old, p)
@@ -70,9 +70,9 @@ func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	tx.remove(placementRecord(old))
 	tx.releaseVolumes(ended)
 	tx.dropSpentRoster(job)
-	tx.stopInside(old, "its alloc has ended")
+	tx.stopInside(old, cell.Stop{Cause: cell.CauseAlloc, By: cell.TaskName(job.Name, index), Reason: "its alloc has ended"})
 	tx.dropUnusedVersion(job, ended.Version)
-	tx.log(&cell.Event{Kind: endKind(exit), Job: job.Name, Index: &ended.Index, Machine: ended.Machine, Message: EndReason(ended), Ended: ended})
+	tx.logEnd(job, ended)
 
 	tx.noteRetired(job, old)
 	past := pastAfter(old, ended)

@@ -33,7 +33,8 @@ func (tx *Tx) ResizeInPlace(p *cell.Placement) bool {
 		return false
 	}
 	for _, victim := range victims {
-		tx.evict(m.Placements[victim.Id], fmt.Sprintf("evicted so that %s, of priority %d, can grow", cell.TaskName(job.Name, p.Index), job.Class.Priority))
+		taker := cell.TaskName(job.Name, p.Index)
+		tx.evict(m.Placements[victim.Id], cell.Stop{Cause: cell.CauseResize, By: taker, Reason: fmt.Sprintf("evicted so that %s, of priority %d, can grow", taker, job.Class.Priority)})
 	}
 	resized := proto.CloneOf(p)
 	resized.Version, resized.ResizedFrom, resized.Progress.ResizedTo = job.Version, tx.occupant(p).Demand.Resources(), 0

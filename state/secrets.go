@@ -72,7 +72,7 @@ func (tx *Tx) SetSecret(name string, sealed []byte) error {
 	value := &Secret_Value{Revision: tx.newID(), Sealed: sealed}
 	values := append(tx.namedValues(name, tx.secrets[name].GetValues()), value)
 	tx.put((&Secret{Name: name, Values: values, ChangedMs: tx.now, ChangedBy: tx.actor}).record())
-	tx.log(&cell.Event{Kind: "secret", Message: fmt.Sprintf("%s was set, as revision %d", name, value.Revision)})
+	tx.log(&cell.Event{Kind: "secret", Owner: owner, Message: "a secret of " + owner + " was set", PrivateMessage: fmt.Sprintf("%s was set, as revision %d", name, value.Revision)})
 	return nil
 }
 
@@ -92,7 +92,8 @@ func (tx *Tx) RollOutSecret(name string) []*Job {
 		for _, use := range usesOf(spec, name) {
 			use.Revision = tx.secrets[name].Latest().Revision
 		}
-		if tx.logJob("secret", job, "%s has changed", name); job.IsCron() {
+		tx.log(&cell.Event{Kind: "secret", Job: job.Name, Message: "one of its secrets has changed", PrivateMessage: name + " has changed"})
+		if job.IsCron() {
 			tx.putCron(job, spec, job.Source)
 		} else {
 			tx.updateService(job, spec, "", 0)
@@ -119,7 +120,8 @@ func (tx *Tx) DeleteSecret(name string) error {
 		return status.Errorf(codes.FailedPrecondition, "%s is used by %s: take that down, or change it, and wait for its tasks to stop", name, strings.Join(NamesOf(jobs), ", "))
 	}
 	tx.remove(secret.record())
-	tx.log(&cell.Event{Kind: "secret", Message: name + " was deleted"})
+	owner := cell.OwnerOf(name)
+	tx.log(&cell.Event{Kind: "secret", Owner: owner, Message: "a secret of " + owner + " was deleted", PrivateMessage: name + " was deleted"})
 	return nil
 }
 

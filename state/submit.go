@@ -161,7 +161,9 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	record.SubmittedMs, record.ChangedBy = tx.now, cmp.Or(tx.actor, record.ChangedBy)
 	var keptBefore []uint32
 	var unmet int
+	changed := &cell.Differences{}
 	if job := tx.jobs[record.Id]; job != nil {
+		changed = spec.DifferencesFrom(job.Spec)
 		keptBefore, unmet = keptNumbers(job.Job), max(job.Shortfall(), 0)
 		tx.releaseHolds(job)
 		tx.dropResults(job)
@@ -189,7 +191,10 @@ func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
 	if restores := keptVersion(record, record.Version).GetRestores(); restores != 0 {
 		origin = fmt.Sprintf(", rolling back to version %d", restores)
 	}
-	tx.logJob("submitted", job, "version %d, %s%s", job.Version, size, origin)
+	if changed.Names != nil {
+		origin += "; changed " + changed.String()
+	}
+	tx.log(&cell.Event{Kind: "submitted", Job: job.Name, Changed: changed.Names, Message: fmt.Sprintf("version %d, %s%s", job.Version, size, origin)})
 	return job
 }
 

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -102,23 +101,11 @@ func (tx *Tx) newID() uint64 {
 	return tx.lastID
 }
 
-func (tx *Tx) log(event *cell.Event) {
-	event.AtMs, event.Actor = tx.now, tx.actor
-	tx.changes.Events = append(tx.changes.Events, event)
-}
-
-func (tx *Tx) logJob(kind string, job *Job, format string, args ...any) {
-	tx.log(&cell.Event{Kind: kind, Job: job.Name, Message: fmt.Sprintf(format, args...)})
-}
-
 func (tx *Tx) updateJob(job *Job, change func(*cell.Job)) {
 	record := proto.CloneOf(job.Job)
 	change(record)
 	tx.put(jobRecord(record))
 }
-
-// Note records an event that goes with no change to the cell.
-func (tx *Tx) Note(event *cell.Event) { tx.log(event) }
 
 // updatePlacement starts from the placement as it is now, and returns the new record.
 func (tx *Tx) updatePlacement(p *cell.Placement, change func(*cell.Placement)) *cell.Placement {

@@ -55,10 +55,10 @@ func (tx *Tx) AddUser(name, role string) error {
 	if tx.users[name] == nil {
 		tx.put(tx.newOwner(name).record())
 		tx.put((&User{Name: name, Role: Member}).record())
-		tx.logUser("added %s", name)
+		tx.logUser(name, "added %s", name)
 	} else if tx.users[name].Revoked {
 		tx.updateUser(tx.users[name], func(user *User) { user.Revoked = false })
-		tx.logUser("invited %s again", name)
+		tx.logUser(name, "invited %s again", name)
 	}
 	return tx.SetRole(name, cmp.Or(role, tx.users[name].Role))
 }
@@ -78,7 +78,7 @@ func (tx *Tx) SetRole(name, role string) error {
 			tx.remove(token.record())
 		}
 	}
-	tx.logUser("gave %s the role %s", name, role)
+	tx.logUser(name, "gave %s the role %s", name, role)
 	return tx.checkAnAdminIsLeft()
 }
 
@@ -94,7 +94,7 @@ func (tx *Tx) RevokeUser(name string) error {
 			tx.remove(token.record())
 		}
 	}
-	tx.logUser("revoked %s", name)
+	tx.logUser(name, "revoked %s", name)
 	return tx.checkAnAdminIsLeft()
 }
 
@@ -118,7 +118,7 @@ func (tx *Tx) Login(text, keyID string) (*User, error) {
 		spent.SpentOn, spent.ExpiresMs = keyID, min(token.ExpiresMs, tx.now+receiptLifetime.Milliseconds())
 		tx.put(spent.record())
 		tx.updateUser(tx.users[token.User], func(user *User) { user.KeyIds = append(user.KeyIds, keyID) })
-		tx.logUser("%s logged in", token.User)
+		tx.log(&cell.Event{Kind: "user", Owner: token.User, Actor: token.User, Message: token.User + " logged in"})
 	case token.SpentOn != keyID:
 		return nil, status.Errorf(codes.PermissionDenied, "the token has been used: an admin makes another with `borgcfg user add %s`", token.User)
 	}
@@ -131,8 +131,8 @@ func (tx *Tx) updateUser(user *User, change func(*User)) {
 	tx.put(record.record())
 }
 
-func (tx *Tx) logUser(format string, args ...any) {
-	tx.log(&cell.Event{Kind: "user", Message: fmt.Sprintf(format, args...)})
+func (tx *Tx) logUser(name, format string, args ...any) {
+	tx.log(&cell.Event{Kind: "user", Owner: name, Message: fmt.Sprintf(format, args...)})
 }
 
 // SetTeam creates or changes a team.
@@ -163,7 +163,7 @@ func (tx *Tx) SetTeam(request *api.SetTeamRequest) (err error) {
 		return err
 	}
 	tx.put(team.record())
-	tx.log(&cell.Event{Kind: "team", Message: fmt.Sprintf("set the team %s (weight: %v; minimum: %s; members: %s)",
+	tx.log(&cell.Event{Kind: "team", Owner: team.Name, Message: fmt.Sprintf("set the team %s (weight: %v; minimum: %s; members: %s)",
 		team.Name, team.Weight, cmp.Or(team.Minimum.Text(), "none"), cmp.Or(strings.Join(team.Members, ", "), "none"))})
 
 	var promises []*cell.Limits
@@ -198,6 +198,6 @@ func (tx *Tx) MapOwner(name string, unix *cell.UnixUser) error {
 		account = fmt.Sprintf("uid %d, in the groups %v", unix.Uid, unix.Gids)
 	}
 	tx.put(mapped.record())
-	tx.logUser("the tasks of %s run as %s", name, account)
+	tx.logUser(name, "the tasks of %s run as %s", name, account)
 	return nil
 }

@@ -125,13 +125,6 @@ func (tx *Tx) takeStock(m *Machine) {
 	}
 }
 
-// onlyVolumesDiffer is for a change that has events of its own.
-func onlyVolumesDiffer(before, after *cell.MachineInfo) bool {
-	before = proto.CloneOf(before)
-	before.Volumes = after.Volumes
-	return proto.Equal(before, after)
-}
-
 // strandVolumes is for a machine that is being forgotten.
 func (tx *Tx) strandVolumes(m *Machine) {
 	for _, v := range sortedValues(tx.volumesOn[m.Name]) {
@@ -199,7 +192,7 @@ func (tx *Tx) setVolumeState(v *cell.Volume, state cell.Volume_State, happened s
 }
 
 func (tx *Tx) logVolume(v *cell.Volume, format string, args ...any) {
-	tx.log(&cell.Event{Kind: "volume", Machine: v.Machine, Message: v.Name + " " + fmt.Sprintf(format, args...)})
+	tx.log(&cell.Event{Kind: "volume", Owner: cell.OwnerOf(v.Name), Machine: v.Machine, Message: v.Name + " " + fmt.Sprintf(format, args...)})
 }
 
 func whereCopiesAre(copies []*cell.Volume) string {

@@ -70,7 +70,7 @@ func mayGoEarly(tx *state.Tx, job *state.Job, p *cell.Placement) bool {
 // moveAway stops a healthy task before its successor is there only if that will have somewhere to go.
 func moveAway(tx *state.Tx, p *cell.Placement, allowance *state.Allowance) {
 	if tx.SurgeObstacle(p, tx.Now()) == "" || !allowance.Spent() && tx.HasPlaceFor(tx.Job(p.JobId)) {
-		tx.ReplaceAs(p, &cell.Leaving{Reason: state.DrainReason(p.Machine)}, allowance)
+		tx.ReplaceAs(p, tx.Machine(p.Machine).DrainStop().Leaving(cell.Leaving_SURGE), allowance)
 	}
 }
 
@@ -82,6 +82,6 @@ func closeDown(tx *state.Tx, m *state.Machine) {
 	}
 	tx.SetDrainPhase(m, cell.Drain_CLOSING)
 	for _, p := range slices.SortedFunc(maps.Values(m.Placements), byID) {
-		tx.StopPlacement(p, state.DrainReason(m.Name))
+		tx.StopPlacement(p, m.DrainStop())
 	}
 }

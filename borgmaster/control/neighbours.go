@@ -18,7 +18,7 @@ func rejoinNeighbours(tx *state.Tx, job *state.Job) {
 	}
 	var allowance state.Allowance
 	for _, m := range job.Strayed() {
-		how := &cell.Leaving{Reason: m.BrokenRule(job.Class).Rule()}
+		how := &cell.Leaving{Cause: cell.CauseConstraint, Reason: m.BrokenRule(job.Class).Rule()}
 		for _, p := range m.PlacementsOf(job) {
 			settled := tx.Now().Sub(time.UnixMilli(p.PlacedMs)) >= leastStay
 			if settled && !p.Stopping() && p.Leaving == nil && !job.Outdated(p) && tx.ReplaceAs(p, how, &allowance) || allowance.Spent() {

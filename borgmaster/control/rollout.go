@@ -163,7 +163,7 @@ func (s *standing) replaceMore(tx *state.Tx, job *state.Job) {
 		case tx.AnchorObstacle(p, tx.Now()) != "", stopsInVain(tx.Cell, p, surge, hasPlace, tx.Now()):
 			continue
 		}
-		how := &cell.Leaving{Reason: replaces, Rollout: true}
+		how := &cell.Leaving{Cause: cell.CauseRollout, CausedBy: job.ChangedBy, Reason: replaces, Rollout: true}
 		if p.Restart {
 			how.Reason = "it is restarted"
 		}

@@ -1,4 +1,8 @@
 // Package history keeps the cell's events and ended placements in Pebble, out of etcd and out of memory.
+//
+// Events go into one of three tiers, each of which is trimmed by itself. A tier is a series of blocks, each up to
+// 256 events of one commit, and blocks are gathered into segments. A segment's index is built in memory and
+// written once it is full, so an event costs a small part of a key however many ways lead to it.
 package history
 
 import (
@@ -6,40 +10,44 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
-	"borgcell/state"
 )
 
 // Format is the version of the layout below.
-const Format = 1
+const Format = 2
 
 const (
 	formatKey = "format"
 	// sequenceKey holds the last commit whose events are here.
 	sequenceKey = "sequence"
-	// runPrefix, a commit's sequence and a number lead to a run of that commit's events, all of one job.
-	runPrefix = "e/"
-	// jobPrefix, a job's name and a NUL, followed by the key of a run, index the runs by job.
-	jobPrefix = "j/"
+	// Each of these four is followed by a tier and the number of a segment.
+	// blockPrefix, with a block's place in the segment, leads to its entry and its events.
+	blockPrefix = 'b'
+	// directoryPrefix leads to the entries of a full segment, and summaryPrefix to its summary.
+	directoryPrefix, summaryPrefix = 'd', 'm'
+	// indexPrefix, with a term, leads to the places of a full segment's blocks that have the term.
+	indexPrefix = 'i'
 	// endedPrefix, a job id, an index and a placement id lead to the placement as it ended.
 	endedPrefix = "t/"
-
-	eventsPerRun = 256
 )
 
-// Store is safe for one appender and any number of readers.
+// Store is safe for one appender, one pruner and any number of readers.
 type Store struct {
 	db *pebble.DB
+	// segmentBlocks is how many blocks fill a segment, unless their size does first.
+	segmentBlocks int
 
-	mu       sync.Mutex
+	// writing is held to change a shelf, and mu as well for the moment in which readers would see that.
+	writing sync.Mutex
+	mu      sync.Mutex
+	shelves [tiers]shelf
+
 	sequence uint64
 	synced   uint64
 	advanced chan struct{}
@@ -52,11 +60,11 @@ func (quiet) Infof(string, ...any) {}
 
 // Open opens or creates the store in dir.
 func Open(dir string) (*Store, error) {
-	db, err := pebble.Open(dir, &pebble.Options{Logger: quiet{pebble.DefaultLogger}, MemTableSize: 16 << 20, FormatMajorVersion: pebble.FormatColumnarBlocks})
+	db, err := pebble.Open(dir, &pebble.Options{Logger: quiet{pebble.DefaultLogger}, MemTableSize: 16 << 20, CacheSize: 64 << 20, FormatMajorVersion: pebble.FormatColumnarBlocks})
 	if err != nil {
 		return nil, fmt.Errorf("opening the history in %s: %w", dir, err)
 	}
-	s := &Store{db: db, advanced: make(chan struct{})}
+	s := &Store{db: db, segmentBlocks: segmentBlocks, advanced: make(chan struct{})}
 	format, err := s.number(formatKey)
 	switch {
 	case err == nil && format == 0:
@@ -67,6 +75,9 @@ func Open(dir string) (*Store, error) {
 	if err == nil {
 		s.sequence, err = s.number(sequenceKey)
 		s.synced = s.sequence
+	}
+	for tier := Tier(0); tier < tiers && err == nil; tier++ {
+		err = s.loadShelf(tier)
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -127,43 +138,6 @@ func (s *Store) Append(sequence uint64, events []*cell.Event) error {
 	return nil
 }
 
-func (s *Store) write(sequence uint64, events []*cell.Event) error {
-	batch := s.db.NewBatch()
-	defer batch.Close()
-	err := batch.Set([]byte(sequenceKey), strconv.AppendUint(nil, sequence, 10), nil)
-	// Grouping by job saves keys. The order within a job, which is all that one commit has, is kept.
-	byJob, jobs := map[string][]*cell.Event{}, []string{}
-	for _, event := range events {
-		if byJob[event.Job] == nil {
-			jobs = append(jobs, event.Job)
-		}
-		byJob[event.Job] = append(byJob[event.Job], event)
-		if event.Ended != nil {
-			err = errors.Join(err, set(batch, endedKey(event.Ended), event.Ended))
-		}
-	}
-	var number uint64
-	for _, job := range jobs {
-		for run := range slices.Chunk(byJob[job], eventsPerRun) {
-			key := numbered(runPrefix, sequence, number)
-			err = errors.Join(err, set(batch, key, &state.Changes{Events: run}), batch.Set(jobKey(job, key), nil, nil))
-			number++
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return batch.Commit(pebble.NoSync)
-}
-
-func set(batch *pebble.Batch, key []byte, message proto.Message) error {
-	value, err := proto.Marshal(message)
-	if err != nil {
-		return err
-	}
-	return batch.Set(key, value, nil)
-}
-
 // Sync makes all that has been appended durable. It is for the appender.
 func (s *Store) Sync() error {
 	sequence := s.Sequence()
@@ -186,40 +160,30 @@ func (s *Store) Synced() uint64 {
 	return s.synced
 }
 
-// Prune forgets what happened before a time.
-func (s *Store) Prune(before time.Time) error {
-	runs, err := s.iterate([]byte(runPrefix))
-	if err != nil {
-		return err
-	}
-	defer runs.Close()
-	for runs.First(); runs.Valid(); runs.Next() {
-		var run state.Changes
-		if err := proto.Unmarshal(runs.Value(), &run); err != nil || run.Events[0].AtMs >= before.UnixMilli() {
-			return err
-		}
-		batch := s.db.NewBatch()
-		err := errors.Join(batch.Delete(runs.Key(), nil), batch.Delete(jobKey(run.Events[0].Job, runs.Key()), nil))
-		for _, event := range run.Events {
-			if event.Ended != nil {
-				err = errors.Join(err, batch.Delete(endedKey(event.Ended), nil))
-			}
-		}
-		if err := errors.Join(err, batch.Commit(pebble.NoSync), batch.Close()); err != nil {
-			return err
-		}
-	}
-	return runs.Error()
-}
-
-func numbered(prefix string, numbers ...uint64) []byte {
-	key := []byte(prefix)
-	for _, number := range numbers {
+func endedKey(jobID, index, placementID uint64) []byte {
+	key := []byte(endedPrefix)
+	for _, number := range []uint64{jobID, index, placementID} {
 		key = binary.BigEndian.AppendUint64(key, number)
 	}
 	return key
 }
 
-func jobKey(job string, runKey []byte) []byte { return append([]byte(jobPrefix+job+"\x00"), runKey...) }
-
-func endedKey(p *cell.Placement) []byte { return numbered(endedPrefix, p.JobId, uint64(p.Index), p.Id) }
+// Ended returns the ended placements of a job's current run, from one index through another, by index and then age.
+func (s *Store) Ended(job *cell.Job, first, last uint32) ([]*cell.Placement, error) {
+	entries, err := s.db.NewIter(&pebble.IterOptions{LowerBound: endedKey(job.Id, uint64(first), 0), UpperBound: endedKey(job.Id, uint64(last)+1, 0)})
+	if err != nil {
+		return nil, err
+	}
+	defer entries.Close()
+	var placements []*cell.Placement
+	for entries.First(); entries.Valid(); entries.Next() {
+		p := &cell.Placement{}
+		if err := proto.Unmarshal(entries.Value(), p); err != nil {
+			return nil, err
+		}
+		if p.Version >= job.FirstVersion {
+			placements = append(placements, p)
+		}
+	}
+	return placements, entries.Error()
+}

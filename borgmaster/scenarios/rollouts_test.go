@@ -56,7 +56,7 @@ func (s *step) rolling() error {
 	return nil
 }
 
-var replacers = map[string]func(*state.Tx, *cell.Placement, string) bool{
+var replacers = map[string]func(*state.Tx, *cell.Placement, cell.Stop) bool{
 	"replace": (*state.Tx).Replace, "move": (*state.Tx).Move,
 	"keep": func(tx *state.Tx, p *cell.Placement, _ string) bool { return tx.KeepPlacement(p) },
 }

@@ -29,15 +29,19 @@ func addCron(c *state.Cell, job *state.Job, status *api.JobStatus) *api.JobStatu
 	for next := job.Cron.NextMs; next != 0 && len(status.Cron.Next) < firingsAhead; next = job.Cron.After(schedule, next) {
 		status.Cron.Next = append(status.Cron.Next, cron.Rules.Format(next))
 	}
+	status.State = cronState(c, job)
+	return status
+}
+
+// cronState is for a cron job that is up.
+func cronState(c *state.Cell, job *state.Job) string {
 	switch {
 	case len(c.RunsGoing(job)) > 0:
-		status.State = Running
-	case cron.Paused:
-		status.State = Paused
-	default:
-		status.State = Scheduled
+		return Running
+	case job.Spec.Cron.Paused:
+		return Paused
 	}
-	return status
+	return Scheduled
 }
 
 func recentFirings(c *state.Cell, job *state.Job) (firings []*api.FiringStatus) {

@@ -32,9 +32,9 @@ func timestamp(ms int64) *timestamppb.Timestamp {
 	return timestamppb.New(time.UnixMilli(ms))
 }
 
-// Job describes a job.
-func Job(c *state.Cell, job *state.Job) *api.JobStatus {
-	counts := &api.TaskCounts{
+// countTasks leaves out the unreachable, and so looks at no task that is not being replaced.
+func countTasks(job *state.Job, counts *api.TaskCounts) {
+	*counts = api.TaskCounts{
 		Pending: job.Pending() + job.Deferred(),
 		Queued:  uint32(job.Placed.Queued), Starting: uint32(job.Placed.Starting - job.Placed.Queued), Running: uint32(job.Placed.Running), Stopping: uint32(job.Placed.Stopping),
 		Outdated: uint32(job.Placed.Outdated), Restarts: uint32(job.Placed.Restarts), Unready: uint32(job.Placed.Running - job.Placed.Serving),
@@ -44,6 +44,20 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	if job.IsBatch() { // Its tasks are unready only while their sidecars finish.
 		counts.Unready = 0
 	}
+}
+
+// Count is the cheap part of Job: it sets counts, all but the unreachable, and returns the state.
+func Count(c *state.Cell, job *state.Job, counts *api.TaskCounts) string {
+	if countTasks(job, counts); job.IsCron() && job.Active() {
+		return cronState(c, job)
+	}
+	return jobState(job, counts)
+}
+
+// Job describes a job.
+func Job(c *state.Cell, job *state.Job) *api.JobStatus {
+	counts := &api.TaskCounts{}
+	countTasks(job, counts)
 	if c.UnreachableCount() > 0 {
 		for p := range job.Placements() {
 			if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
@@ -101,15 +115,6 @@ func failureOf(job *state.Job, counts *api.TaskCounts) *api.TaskFailure {
 		failure.ExitCode, failure.Reason = exit.Code, exit.Reason
 	}
 	return failure
-}
-
-// Event describes an event.
-func Event(event *cell.Event) *api.EventStatus {
-	subject := event.Job
-	if event.Index != nil {
-		subject = cell.TaskName(event.Job, *event.Index)
-	}
-	return &api.EventStatus{Time: timestamp(event.AtMs), Kind: event.Kind, Subject: subject, Machine: event.Machine, Actor: event.Actor, Message: event.Message}
 }
 
 // Token describes a token.

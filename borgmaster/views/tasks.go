@@ -143,3 +143,8 @@ func AddEnd(status *api.TaskStatus, last *cell.Placement, keepMs int64) {
 		status.KeptUntil = timestamp(status.Ended.AsTime().UnixMilli() + keepMs)
 	}
 }
+
+// MayHaveEnded is false for an earlier attempt of a task whose last one the history has forgotten.
+func MayHaveEnded(task *api.TaskStatus, p *cell.Placement) bool {
+	return task.State != Succeeded || p.Progress.GetExit().Succeeded()
+}

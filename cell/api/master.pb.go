@@ -11,6 +11,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -2131,7 +2132,17 @@ type ListEventsRequest struct {
 	// A job or one task. Empty means the whole cell.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The latest this many, oldest first. Zero means 100.
-	Limit         uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// An event must match each of these that is set.
+	Machine string `protobuf:"bytes,150,opt,name=machine,proto3" json:"machine,omitempty"`
+	Owner   string `protobuf:"bytes,151,opt,name=owner,proto3" json:"owner,omitempty"`
+	Actor   string `protobuf:"bytes,152,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Any of these.
+	Kinds  []string `protobuf:"bytes,153,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Causes []string `protobuf:"bytes,154,rep,name=causes,proto3" json:"causes,omitempty"`
+	// At or after the one, and before the other.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,155,opt,name=since,proto3" json:"since,omitempty"`
+	Until         *timestamppb.Timestamp `protobuf:"bytes,156,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2178,6 +2189,55 @@ func (x *ListEventsRequest) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *ListEventsRequest) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetKinds() []string {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
+}
+
+func (x *ListEventsRequest) GetCauses() []string {
+	if x != nil {
+		return x.Causes
+	}
+	return nil
+}
+
+func (x *ListEventsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListEventsRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
 }
 
 type JobPage struct {
@@ -4468,7 +4528,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x14cell/api/query.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x14cell/api/query.proto\x1a\x16cell/api/history.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4623,10 +4683,17 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x10ListTasksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06states\x18\x02 \x03(\tR\x06states\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"=\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\"\x9c\x02\n" +
 	"\x11ListEventsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\rR\x05limit\"6\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x19\n" +
+	"\amachine\x18\x96\x01 \x01(\tR\amachine\x12\x15\n" +
+	"\x05owner\x18\x97\x01 \x01(\tR\x05owner\x12\x15\n" +
+	"\x05actor\x18\x98\x01 \x01(\tR\x05actor\x12\x15\n" +
+	"\x05kinds\x18\x99\x01 \x03(\tR\x05kinds\x12\x17\n" +
+	"\x06causes\x18\x9a\x01 \x03(\tR\x06causes\x121\n" +
+	"\x05since\x18\x9b\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x121\n" +
+	"\x05until\x18\x9c\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"6\n" +
 	"\aJobPage\x12+\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x17.borgcell.api.JobStatusR\x04jobs\":\n" +
 	"\bTaskPage\x12.\n" +
@@ -4781,9 +4848,10 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x120\n" +
 	"\x05input\x18n \x01(\v2\x1a.borgcell.api.InputArchiveR\x05input\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xd6!\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x97\"\n" +
 	"\x06Master\x12F\n" +
-	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12@\n" +
+	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12?\n" +
+	"\x06Health\x12\x1b.borgcell.api.HealthRequest\x1a\x18.borgcell.api.CellHealth\x12@\n" +
 	"\x06Submit\x12\x1b.borgcell.api.SubmitRequest\x1a\x19.borgcell.api.SubmitReply\x12:\n" +
 	"\x04Stop\x12\x19.borgcell.api.StopRequest\x1a\x17.borgcell.api.StopReply\x12=\n" +
 	"\x05Scale\x12\x1a.borgcell.api.ScaleRequest\x1a\x18.borgcell.api.ScaleReply\x12C\n" +
@@ -4967,62 +5035,65 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*VersionStatus)(nil),          // 82: borgcell.api.VersionStatus
 	(*durationpb.Duration)(nil),    // 83: google.protobuf.Duration
 	(*DrainStatus)(nil),            // 84: borgcell.api.DrainStatus
-	(*JobStatus)(nil),              // 85: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 86: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 87: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 88: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 89: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 90: borgcell.api.LogData
-	(*UserStatus)(nil),             // 91: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 92: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 93: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 94: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 95: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 96: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 97: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 98: borgcell.api.AllocStatus
-	(*UnknownStatus)(nil),          // 99: borgcell.api.UnknownStatus
-	(*InputArchive)(nil),           // 100: borgcell.api.InputArchive
-	(*TriggerRequest)(nil),         // 101: borgcell.api.TriggerRequest
-	(*RerunRequest)(nil),           // 102: borgcell.api.RerunRequest
-	(*SetSecretRequest)(nil),       // 103: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 104: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 105: borgcell.api.DeleteVolumeRequest
-	(*SeriesRequest)(nil),          // 106: borgcell.api.SeriesRequest
-	(*ChargesRequest)(nil),         // 107: borgcell.api.ChargesRequest
-	(*CopyRequest)(nil),            // 108: borgcell.api.CopyRequest
-	(*ExecRequest)(nil),            // 109: borgcell.api.ExecRequest
-	(*CreateLinkRequest)(nil),      // 110: borgcell.api.CreateLinkRequest
-	(*OpenSessionRequest)(nil),     // 111: borgcell.api.OpenSessionRequest
-	(*EndSessionRequest)(nil),      // 112: borgcell.api.EndSessionRequest
-	(*ListSchedulersRequest)(nil),  // 113: borgcell.api.ListSchedulersRequest
-	(*FetchSecretsRequest)(nil),    // 114: borgcell.api.FetchSecretsRequest
-	(*CertifyTaskRequest)(nil),     // 115: borgcell.api.CertifyTaskRequest
-	(*ListInputsRequest)(nil),      // 116: borgcell.api.ListInputsRequest
-	(*StoreOutputsRequest)(nil),    // 117: borgcell.api.StoreOutputsRequest
-	(*TriggerReply)(nil),           // 118: borgcell.api.TriggerReply
-	(*RerunReply)(nil),             // 119: borgcell.api.RerunReply
-	(*SetSecretReply)(nil),         // 120: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 121: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 122: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 123: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 124: borgcell.api.VolumePage
-	(*QueryPage)(nil),              // 125: borgcell.api.QueryPage
-	(*cell.AddressChange)(nil),     // 126: borgcell.AddressChange
-	(*Explanation)(nil),            // 127: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 128: borgcell.api.Sizing
-	(*Series)(nil),                 // 129: borgcell.api.Series
-	(*Charges)(nil),                // 130: borgcell.api.Charges
-	(*CopyData)(nil),               // 131: borgcell.api.CopyData
-	(*ExecReply)(nil),              // 132: borgcell.api.ExecReply
-	(*CreateLinkReply)(nil),        // 133: borgcell.api.CreateLinkReply
-	(*OpenSessionReply)(nil),       // 134: borgcell.api.OpenSessionReply
-	(*EndSessionReply)(nil),        // 135: borgcell.api.EndSessionReply
-	(*SchedulerPage)(nil),          // 136: borgcell.api.SchedulerPage
-	(*FetchSecretsReply)(nil),      // 137: borgcell.api.FetchSecretsReply
-	(*CertifyTaskReply)(nil),       // 138: borgcell.api.CertifyTaskReply
-	(*InputPage)(nil),              // 139: borgcell.api.InputPage
-	(*StoreOutputsReply)(nil),      // 140: borgcell.api.StoreOutputsReply
+	(*timestamppb.Timestamp)(nil),  // 85: google.protobuf.Timestamp
+	(*JobStatus)(nil),              // 86: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 87: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 88: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 89: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 90: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 91: borgcell.api.LogData
+	(*UserStatus)(nil),             // 92: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 93: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 94: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 95: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 96: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 97: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 98: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 99: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 100: borgcell.api.UnknownStatus
+	(*InputArchive)(nil),           // 101: borgcell.api.InputArchive
+	(*HealthRequest)(nil),          // 102: borgcell.api.HealthRequest
+	(*TriggerRequest)(nil),         // 103: borgcell.api.TriggerRequest
+	(*RerunRequest)(nil),           // 104: borgcell.api.RerunRequest
+	(*SetSecretRequest)(nil),       // 105: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 106: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 107: borgcell.api.DeleteVolumeRequest
+	(*SeriesRequest)(nil),          // 108: borgcell.api.SeriesRequest
+	(*ChargesRequest)(nil),         // 109: borgcell.api.ChargesRequest
+	(*CopyRequest)(nil),            // 110: borgcell.api.CopyRequest
+	(*ExecRequest)(nil),            // 111: borgcell.api.ExecRequest
+	(*CreateLinkRequest)(nil),      // 112: borgcell.api.CreateLinkRequest
+	(*OpenSessionRequest)(nil),     // 113: borgcell.api.OpenSessionRequest
+	(*EndSessionRequest)(nil),      // 114: borgcell.api.EndSessionRequest
+	(*ListSchedulersRequest)(nil),  // 115: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 116: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 117: borgcell.api.CertifyTaskRequest
+	(*ListInputsRequest)(nil),      // 118: borgcell.api.ListInputsRequest
+	(*StoreOutputsRequest)(nil),    // 119: borgcell.api.StoreOutputsRequest
+	(*CellHealth)(nil),             // 120: borgcell.api.CellHealth
+	(*TriggerReply)(nil),           // 121: borgcell.api.TriggerReply
+	(*RerunReply)(nil),             // 122: borgcell.api.RerunReply
+	(*SetSecretReply)(nil),         // 123: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 124: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 125: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 126: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 127: borgcell.api.VolumePage
+	(*QueryPage)(nil),              // 128: borgcell.api.QueryPage
+	(*cell.AddressChange)(nil),     // 129: borgcell.AddressChange
+	(*Explanation)(nil),            // 130: borgcell.api.Explanation
+	(*Sizing)(nil),                 // 131: borgcell.api.Sizing
+	(*Series)(nil),                 // 132: borgcell.api.Series
+	(*Charges)(nil),                // 133: borgcell.api.Charges
+	(*CopyData)(nil),               // 134: borgcell.api.CopyData
+	(*ExecReply)(nil),              // 135: borgcell.api.ExecReply
+	(*CreateLinkReply)(nil),        // 136: borgcell.api.CreateLinkReply
+	(*OpenSessionReply)(nil),       // 137: borgcell.api.OpenSessionReply
+	(*EndSessionReply)(nil),        // 138: borgcell.api.EndSessionReply
+	(*SchedulerPage)(nil),          // 139: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 140: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 141: borgcell.api.CertifyTaskReply
+	(*InputPage)(nil),              // 142: borgcell.api.InputPage
+	(*StoreOutputsReply)(nil),      // 143: borgcell.api.StoreOutputsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
 	80,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
@@ -5038,179 +5109,183 @@ var file_cell_api_master_proto_depIdxs = []int32{
 	83,  // 10: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
 	84,  // 11: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
 	37,  // 12: borgcell.api.QueryRequest.events:type_name -> borgcell.api.ListEventsRequest
-	85,  // 13: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	86,  // 14: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	87,  // 15: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	88,  // 16: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	89,  // 17: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	46,  // 18: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	46,  // 19: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	90,  // 20: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	83,  // 21: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	89,  // 22: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	83,  // 23: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	91,  // 24: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	92,  // 25: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	92,  // 26: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	83,  // 27: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	93,  // 28: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	94,  // 29: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	91,  // 30: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	95,  // 31: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	96,  // 32: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	97,  // 33: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	98,  // 34: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	99,  // 35: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	100, // 36: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
-	5,   // 37: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	8,   // 38: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	11,  // 39: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	13,  // 40: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	101, // 41: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
-	102, // 42: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
-	15,  // 43: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
-	17,  // 44: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
-	18,  // 45: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
-	34,  // 46: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
-	21,  // 47: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	23,  // 48: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 49: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 50: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	28,  // 51: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	30,  // 52: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	32,  // 53: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	103, // 54: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	104, // 55: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	34,  // 56: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	105, // 57: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	34,  // 58: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	35,  // 59: borgcell.api.Master.Query:input_type -> borgcell.api.QueryRequest
-	34,  // 60: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	36,  // 61: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	34,  // 62: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	37,  // 63: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	34,  // 64: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	43,  // 65: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	34,  // 66: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	44,  // 67: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	34,  // 68: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	62,  // 69: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	106, // 70: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
-	107, // 71: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
-	45,  // 72: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	108, // 73: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
-	109, // 74: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	48,  // 75: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	50,  // 76: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	52,  // 77: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	53,  // 78: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 79: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	110, // 80: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
-	111, // 81: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
-	112, // 82: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
-	55,  // 83: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	56,  // 84: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	57,  // 85: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	60,  // 86: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	58,  // 87: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	59,  // 88: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	34,  // 89: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	34,  // 90: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	34,  // 91: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	34,  // 92: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	113, // 93: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
-	34,  // 94: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	69,  // 95: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 96: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	72,  // 97: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	74,  // 98: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	76,  // 99: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	114, // 100: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	115, // 101: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
-	78,  // 102: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	116, // 103: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
-	117, // 104: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
-	23,  // 105: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 106: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 107: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 108: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 109: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	9,   // 110: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 111: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 112: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	118, // 113: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
-	119, // 114: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
-	16,  // 115: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 116: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 117: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 118: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 119: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 120: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 121: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 122: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 123: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 124: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 125: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	120, // 126: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	121, // 127: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	122, // 128: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	123, // 129: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	124, // 130: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	125, // 131: borgcell.api.Master.Query:output_type -> borgcell.api.QueryPage
-	38,  // 132: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	39,  // 133: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	40,  // 134: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	41,  // 135: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	42,  // 136: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	38,  // 137: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	126, // 138: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	127, // 139: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	63,  // 140: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	128, // 141: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	129, // 142: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
-	130, // 143: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
-	47,  // 144: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	131, // 145: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
-	132, // 146: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	49,  // 147: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	51,  // 148: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	49,  // 149: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	54,  // 150: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 151: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	133, // 152: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
-	134, // 153: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
-	135, // 154: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
-	91,  // 155: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	91,  // 156: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	95,  // 157: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	61,  // 158: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	96,  // 159: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	97,  // 160: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	64,  // 161: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	65,  // 162: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	66,  // 163: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	67,  // 164: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	136, // 165: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
-	68,  // 166: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	70,  // 167: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	71,  // 168: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	73,  // 169: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	75,  // 170: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	77,  // 171: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	137, // 172: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	138, // 173: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
-	79,  // 174: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	139, // 175: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
-	140, // 176: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
-	25,  // 177: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 178: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 179: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	49,  // 180: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	109, // [109:181] is the sub-list for method output_type
-	37,  // [37:109] is the sub-list for method input_type
-	37,  // [37:37] is the sub-list for extension type_name
-	37,  // [37:37] is the sub-list for extension extendee
-	0,   // [0:37] is the sub-list for field type_name
+	85,  // 13: borgcell.api.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	85,  // 14: borgcell.api.ListEventsRequest.until:type_name -> google.protobuf.Timestamp
+	86,  // 15: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	87,  // 16: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	88,  // 17: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	89,  // 18: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	90,  // 19: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	46,  // 20: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	46,  // 21: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	91,  // 22: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	83,  // 23: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	90,  // 24: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	83,  // 25: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	92,  // 26: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	93,  // 27: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	93,  // 28: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	83,  // 29: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	94,  // 30: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	95,  // 31: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	92,  // 32: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	96,  // 33: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	97,  // 34: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	98,  // 35: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	99,  // 36: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	100, // 37: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	101, // 38: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
+	5,   // 39: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	102, // 40: borgcell.api.Master.Health:input_type -> borgcell.api.HealthRequest
+	8,   // 41: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	11,  // 42: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	13,  // 43: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	103, // 44: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
+	104, // 45: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
+	15,  // 46: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	17,  // 47: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	18,  // 48: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	34,  // 49: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	21,  // 50: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	23,  // 51: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 52: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 53: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	28,  // 54: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	30,  // 55: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	32,  // 56: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	105, // 57: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	106, // 58: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	34,  // 59: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	107, // 60: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	34,  // 61: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	35,  // 62: borgcell.api.Master.Query:input_type -> borgcell.api.QueryRequest
+	34,  // 63: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	36,  // 64: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	34,  // 65: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	37,  // 66: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	34,  // 67: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	43,  // 68: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	34,  // 69: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	44,  // 70: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	34,  // 71: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	62,  // 72: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	108, // 73: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
+	109, // 74: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
+	45,  // 75: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	110, // 76: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
+	111, // 77: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	48,  // 78: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	50,  // 79: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	52,  // 80: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	53,  // 81: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 82: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	112, // 83: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
+	113, // 84: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
+	114, // 85: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
+	55,  // 86: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	56,  // 87: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	57,  // 88: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	60,  // 89: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	58,  // 90: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	59,  // 91: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	34,  // 92: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	34,  // 93: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	34,  // 94: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	34,  // 95: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	115, // 96: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	34,  // 97: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	69,  // 98: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	34,  // 99: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	72,  // 100: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	74,  // 101: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	76,  // 102: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	116, // 103: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	117, // 104: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	78,  // 105: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	118, // 106: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
+	119, // 107: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
+	23,  // 108: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	26,  // 109: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	24,  // 110: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 111: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 112: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	120, // 113: borgcell.api.Master.Health:output_type -> borgcell.api.CellHealth
+	9,   // 114: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	12,  // 115: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	14,  // 116: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	121, // 117: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
+	122, // 118: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
+	16,  // 119: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	10,  // 120: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	19,  // 121: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	20,  // 122: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	22,  // 123: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	25,  // 124: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 125: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 126: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	29,  // 127: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	31,  // 128: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	33,  // 129: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	123, // 130: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	124, // 131: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	125, // 132: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	126, // 133: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	127, // 134: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	128, // 135: borgcell.api.Master.Query:output_type -> borgcell.api.QueryPage
+	38,  // 136: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	39,  // 137: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	40,  // 138: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	41,  // 139: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	42,  // 140: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	38,  // 141: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	129, // 142: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	130, // 143: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	63,  // 144: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	131, // 145: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	132, // 146: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
+	133, // 147: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
+	47,  // 148: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	134, // 149: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
+	135, // 150: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	49,  // 151: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	51,  // 152: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	49,  // 153: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	54,  // 154: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 155: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	136, // 156: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
+	137, // 157: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
+	138, // 158: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
+	92,  // 159: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	92,  // 160: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	96,  // 161: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	61,  // 162: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	97,  // 163: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	98,  // 164: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	64,  // 165: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	65,  // 166: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	66,  // 167: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	67,  // 168: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	139, // 169: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	68,  // 170: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	70,  // 171: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	71,  // 172: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	73,  // 173: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	75,  // 174: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	77,  // 175: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	140, // 176: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	141, // 177: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	79,  // 178: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	142, // 179: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
+	143, // 180: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
+	25,  // 181: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	27,  // 182: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	25,  // 183: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	49,  // 184: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	112, // [112:185] is the sub-list for method output_type
+	39,  // [39:112] is the sub-list for method input_type
+	39,  // [39:39] is the sub-list for extension type_name
+	39,  // [39:39] is the sub-list for extension extendee
+	0,   // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -5225,6 +5300,7 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_frameworks_proto_init()
 	file_cell_api_sigma_proto_init()
 	file_cell_api_query_proto_init()
+	file_cell_api_history_proto_init()
 	file_cell_api_storage_proto_init()
 	file_cell_api_usage_proto_init()
 	file_cell_api_views_proto_init()

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Master_Describe_FullMethodName        = "/borgcell.api.Master/Describe"
+	Master_Health_FullMethodName          = "/borgcell.api.Master/Health"
 	Master_Submit_FullMethodName          = "/borgcell.api.Master/Submit"
 	Master_Stop_FullMethodName            = "/borgcell.api.Master/Stop"
 	Master_Scale_FullMethodName           = "/borgcell.api.Master/Scale"
@@ -102,6 +103,8 @@ const (
 // A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterClient interface {
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeReply, error)
+	// Health says what is wrong with the cell, worst first, and what to run next.
+	Health(ctx context.Context, in *HealthRequest, opts ...grpc.CallOption) (*CellHealth, error)
 	// Submit admits all the jobs or none.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitReply, error)
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopReply, error)
@@ -213,6 +216,16 @@ func (c *masterClient) Describe(ctx context.Context, in *DescribeRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeReply)
 	err := c.cc.Invoke(ctx, Master_Describe_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *masterClient) Health(ctx context.Context, in *HealthRequest, opts ...grpc.CallOption) (*CellHealth, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CellHealth)
+	err := c.cc.Invoke(ctx, Master_Health_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1033,6 +1046,8 @@ func (c *masterClient) StopUnknown(ctx context.Context, in *StopUnknownRequest, 
 // A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterServer interface {
 	Describe(context.Context, *DescribeRequest) (*DescribeReply, error)
+	// Health says what is wrong with the cell, worst first, and what to run next.
+	Health(context.Context, *HealthRequest) (*CellHealth, error)
 	// Submit admits all the jobs or none.
 	Submit(context.Context, *SubmitRequest) (*SubmitReply, error)
 	Stop(context.Context, *StopRequest) (*StopReply, error)
@@ -1142,6 +1157,9 @@ type UnimplementedMasterServer struct{}
 
 func (UnimplementedMasterServer) Describe(context.Context, *DescribeRequest) (*DescribeReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
+}
+func (UnimplementedMasterServer) Health(context.Context, *HealthRequest) (*CellHealth, error) {
+	return nil, status.Error(codes.Unimplemented, "method Health not implemented")
 }
 func (UnimplementedMasterServer) Submit(context.Context, *SubmitRequest) (*SubmitReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Submit not implemented")
@@ -1358,6 +1376,24 @@ func _Master_Describe_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MasterServer).Describe(ctx, req.(*DescribeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Master_Health_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HealthRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).Health(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_Health_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).Health(ctx, req.(*HealthRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2283,6 +2319,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Describe",
 			Handler:    _Master_Describe_Handler,
+		},
+		{
+			MethodName: "Health",
+			Handler:    _Master_Health_Handler,
 		},
 		{
 			MethodName: "Submit",

@@ -321,8 +321,14 @@ type Standing struct {
 	LowOnDisk  bool `protobuf:"varint,6,opt,name=low_on_disk,json=lowOnDisk,proto3" json:"low_on_disk,omitempty"`
 	Fragmented bool `protobuf:"varint,7,opt,name=fragmented,proto3" json:"fragmented,omitempty"`
 	// The masters whose port for Raft it cannot reach.
-	CannotReach   []uint64 `protobuf:"varint,8,rep,packed,name=cannot_reach,json=cannotReach,proto3" json:"cannot_reach,omitempty"`
-	Version       string   `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
+	CannotReach []uint64 `protobuf:"varint,8,rep,packed,name=cannot_reach,json=cannotReach,proto3" json:"cannot_reach,omitempty"`
+	Version     string   `protobuf:"bytes,200,opt,name=version,proto3" json:"version,omitempty"`
+	// Of the disk that holds its folder.
+	FreeBytes            int64 `protobuf:"varint,150,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	DiskBytes            int64 `protobuf:"varint,151,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	CertificateExpiresMs int64 `protobuf:"varint,152,opt,name=certificate_expires_ms,json=certificateExpiresMs,proto3" json:"certificate_expires_ms,omitempty"`
+	// Absent for a master that was not made to write any.
+	Backups       *BackupStanding `protobuf:"bytes,153,opt,name=backups,proto3" json:"backups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -420,6 +426,107 @@ func (x *Standing) GetVersion() string {
 	return ""
 }
 
+func (x *Standing) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Standing) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Standing) GetCertificateExpiresMs() int64 {
+	if x != nil {
+		return x.CertificateExpiresMs
+	}
+	return 0
+}
+
+func (x *Standing) GetBackups() *BackupStanding {
+	if x != nil {
+		return x.Backups
+	}
+	return nil
+}
+
+// BackupStanding is how a master's automatic backups fare.
+type BackupStanding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero if they are turned off.
+	EveryMs int64 `protobuf:"varint,1,opt,name=every_ms,json=everyMs,proto3" json:"every_ms,omitempty"`
+	// When the latest was written, or zero.
+	LatestMs int64 `protobuf:"varint,2,opt,name=latest_ms,json=latestMs,proto3" json:"latest_ms,omitempty"`
+	// When the next is to begin.
+	DueMs int64 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// The last attempt failed.
+	Failing       bool `protobuf:"varint,4,opt,name=failing,proto3" json:"failing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupStanding) Reset() {
+	*x = BackupStanding{}
+	mi := &file_cell_api_replica_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupStanding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupStanding) ProtoMessage() {}
+
+func (x *BackupStanding) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_replica_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupStanding.ProtoReflect.Descriptor instead.
+func (*BackupStanding) Descriptor() ([]byte, []int) {
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *BackupStanding) GetEveryMs() int64 {
+	if x != nil {
+		return x.EveryMs
+	}
+	return 0
+}
+
+func (x *BackupStanding) GetLatestMs() int64 {
+	if x != nil {
+		return x.LatestMs
+	}
+	return 0
+}
+
+func (x *BackupStanding) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *BackupStanding) GetFailing() bool {
+	if x != nil {
+		return x.Failing
+	}
+	return false
+}
+
 type DefragmentRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -428,7 +535,7 @@ type DefragmentRequest struct {
 
 func (x *DefragmentRequest) Reset() {
 	*x = DefragmentRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[5]
+	mi := &file_cell_api_replica_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -440,7 +547,7 @@ func (x *DefragmentRequest) String() string {
 func (*DefragmentRequest) ProtoMessage() {}
 
 func (x *DefragmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[5]
+	mi := &file_cell_api_replica_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -453,7 +560,7 @@ func (x *DefragmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DefragmentRequest.ProtoReflect.Descriptor instead.
 func (*DefragmentRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{5}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{6}
 }
 
 type DefragmentReply struct {
@@ -464,7 +571,7 @@ type DefragmentReply struct {
 
 func (x *DefragmentReply) Reset() {
 	*x = DefragmentReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[6]
+	mi := &file_cell_api_replica_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +583,7 @@ func (x *DefragmentReply) String() string {
 func (*DefragmentReply) ProtoMessage() {}
 
 func (x *DefragmentReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[6]
+	mi := &file_cell_api_replica_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +596,7 @@ func (x *DefragmentReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DefragmentReply.ProtoReflect.Descriptor instead.
 func (*DefragmentReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{6}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{7}
 }
 
 // Differences is where a machine differs from the committed cell.
@@ -520,7 +627,7 @@ type Differences struct {
 
 func (x *Differences) Reset() {
 	*x = Differences{}
-	mi := &file_cell_api_replica_proto_msgTypes[7]
+	mi := &file_cell_api_replica_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +639,7 @@ func (x *Differences) String() string {
 func (*Differences) ProtoMessage() {}
 
 func (x *Differences) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[7]
+	mi := &file_cell_api_replica_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +652,7 @@ func (x *Differences) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Differences.ProtoReflect.Descriptor instead.
 func (*Differences) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Differences) GetMachine() string {
@@ -642,7 +749,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[8]
+	mi := &file_cell_api_replica_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +761,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[8]
+	mi := &file_cell_api_replica_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +774,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReportRequest) GetReplica() uint64 {
@@ -696,7 +803,7 @@ type ReportReply struct {
 
 func (x *ReportReply) Reset() {
 	*x = ReportReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[9]
+	mi := &file_cell_api_replica_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +815,7 @@ func (x *ReportReply) String() string {
 func (*ReportReply) ProtoMessage() {}
 
 func (x *ReportReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[9]
+	mi := &file_cell_api_replica_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +828,7 @@ func (x *ReportReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportReply.ProtoReflect.Descriptor instead.
 func (*ReportReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReportReply) GetSequence() uint64 {
@@ -747,7 +854,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[10]
+	mi := &file_cell_api_replica_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +866,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[10]
+	mi := &file_cell_api_replica_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +879,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProbeRequest) GetMachine() string {
@@ -790,7 +897,7 @@ type ProbeReply struct {
 
 func (x *ProbeReply) Reset() {
 	*x = ProbeReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[11]
+	mi := &file_cell_api_replica_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +909,7 @@ func (x *ProbeReply) String() string {
 func (*ProbeReply) ProtoMessage() {}
 
 func (x *ProbeReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[11]
+	mi := &file_cell_api_replica_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +922,7 @@ func (x *ProbeReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeReply.ProtoReflect.Descriptor instead.
 func (*ProbeReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{12}
 }
 
 type UsageRequest struct {
@@ -827,7 +934,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[12]
+	mi := &file_cell_api_replica_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +946,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[12]
+	mi := &file_cell_api_replica_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +959,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UsageRequest) GetMachines() []string {
@@ -871,7 +978,7 @@ type UsageReply struct {
 
 func (x *UsageReply) Reset() {
 	*x = UsageReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[13]
+	mi := &file_cell_api_replica_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +990,7 @@ func (x *UsageReply) String() string {
 func (*UsageReply) ProtoMessage() {}
 
 func (x *UsageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[13]
+	mi := &file_cell_api_replica_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +1003,7 @@ func (x *UsageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReply.ProtoReflect.Descriptor instead.
 func (*UsageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UsageReply) GetMachines() map[string]*cell.Usage {
@@ -916,7 +1023,7 @@ type RelayLogRequest struct {
 
 func (x *RelayLogRequest) Reset() {
 	*x = RelayLogRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[14]
+	mi := &file_cell_api_replica_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1035,7 @@ func (x *RelayLogRequest) String() string {
 func (*RelayLogRequest) ProtoMessage() {}
 
 func (x *RelayLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[14]
+	mi := &file_cell_api_replica_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1048,7 @@ func (x *RelayLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayLogRequest.ProtoReflect.Descriptor instead.
 func (*RelayLogRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RelayLogRequest) GetMachine() string {
@@ -966,7 +1073,7 @@ type RecordEventReply struct {
 
 func (x *RecordEventReply) Reset() {
 	*x = RecordEventReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[15]
+	mi := &file_cell_api_replica_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1085,7 @@ func (x *RecordEventReply) String() string {
 func (*RecordEventReply) ProtoMessage() {}
 
 func (x *RecordEventReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[15]
+	mi := &file_cell_api_replica_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1098,7 @@ func (x *RecordEventReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordEventReply.ProtoReflect.Descriptor instead.
 func (*RecordEventReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{16}
 }
 
 type PackageKey struct {
@@ -1004,7 +1111,7 @@ type PackageKey struct {
 
 func (x *PackageKey) Reset() {
 	*x = PackageKey{}
-	mi := &file_cell_api_replica_proto_msgTypes[16]
+	mi := &file_cell_api_replica_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1123,7 @@ func (x *PackageKey) String() string {
 func (*PackageKey) ProtoMessage() {}
 
 func (x *PackageKey) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[16]
+	mi := &file_cell_api_replica_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1136,7 @@ func (x *PackageKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageKey.ProtoReflect.Descriptor instead.
 func (*PackageKey) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PackageKey) GetOwner() string {
@@ -1055,7 +1162,7 @@ type KeepPackagesRequest struct {
 
 func (x *KeepPackagesRequest) Reset() {
 	*x = KeepPackagesRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[17]
+	mi := &file_cell_api_replica_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1174,7 @@ func (x *KeepPackagesRequest) String() string {
 func (*KeepPackagesRequest) ProtoMessage() {}
 
 func (x *KeepPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[17]
+	mi := &file_cell_api_replica_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1187,7 @@ func (x *KeepPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepPackagesRequest.ProtoReflect.Descriptor instead.
 func (*KeepPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KeepPackagesRequest) GetPackages() []*PackageKey {
@@ -1098,7 +1205,7 @@ type KeepPackagesReply struct {
 
 func (x *KeepPackagesReply) Reset() {
 	*x = KeepPackagesReply{}
-	mi := &file_cell_api_replica_proto_msgTypes[18]
+	mi := &file_cell_api_replica_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1217,7 @@ func (x *KeepPackagesReply) String() string {
 func (*KeepPackagesReply) ProtoMessage() {}
 
 func (x *KeepPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[18]
+	mi := &file_cell_api_replica_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1230,7 @@ func (x *KeepPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepPackagesReply.ProtoReflect.Descriptor instead.
 func (*KeepPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{19}
 }
 
 type ReadHistoryRequest struct {
@@ -1136,7 +1243,7 @@ type ReadHistoryRequest struct {
 
 func (x *ReadHistoryRequest) Reset() {
 	*x = ReadHistoryRequest{}
-	mi := &file_cell_api_replica_proto_msgTypes[19]
+	mi := &file_cell_api_replica_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1255,7 @@ func (x *ReadHistoryRequest) String() string {
 func (*ReadHistoryRequest) ProtoMessage() {}
 
 func (x *ReadHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[19]
+	mi := &file_cell_api_replica_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1268,7 @@ func (x *ReadHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ReadHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadHistoryRequest) GetAfter() uint64 {
@@ -1188,7 +1295,7 @@ type CommitEvents struct {
 
 func (x *CommitEvents) Reset() {
 	*x = CommitEvents{}
-	mi := &file_cell_api_replica_proto_msgTypes[20]
+	mi := &file_cell_api_replica_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1307,7 @@ func (x *CommitEvents) String() string {
 func (*CommitEvents) ProtoMessage() {}
 
 func (x *CommitEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_replica_proto_msgTypes[20]
+	mi := &file_cell_api_replica_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1320,7 @@ func (x *CommitEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitEvents.ProtoReflect.Descriptor instead.
 func (*CommitEvents) Descriptor() ([]byte, []int) {
-	return file_cell_api_replica_proto_rawDescGZIP(), []int{20}
+	return file_cell_api_replica_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CommitEvents) GetSequence() uint64 {
@@ -1264,7 +1371,7 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"\areplica\x18\x01 \x01(\x04R\areplica\x128\n" +
 	"\n" +
 	"assignment\x18\x02 \x01(\v2\x18.borgcell.api.AssignmentR\n" +
-	"assignment\"\x88\x02\n" +
+	"assignment\"\xb8\x03\n" +
 	"\bStanding\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x18\n" +
@@ -1276,7 +1383,18 @@ const file_cell_api_replica_proto_rawDesc = "" +
 	"fragmented\x18\a \x01(\bR\n" +
 	"fragmented\x12!\n" +
 	"\fcannot_reach\x18\b \x03(\x04R\vcannotReach\x12\x19\n" +
-	"\aversion\x18\xc8\x01 \x01(\tR\aversion\"\x13\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\x12\x1e\n" +
+	"\n" +
+	"free_bytes\x18\x96\x01 \x01(\x03R\tfreeBytes\x12\x1e\n" +
+	"\n" +
+	"disk_bytes\x18\x97\x01 \x01(\x03R\tdiskBytes\x125\n" +
+	"\x16certificate_expires_ms\x18\x98\x01 \x01(\x03R\x14certificateExpiresMs\x127\n" +
+	"\abackups\x18\x99\x01 \x01(\v2\x1c.borgcell.api.BackupStandingR\abackups\"y\n" +
+	"\x0eBackupStanding\x12\x19\n" +
+	"\bevery_ms\x18\x01 \x01(\x03R\aeveryMs\x12\x1b\n" +
+	"\tlatest_ms\x18\x02 \x01(\x03R\blatestMs\x12\x15\n" +
+	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x18\n" +
+	"\afailing\x18\x04 \x01(\bR\afailing\"\x13\n" +
 	"\x11DefragmentRequest\"\x11\n" +
 	"\x0fDefragmentReply\"\xaf\x03\n" +
 	"\vDifferences\x12\x18\n" +
@@ -1360,95 +1478,97 @@ func file_cell_api_replica_proto_rawDescGZIP() []byte {
 	return file_cell_api_replica_proto_rawDescData
 }
 
-var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_cell_api_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_cell_api_replica_proto_goTypes = []any{
 	(*JoinRequest)(nil),              // 0: borgcell.api.JoinRequest
 	(*JoinReply)(nil),                // 1: borgcell.api.JoinReply
 	(*Assignment)(nil),               // 2: borgcell.api.Assignment
 	(*Briefing)(nil),                 // 3: borgcell.api.Briefing
 	(*Standing)(nil),                 // 4: borgcell.api.Standing
-	(*DefragmentRequest)(nil),        // 5: borgcell.api.DefragmentRequest
-	(*DefragmentReply)(nil),          // 6: borgcell.api.DefragmentReply
-	(*Differences)(nil),              // 7: borgcell.api.Differences
-	(*ReportRequest)(nil),            // 8: borgcell.api.ReportRequest
-	(*ReportReply)(nil),              // 9: borgcell.api.ReportReply
-	(*ProbeRequest)(nil),             // 10: borgcell.api.ProbeRequest
-	(*ProbeReply)(nil),               // 11: borgcell.api.ProbeReply
-	(*UsageRequest)(nil),             // 12: borgcell.api.UsageRequest
-	(*UsageReply)(nil),               // 13: borgcell.api.UsageReply
-	(*RelayLogRequest)(nil),          // 14: borgcell.api.RelayLogRequest
-	(*RecordEventReply)(nil),         // 15: borgcell.api.RecordEventReply
-	(*PackageKey)(nil),               // 16: borgcell.api.PackageKey
-	(*KeepPackagesRequest)(nil),      // 17: borgcell.api.KeepPackagesRequest
-	(*KeepPackagesReply)(nil),        // 18: borgcell.api.KeepPackagesReply
-	(*ReadHistoryRequest)(nil),       // 19: borgcell.api.ReadHistoryRequest
-	(*CommitEvents)(nil),             // 20: borgcell.api.CommitEvents
-	nil,                              // 21: borgcell.api.Assignment.DetoursEntry
-	nil,                              // 22: borgcell.api.Assignment.VersionsEntry
-	nil,                              // 23: borgcell.api.ReportReply.RefusalsEntry
-	nil,                              // 24: borgcell.api.UsageReply.MachinesEntry
-	(*cell.MachineInfo)(nil),         // 25: borgcell.MachineInfo
-	(*Report)(nil),                   // 26: borgcell.api.Report
-	(*cell.Resources)(nil),           // 27: borgcell.Resources
-	(*Survey)(nil),                   // 28: borgcell.api.Survey
-	(*cell.CertificateStanding)(nil), // 29: borgcell.CertificateStanding
-	(*ReadLogRequest)(nil),           // 30: borgcell.api.ReadLogRequest
-	(*cell.Event)(nil),               // 31: borgcell.Event
-	(*cell.Usage)(nil),               // 32: borgcell.Usage
-	(*RelayFilesRequest)(nil),        // 33: borgcell.api.RelayFilesRequest
-	(*ExecRequest)(nil),              // 34: borgcell.api.ExecRequest
-	(*LogData)(nil),                  // 35: borgcell.api.LogData
-	(*FileData)(nil),                 // 36: borgcell.api.FileData
-	(*ExecReply)(nil),                // 37: borgcell.api.ExecReply
-	(*PackageData)(nil),              // 38: borgcell.api.PackageData
+	(*BackupStanding)(nil),           // 5: borgcell.api.BackupStanding
+	(*DefragmentRequest)(nil),        // 6: borgcell.api.DefragmentRequest
+	(*DefragmentReply)(nil),          // 7: borgcell.api.DefragmentReply
+	(*Differences)(nil),              // 8: borgcell.api.Differences
+	(*ReportRequest)(nil),            // 9: borgcell.api.ReportRequest
+	(*ReportReply)(nil),              // 10: borgcell.api.ReportReply
+	(*ProbeRequest)(nil),             // 11: borgcell.api.ProbeRequest
+	(*ProbeReply)(nil),               // 12: borgcell.api.ProbeReply
+	(*UsageRequest)(nil),             // 13: borgcell.api.UsageRequest
+	(*UsageReply)(nil),               // 14: borgcell.api.UsageReply
+	(*RelayLogRequest)(nil),          // 15: borgcell.api.RelayLogRequest
+	(*RecordEventReply)(nil),         // 16: borgcell.api.RecordEventReply
+	(*PackageKey)(nil),               // 17: borgcell.api.PackageKey
+	(*KeepPackagesRequest)(nil),      // 18: borgcell.api.KeepPackagesRequest
+	(*KeepPackagesReply)(nil),        // 19: borgcell.api.KeepPackagesReply
+	(*ReadHistoryRequest)(nil),       // 20: borgcell.api.ReadHistoryRequest
+	(*CommitEvents)(nil),             // 21: borgcell.api.CommitEvents
+	nil,                              // 22: borgcell.api.Assignment.DetoursEntry
+	nil,                              // 23: borgcell.api.Assignment.VersionsEntry
+	nil,                              // 24: borgcell.api.ReportReply.RefusalsEntry
+	nil,                              // 25: borgcell.api.UsageReply.MachinesEntry
+	(*cell.MachineInfo)(nil),         // 26: borgcell.MachineInfo
+	(*Report)(nil),                   // 27: borgcell.api.Report
+	(*cell.Resources)(nil),           // 28: borgcell.Resources
+	(*Survey)(nil),                   // 29: borgcell.api.Survey
+	(*cell.CertificateStanding)(nil), // 30: borgcell.CertificateStanding
+	(*ReadLogRequest)(nil),           // 31: borgcell.api.ReadLogRequest
+	(*cell.Event)(nil),               // 32: borgcell.Event
+	(*cell.Usage)(nil),               // 33: borgcell.Usage
+	(*RelayFilesRequest)(nil),        // 34: borgcell.api.RelayFilesRequest
+	(*ExecRequest)(nil),              // 35: borgcell.api.ExecRequest
+	(*LogData)(nil),                  // 36: borgcell.api.LogData
+	(*FileData)(nil),                 // 37: borgcell.api.FileData
+	(*ExecReply)(nil),                // 38: borgcell.api.ExecReply
+	(*PackageData)(nil),              // 39: borgcell.api.PackageData
 }
 var file_cell_api_replica_proto_depIdxs = []int32{
-	21, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
-	22, // 1: borgcell.api.Assignment.versions:type_name -> borgcell.api.Assignment.VersionsEntry
+	22, // 0: borgcell.api.Assignment.detours:type_name -> borgcell.api.Assignment.DetoursEntry
+	23, // 1: borgcell.api.Assignment.versions:type_name -> borgcell.api.Assignment.VersionsEntry
 	2,  // 2: borgcell.api.Briefing.assignment:type_name -> borgcell.api.Assignment
-	25, // 3: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
-	26, // 4: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
-	27, // 5: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
-	28, // 6: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
-	29, // 7: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
-	7,  // 8: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
-	23, // 9: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
-	24, // 10: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
-	30, // 11: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
-	16, // 12: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
-	31, // 13: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
-	32, // 14: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
-	0,  // 15: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
-	3,  // 16: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
-	5,  // 17: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
-	8,  // 18: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
-	10, // 19: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
-	12, // 20: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
-	14, // 21: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
-	33, // 22: borgcell.api.Replica.RelayFiles:input_type -> borgcell.api.RelayFilesRequest
-	34, // 23: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
-	31, // 24: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
-	17, // 25: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
-	16, // 26: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
-	19, // 27: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
-	1,  // 28: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
-	4,  // 29: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
-	6,  // 30: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
-	9,  // 31: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
-	11, // 32: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
-	13, // 33: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
-	35, // 34: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
-	36, // 35: borgcell.api.Replica.RelayFiles:output_type -> borgcell.api.FileData
-	37, // 36: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
-	15, // 37: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
-	18, // 38: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
-	38, // 39: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
-	20, // 40: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
-	28, // [28:41] is the sub-list for method output_type
-	15, // [15:28] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	5,  // 3: borgcell.api.Standing.backups:type_name -> borgcell.api.BackupStanding
+	26, // 4: borgcell.api.Differences.info:type_name -> borgcell.MachineInfo
+	27, // 5: borgcell.api.Differences.reports:type_name -> borgcell.api.Report
+	28, // 6: borgcell.api.Differences.reclaimed:type_name -> borgcell.Resources
+	29, // 7: borgcell.api.Differences.survey:type_name -> borgcell.api.Survey
+	30, // 8: borgcell.api.Differences.certificate:type_name -> borgcell.CertificateStanding
+	8,  // 9: borgcell.api.ReportRequest.differences:type_name -> borgcell.api.Differences
+	24, // 10: borgcell.api.ReportReply.refusals:type_name -> borgcell.api.ReportReply.RefusalsEntry
+	25, // 11: borgcell.api.UsageReply.machines:type_name -> borgcell.api.UsageReply.MachinesEntry
+	31, // 12: borgcell.api.RelayLogRequest.log:type_name -> borgcell.api.ReadLogRequest
+	17, // 13: borgcell.api.KeepPackagesRequest.packages:type_name -> borgcell.api.PackageKey
+	32, // 14: borgcell.api.CommitEvents.events:type_name -> borgcell.Event
+	33, // 15: borgcell.api.UsageReply.MachinesEntry.value:type_name -> borgcell.Usage
+	0,  // 16: borgcell.api.Replica.Join:input_type -> borgcell.api.JoinRequest
+	3,  // 17: borgcell.api.Replica.Brief:input_type -> borgcell.api.Briefing
+	6,  // 18: borgcell.api.Replica.Defragment:input_type -> borgcell.api.DefragmentRequest
+	9,  // 19: borgcell.api.Replica.Report:input_type -> borgcell.api.ReportRequest
+	11, // 20: borgcell.api.Replica.Probe:input_type -> borgcell.api.ProbeRequest
+	13, // 21: borgcell.api.Replica.Usage:input_type -> borgcell.api.UsageRequest
+	15, // 22: borgcell.api.Replica.RelayLog:input_type -> borgcell.api.RelayLogRequest
+	34, // 23: borgcell.api.Replica.RelayFiles:input_type -> borgcell.api.RelayFilesRequest
+	35, // 24: borgcell.api.Replica.RelayExec:input_type -> borgcell.api.ExecRequest
+	32, // 25: borgcell.api.Replica.RecordEvent:input_type -> borgcell.Event
+	18, // 26: borgcell.api.Replica.KeepPackages:input_type -> borgcell.api.KeepPackagesRequest
+	17, // 27: borgcell.api.Replica.ReadPackage:input_type -> borgcell.api.PackageKey
+	20, // 28: borgcell.api.Replica.ReadHistory:input_type -> borgcell.api.ReadHistoryRequest
+	1,  // 29: borgcell.api.Replica.Join:output_type -> borgcell.api.JoinReply
+	4,  // 30: borgcell.api.Replica.Brief:output_type -> borgcell.api.Standing
+	7,  // 31: borgcell.api.Replica.Defragment:output_type -> borgcell.api.DefragmentReply
+	10, // 32: borgcell.api.Replica.Report:output_type -> borgcell.api.ReportReply
+	12, // 33: borgcell.api.Replica.Probe:output_type -> borgcell.api.ProbeReply
+	14, // 34: borgcell.api.Replica.Usage:output_type -> borgcell.api.UsageReply
+	36, // 35: borgcell.api.Replica.RelayLog:output_type -> borgcell.api.LogData
+	37, // 36: borgcell.api.Replica.RelayFiles:output_type -> borgcell.api.FileData
+	38, // 37: borgcell.api.Replica.RelayExec:output_type -> borgcell.api.ExecReply
+	16, // 38: borgcell.api.Replica.RecordEvent:output_type -> borgcell.api.RecordEventReply
+	19, // 39: borgcell.api.Replica.KeepPackages:output_type -> borgcell.api.KeepPackagesReply
+	39, // 40: borgcell.api.Replica.ReadPackage:output_type -> borgcell.api.PackageData
+	21, // 41: borgcell.api.Replica.ReadHistory:output_type -> borgcell.api.CommitEvents
+	29, // [29:42] is the sub-list for method output_type
+	16, // [16:29] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_replica_proto_init() }
@@ -1466,7 +1586,7 @@ func file_cell_api_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_replica_proto_rawDesc), len(file_cell_api_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

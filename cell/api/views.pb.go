@@ -1448,10 +1448,19 @@ type EventStatus struct {
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	Kind  string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// owner/job or owner/job/index, if it concerns one.
-	Subject       string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
-	Machine       string `protobuf:"bytes,4,opt,name=machine,proto3" json:"machine,omitempty"`
-	Actor         string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
-	Message       string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	Machine string `protobuf:"bytes,4,opt,name=machine,proto3" json:"machine,omitempty"`
+	Actor   string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	// Whose job, secret, volume, package or quota it concerns.
+	Owner string `protobuf:"bytes,150,opt,name=owner,proto3" json:"owner,omitempty"`
+	// A stable word for why a task was evicted, moved or stopped, or how it ended.
+	Cause string `protobuf:"bytes,151,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The task or job that took its room, or the user whose order stopped it.
+	CausedBy string `protobuf:"bytes,152,opt,name=caused_by,json=causedBy,proto3" json:"caused_by,omitempty"`
+	// For a submission, the fields that differ from the version before. For a machine, what differs.
+	Changed       []string `protobuf:"bytes,153,rep,name=changed,proto3" json:"changed,omitempty"`
+	ExitCode      *int32   `protobuf:"varint,154,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1526,6 +1535,41 @@ func (x *EventStatus) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *EventStatus) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *EventStatus) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *EventStatus) GetCausedBy() string {
+	if x != nil {
+		return x.CausedBy
+	}
+	return ""
+}
+
+func (x *EventStatus) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *EventStatus) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
 }
 
 type TokenStatus struct {
@@ -2658,14 +2702,21 @@ const file_cell_api_views_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\tR\x05state\x12\x1a\n" +
 	"\bmachines\x18\x05 \x01(\rR\bmachines\x12\x14\n" +
 	"\x05notes\x18\x06 \x03(\tR\x05notes\x12\x19\n" +
-	"\aversion\x18\xc8\x01 \x01(\tR\aversion\"\xb5\x01\n" +
+	"\aversion\x18\xc8\x01 \x01(\tR\aversion\"\xcd\x02\n" +
 	"\vEventStatus\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\amachine\x18\x04 \x01(\tR\amachine\x12\x14\n" +
 	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\x95\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\x12\x15\n" +
+	"\x05owner\x18\x96\x01 \x01(\tR\x05owner\x12\x15\n" +
+	"\x05cause\x18\x97\x01 \x01(\tR\x05cause\x12\x1c\n" +
+	"\tcaused_by\x18\x98\x01 \x01(\tR\bcausedBy\x12\x19\n" +
+	"\achanged\x18\x99\x01 \x03(\tR\achanged\x12!\n" +
+	"\texit_code\x18\x9a\x01 \x01(\x05H\x00R\bexitCode\x88\x01\x01B\f\n" +
+	"\n" +
+	"_exit_code\"\x95\x01\n" +
 	"\vTokenStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +
@@ -2863,6 +2914,7 @@ func file_cell_api_views_proto_init() {
 	file_cell_api_cron_proto_init()
 	file_cell_api_views_proto_msgTypes[4].OneofWrappers = []any{}
 	file_cell_api_views_proto_msgTypes[5].OneofWrappers = []any{}
+	file_cell_api_views_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

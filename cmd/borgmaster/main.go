@@ -85,6 +85,12 @@ can lose one, and a cell of five can lose two.`,
 		config.Backups.Every = &every
 		return err
 	})
+	flags.Func("history-size", "the most `SIZE` of events that the cell keeps, before compression (default 4GiB)", func(text string) (err error) {
+		if config.HistorySize, err = cell.ParseSize(text); err == nil && config.HistorySize == 0 {
+			config.HistorySize = 1 // Which is refused as too small, where zero would count as not given.
+		}
+		return err
+	})
 	flags.StringVar(&config.Backups.Dir, "backup-dir", "", "the `FOLDER` for them (default backups, in --dir)")
 	return command
 }

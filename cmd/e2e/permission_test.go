@@ -55,6 +55,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"ListCharges":    {{everyUser, &api.ChargesRequest{}}},
 		"Size":           {{everyUser, &api.SizeRequest{Job: job}}},
 		"ListTasks":      {{everyUser, &api.ListTasksRequest{Name: job}}},
+		"Health":         {{everyUser, &api.HealthRequest{}}},
 		"ListEvents":     {{everyUser, &api.ListEventsRequest{Name: job}}},
 		"WatchJobs":      {{everyUser, &api.WatchJobsRequest{Jobs: []string{job}}}},
 		"Why":            {{everyUser, &api.WhyRequest{Job: job}}},
