@@ -34,7 +34,7 @@ func (s *step) rolling() error {
 	case "roll":
 		s.roll(job)
 	case "replace", "move", "keep":
-		s.must(func(tx *state.Tx) { s.say("%t", replacers[s.data.Cmd](tx, job.Placement(name.Index), "by hand")) })
+		s.must(func(tx *state.Tx) { s.say("%t", replacers[s.data.Cmd](tx, job.Placement(name.Index), cell.Stop{Cause: cell.CauseDrain, Reason: "by hand"})) })
 	case "restart":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Restart(name)
@@ -58,7 +58,7 @@ func (s *step) rolling() error {
 
 var replacers = map[string]func(*state.Tx, *cell.Placement, cell.Stop) bool{
 	"replace": (*state.Tx).Replace, "move": (*state.Tx).Move,
-	"keep": func(tx *state.Tx, p *cell.Placement, _ string) bool { return tx.KeepPlacement(p) },
+	"keep": func(tx *state.Tx, p *cell.Placement, _ cell.Stop) bool { return tx.KeepPlacement(p) },
 }
 
 func (s *step) sayRollout(job *state.Job) {
@@ -183,7 +183,7 @@ func rolloutActions(w *world) map[string]func(*rapid.T) {
 		"replace": onService(func(t *rapid.T, job *state.Job) {
 			if all := job.PlacementsByIndex(); len(all) > 0 {
 				p, how := all[rapid.IntRange(0, len(all)-1).Draw(t, "placement")], rapid.SampledFrom([]string{"replace", "move", "keep"}).Draw(t, "how")
-				w.keepingBudgets(func(tx *state.Tx) { replacers[how](tx, p, "by hand") })
+				w.keepingBudgets(func(tx *state.Tx) { replacers[how](tx, p, cell.Stop{Cause: cell.CauseDrain, Reason: "by hand"}) })
 			}
 		}),
 		"roll": func(t *rapid.T) {

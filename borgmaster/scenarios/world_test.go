@@ -85,6 +85,7 @@ func (w *world) do(actor string, command func(*state.Tx) error) error {
 	if w.unverified {
 		return err
 	}
+	w.checkEvents(changes.Events)
 	if err := w.cell.Verify(); err != nil {
 		w.t.Fatalf("%v", err)
 	}
