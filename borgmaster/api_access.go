@@ -19,7 +19,9 @@ import (
 	"borgcell/state"
 )
 
-var defaultTTL = map[string]time.Duration{state.MachineToken: cell.Day, state.MasterToken: time.Hour, state.MetricsToken: 365 * cell.Day}
+var defaultTTL = map[string]time.Duration{
+	state.APIToken: 30 * cell.Day, state.MachineToken: cell.Day, state.MasterToken: time.Hour, state.MetricsToken: 365 * cell.Day,
+}
 
 func (userAPI) Describe(ctx context.Context, _ *api.DescribeRequest) (*api.DescribeReply, error) {
 	c := callOf(ctx)
@@ -35,9 +37,15 @@ func (userAPI) CreateToken(ctx context.Context, request *api.CreateTokenRequest)
 	c := callOf(ctx)
 	ttl, known := defaultTTL[request.Kind]
 	if !known {
-		return nil, status.Errorf(codes.InvalidArgument, "%q is not a kind of token: the kinds are machine, master and metrics", request.Kind)
+		return nil, status.Errorf(codes.InvalidArgument, "%q is not a kind of token: the kinds are api, machine, master and metrics", request.Kind)
 	}
-	return c.createToken(ctx, request.RequestId, request.Kind, "", cmp.Or(request.Ttl, durationpb.New(ttl)), func(*state.Tx) error { return nil })
+	user, lifetime := "", cmp.Or(request.Ttl, durationpb.New(ttl))
+	if request.Kind == state.APIToken {
+		user = c.who.Name
+	}
+	return c.createToken(ctx, request.RequestId, request.Kind, user, lifetime, func(tx *state.Tx) error {
+		return tx.CheckNewToken(c.who, request.Kind, lifetime.AsDuration())
+	})
 }
 
 // createToken makes a token in the same commit as what first does.
@@ -58,13 +66,14 @@ func (c call) createToken(ctx context.Context, requestID, kind, user string, ttl
 }
 
 func (userAPI) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenReply, error) {
-	reply := &api.RevokeTokenReply{}
-	return reply, callOf(ctx).write(ctx, request.RequestId, reply, func(tx *state.Tx) error { return tx.RevokeToken(request.Id) })
+	c, reply := callOf(ctx), &api.RevokeTokenReply{}
+	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) error { return tx.RevokeTokenFor(c.who.Name, request.Id) })
 }
 
 func (userAPI) ListTokens(request *api.ListRequest, stream api.Master_ListTokensServer) error {
+	user := callOf(stream.Context()).who.Name
 	return list(stream.Context(), func(view *state.Cell) ([]*api.TokenStatus, error) {
-		unspent := slices.DeleteFunc(view.Tokens(), func(token *state.Token) bool { return token.SpentOn != "" })
+		unspent := slices.DeleteFunc(view.Tokens(), func(token *state.Token) bool { return token.SpentOn != "" || !view.MayManage(user, token) })
 		return named("token with the id", request.Name, unspent, (*state.Token).GetId, views.Token)
 	}, func(page []*api.TokenStatus) error { return stream.Send(&api.TokenPage{Tokens: page}) })
 }

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 
 	"borgcell/cell/api"
@@ -112,6 +114,14 @@ var methodAccess = map[string]access{
 	api.Enrolment_Undrain_FullMethodName:       machinesOnly,
 	api.Enrolment_DescribeDrain_FullMethodName: machinesOnly,
 
+	// These check the kind of token, or whose it is.
+	api.Master_CreateToken_FullMethodName: allUsers,
+	api.Master_ListTokens_FullMethodName:  allUsers,
+	api.Master_RevokeToken_FullMethodName: allUsers,
+
+	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      allUsers,
+	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: allUsers,
+
 	api.Master_CreateLink_FullMethodName:  allUsers,
 	api.Master_EndSession_FullMethodName:  allUsers,
 	api.Master_OpenSession_FullMethodName: tokenBearers,
@@ -140,6 +150,9 @@ var methodAccess = map[string]access{
 // guard authenticates a request. It ends one that is still open when its caller loses the
 // right to it, or this master can no longer give current answers. The term may be nil.
 func (r *replica) guard(ctx context.Context, t *term, method string, streams bool, handle func(context.Context) error) error {
+	if unguarded[method] {
+		return handle(ctx)
+	}
 	c := call{replica: r, term: t, who: callerOf(ctx), needs: methodAccess[method], owner: &atomic.Pointer[string]{}}
 	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	defer cancel(nil)
@@ -157,6 +170,9 @@ func (r *replica) guard(ctx context.Context, t *term, method string, streams boo
 	}
 	if err != nil {
 		return err
+	}
+	if needsCertificate[method] && state.IsBearer(c.who) {
+		return errNeedsCertificate
 	}
 	if c.needs != mastersOnly {
 		_ = grpc.SetHeader(ctx, r.addressHeader()) // It fails only for a call that has ended.

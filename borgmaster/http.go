@@ -5,11 +5,11 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/pprof"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"borgcell/borgmaster/gateway"
 	"borgcell/cell/identity"
 	"borgcell/state"
 )
@@ -17,6 +17,7 @@ import (
 func (m *Master) newHTTPServer() *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", m.serveHealth)
+	mux.Handle(gateway.Prefix, gateway.New(m.connectHTTP))
 	mux.Handle("GET /metrics", m.guardHTTP(promhttp.HandlerFor(m.meters.registry, promhttp.HandlerOpts{})))
 	mux.Handle("GET /debug/pprof/", m.guardHTTP(http.HandlerFunc(pprof.Index)))
 	mux.Handle("GET /debug/pprof/profile", m.guardHTTP(http.HandlerFunc(pprof.Profile)))
@@ -28,24 +29,32 @@ func (m *Master) newHTTPServer() *http.Server {
 
 // serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
 func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
-	replica := m.replica.Load()
-	if replica.barrier(r.Context()) != nil || replica.outOfReach() != "" {
+	if !m.inTouch(r.Context()) {
 		http.Error(w, "out of touch with the other masters", http.StatusServiceUnavailable)
 		return
 	}
 	fmt.Fprintln(w, "ok")
 }
 
-// guardHTTP admits a user's certificate or a metrics token. It needs no majority, since metrics matter most when there is none.
+// certifiedCaller returns the zero Identity for a caller who has shown no certificate.
+func certifiedCaller(r *http.Request) identity.Identity {
+	if chains := r.TLS.VerifiedChains; len(chains) > 0 {
+		return identity.Of(chains[0][0])
+	}
+	return identity.Identity{}
+}
+
+// guardHTTP admits a user, or a metrics token. It needs no majority, since metrics matter most when there is none.
 func (m *Master) guardHTTP(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var who identity.Identity
-		if chains := r.TLS.VerifiedChains; len(chains) > 0 {
-			who = identity.Of(chains[0][0])
-		}
+		who := certifiedCaller(r)
+		text, _ := bearerToken(r.Header.Get("Authorization"))
 		var admitted bool
 		m.replica.Load().view.Read(func(c *state.Cell) {
-			_, err := c.CheckToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), state.MetricsToken, time.Now())
+			if token, err := c.CheckToken(text, state.APIToken, time.Now()); err == nil {
+				who = token.Bearer()
+			}
+			_, err := c.CheckToken(text, state.MetricsToken, time.Now())
 			admitted = err == nil || who.Kind == identity.User && c.Honours(who)
 		})
 		if !admitted {

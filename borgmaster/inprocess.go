@@ -41,12 +41,13 @@ func (m *Master) openInProcess() (err error) {
 // connectionAs reaches this master's own API as somebody whom the caller has authenticated. It costs nothing to make.
 // The guard decides each call, and ends a stream with its caller's rights. For the holder of a token, see state.Token.Bearer.
 func (m *Master) connectionAs(who identity.Identity) grpc.ClientConnInterface {
-	return actingConnection{m.inProcess.connection, who}
+	return actingConnection{m.inProcess.connection, who, m.inProcess.connection.Target()}
 }
 
 type actingConnection struct {
 	connection *grpc.ClientConn
 	who        identity.Identity
+	origin     string
 }
 
 func (c actingConnection) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
@@ -58,7 +59,7 @@ func (c actingConnection) NewStream(ctx context.Context, stream *grpc.StreamDesc
 }
 
 func (c actingConnection) acting(ctx context.Context) context.Context {
-	return metadata.NewOutgoingContext(ctx, speakingFor(c.who, c.connection.Target()))
+	return metadata.NewOutgoingContext(ctx, speakingFor(c.who, c.origin))
 }
 
 // serverCredentials is TLS on every connection but those from this process.

@@ -25,26 +25,32 @@ func wantCode(t *testing.T, err error, want codes.Code) {
 	}
 }
 
+func startFollower(t *testing.T, leader *Master) *Master {
+	invitation, err := api.NewMasterClient(leader.connectionAs(adminOf(t, leader))).CreateToken(t.Context(), &api.CreateTokenRequest{Kind: "master"})
+	check(t, err)
+	follower, err := Start(t.Context(), Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Join: invitation.Token, Logger: leader.log})
+	check(t, err)
+	t.Cleanup(func() { check(t, follower.Close()) })
+	return follower
+}
+
+func addUser(t *testing.T, m *Master, name string) identity.Identity {
+	added, err := api.NewMasterClient(m.connectionAs(adminOf(t, m))).AddUser(t.Context(), &api.AddUserRequest{Name: name})
+	check(t, err)
+	key, err := identity.NewKey()
+	check(t, err)
+	_, err = api.NewMasterClient(m.connectionAs(identity.Identity{})).Login(t.Context(), &api.LoginRequest{Token: added.Token, PublicKey: key.Public})
+	check(t, err)
+	return identity.Identity{Kind: identity.User, Name: name, KeyID: identity.KeyID(key.Public)}
+}
+
 func TestTheInProcessConnectionHasTheRightsOfItsUserWhileTheyLast(t *testing.T) {
 	leader, ctx := startMaster(t), t.Context()
-	admin := adminOf(t, leader)
-	invitation, err := api.NewMasterClient(leader.connectionAs(admin)).CreateToken(ctx, &api.CreateTokenRequest{Kind: "master"})
-	check(t, err)
-	follower, err := Start(ctx, Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Join: invitation.Token, Logger: leader.log})
-	check(t, err)
-	defer follower.Close()
-
-	asAdmin := api.NewMasterClient(follower.connectionAs(admin))
-	added, err := asAdmin.AddUser(ctx, &api.AddUserRequest{Name: "ann"})
-	check(t, err)
-	asNobody := api.NewMasterClient(follower.connectionAs(identity.Identity{}))
-	_, err = asNobody.Describe(ctx, &api.DescribeRequest{})
+	follower := startFollower(t, leader)
+	_, err := api.NewMasterClient(follower.connectionAs(identity.Identity{})).Describe(ctx, &api.DescribeRequest{})
 	wantCode(t, err, codes.Unauthenticated)
-	key := leader.keyring.Certificate().RawSubjectPublicKeyInfo
-	_, err = asNobody.Login(ctx, &api.LoginRequest{Token: added.Token, PublicKey: key})
-	check(t, err)
 
-	asAnn := api.NewMasterClient(follower.connectionAs(identity.Identity{Kind: identity.User, Name: "ann", KeyID: identity.KeyID(key)}))
+	asAdmin, asAnn := api.NewMasterClient(follower.connectionAs(adminOf(t, leader))), api.NewMasterClient(follower.connectionAs(addUser(t, leader, "ann")))
 	_, err = asAnn.AddUser(ctx, &api.AddUserRequest{Name: "bob"})
 	wantCode(t, err, codes.PermissionDenied)
 	watch, err := asAnn.WatchJobs(ctx, &api.WatchJobsRequest{})

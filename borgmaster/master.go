@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
 
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
@@ -183,13 +185,15 @@ func (m *Master) serve() error {
 		return err
 	}
 	grpcServer := api.NewServer(nil, m.inProcess.credentials(m.keyring.AsMaster()),
-		grpc.UnaryInterceptor(m.routeUnary), grpc.StreamInterceptor(m.guardStream),
+		grpc.ChainUnaryInterceptor(m.identifyUnary, m.routeUnary), grpc.ChainStreamInterceptor(m.identifyStream, m.guardStream),
 		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
 	api.RegisterReplicaServer(grpcServer, replicaAPI{})
 	api.RegisterRecoveryServer(grpcServer, recoveryAPI{})
 	protocol.RegisterSchedulingServer(grpcServer, schedulingAPI{})
+	grpc_health_v1.RegisterHealthServer(grpcServer, healthCheckAPI{master: m})
+	reflection.Register(grpcServer)
 	httpServer := m.newHTTPServer()
 
 	var running sync.WaitGroup
@@ -245,7 +249,7 @@ func (m *Master) AdminFile() string { return m.folder.path(adminFile) }
 // Address returns where others reach the gRPC API.
 func (m *Master) Address() string { return m.listeners.advertised }
 
-// HTTPAddress returns where others reach /metrics and /healthz.
+// HTTPAddress returns where others reach what it serves over HTTP.
 func (m *Master) HTTPAddress() string { return api.ShiftPort(m.Address(), httpPort) }
 
 // Wait returns nil when ctx ends, or the reason why the master cannot go on.

@@ -50,6 +50,9 @@ func callerOf(ctx context.Context) identity.Identity {
 	if values := forwardedFor(ctx); values != nil {
 		return identity.Identity{Kind: identity.Kind(values[0]), Name: values[1], KeyID: values[2]}
 	}
+	if who, bears := ctx.Value(bearerKey{}).(identity.Identity); bears {
+		return who
+	}
 	return identity.Caller(ctx)
 }
 
@@ -80,7 +83,7 @@ func (m *Master) routeUnary(ctx context.Context, request any, info *grpc.UnarySe
 			return err
 		})
 	}
-	if servedAnywhere[info.FullMethod] {
+	if servedAnywhere[info.FullMethod] || unguarded[info.FullMethod] {
 		err := serve(nil)
 		return reply, err
 	}

@@ -5,3 +5,4 @@
 package cell
 
 //go:generate sh -c "cd .. && go run github.com/bufbuild/buf/cmd/buf@v1.75.0 generate --template cell/buf.gen.yaml"
+//go:generate go run ../borgmaster/gateway/tidy ../borgmaster/gateway/openapi.swagger.json ../borgmaster/gateway/openapi.json

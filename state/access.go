@@ -79,7 +79,7 @@ func (c *Cell) Honours(who identity.Identity) bool {
 	return false
 }
 
-// CreateToken records a token, unless it is there already. Only a login token has a user.
+// CreateToken records a token, unless it is there already. Only a login token or an api token has a user.
 func (tx *Tx) CreateToken(token identity.Token, kind, user string, ttl time.Duration) *Token {
 	if tx.tokens[token.ID()] == nil {
 		tx.put((&Token{Id: token.ID(), Kind: kind, User: user, Digest: token.Digest(), Creator: tx.actor, ExpiresMs: tx.now + ttl.Milliseconds()}).record())
@@ -108,11 +108,14 @@ func (c *Cell) CheckToken(text, kind string, now time.Time) (*Token, error) {
 	token := c.tokens[shown.ID()]
 	switch {
 	case token == nil || subtle.ConstantTimeCompare(token.Digest, shown.Digest()) != 1 || now.UnixMilli() >= token.ExpiresMs:
-		command := "token create " + kind
-		if kind == LoginToken {
+		who, command := "an admin", "token create "+kind
+		switch kind {
+		case LoginToken:
 			command = "user add NAME"
+		case APIToken:
+			who = "its user"
 		}
-		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: an admin makes another with `borgcfg %s`", command)
+		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: %s makes another with `borgcfg %s`", who, command)
 	case token.Kind != kind:
 		return nil, status.Errorf(codes.PermissionDenied, "that is a %s token, and a %s token is needed", token.Kind, kind)
 	}

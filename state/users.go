@@ -63,7 +63,8 @@ func (tx *Tx) AddUser(name, role string) error {
 	return tx.SetRole(name, cmp.Or(role, tx.users[name].Role))
 }
 
-// SetRole takes effect with the user's next request. An admin who is demoted loses the tokens that they made.
+// SetRole takes effect with the user's next request. An admin who is demoted loses the tokens that they made, but for
+// their api tokens, which have whatever role they do.
 func (tx *Tx) SetRole(name, role string) error {
 	user, err := tx.FindUser(name)
 	switch {
@@ -74,7 +75,7 @@ func (tx *Tx) SetRole(name, role string) error {
 	}
 	tx.updateUser(user, func(user *User) { user.Role = role })
 	for _, token := range tx.Tokens() {
-		if user.Role == Admin && token.Creator == name { // One of them could log in as an admin.
+		if user.Role == Admin && token.Creator == name && token.Kind != APIToken { // One of them could log in as an admin.
 			tx.remove(token.record())
 		}
 	}

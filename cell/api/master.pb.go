@@ -2789,9 +2789,9 @@ func (x *LogsReply) GetUnreadable() bool {
 type CreateTokenRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// machine, master or metrics.
+	// api, which any user may make for themselves; or machine, master or metrics.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Absent means a day for a machine token, an hour for a master token and a year for a metrics token.
+	// Absent means 30 days for an api token, a day for a machine token, an hour for a master token and a year for a metrics token.
 	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

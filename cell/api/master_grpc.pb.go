@@ -88,7 +88,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Master is the cell's API for users, who present a certificate.
+// Master is the cell's API for users, who present a certificate or an api token.
 //
 // A job's name is owner/job, or job for one of the caller's own. A request_id
 // is a random string from the client: for ten minutes a request that repeats
@@ -99,7 +99,7 @@ const (
 //
 // Every user may list, watch and ask why. A job is changed, compared and its logs
 // are read only by its owner, the members of that team, and admins, and never by
-// a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
+// a viewer. Users, teams, quota, pools, machines and all tokens but one's own are changed only by admins.
 // A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterClient interface {
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeReply, error)
@@ -1031,7 +1031,7 @@ func (c *masterClient) StopUnknown(ctx context.Context, in *StopUnknownRequest, 
 // All implementations must embed UnimplementedMasterServer
 // for forward compatibility.
 //
-// Master is the cell's API for users, who present a certificate.
+// Master is the cell's API for users, who present a certificate or an api token.
 //
 // A job's name is owner/job, or job for one of the caller's own. A request_id
 // is a random string from the client: for ten minutes a request that repeats
@@ -1042,7 +1042,7 @@ func (c *masterClient) StopUnknown(ctx context.Context, in *StopUnknownRequest, 
 //
 // Every user may list, watch and ask why. A job is changed, compared and its logs
 // are read only by its owner, the members of that team, and admins, and never by
-// a viewer. Tokens, users, teams, quota, pools and machines are changed only by admins.
+// a viewer. Users, teams, quota, pools, machines and all tokens but one's own are changed only by admins.
 // A refusal is PERMISSION_DENIED, or RESOURCE_EXHAUSTED for quota.
 type MasterServer interface {
 	Describe(context.Context, *DescribeRequest) (*DescribeReply, error)

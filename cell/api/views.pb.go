@@ -1575,11 +1575,11 @@ func (x *EventStatus) GetExitCode() int32 {
 type TokenStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// machine, master, metrics or login.
+	// api, machine, master, metrics or login.
 	Kind    string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Creator string                 `protobuf:"bytes,3,opt,name=creator,proto3" json:"creator,omitempty"`
 	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
-	// Whom a login token is for.
+	// Whom it speaks for, if anybody.
 	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -81,7 +81,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"MissingPackages": {{owners, &api.MissingPackagesRequest{Owner: "ann", Digests: []string{digest}}}},
 		"UploadPackage":   {{owners, &api.UploadPackageRequest{Owner: "ann", Digest: digest}}},
 
-		"ListTokens":   {{admins, &api.ListRequest{}}},
+		"ListTokens":   list,
 		"Backup":       {{admins, &api.BackupRequest{}}},
 		"StopUnknown":  {{admins, &api.StopUnknownRequest{All: true}}},
 		"CreateToken":  {{admins, &api.CreateTokenRequest{Kind: "machine"}}},

@@ -31,22 +31,23 @@ func tokenID(text string) string {
 }
 
 func (a *app) token() *cobra.Command {
-	return family("token {create|revoke}", "Create and revoke tokens for machines, masters and metrics", "what to do", a.createToken(), a.revokeToken())
+	return family("token {create|revoke}", "Create and revoke tokens for the API, machines, masters and metrics", "what to do", a.createToken(), a.revokeToken())
 }
 
 func (a *app) createToken() *cobra.Command {
-	kinds := []string{"machine", "master", "metrics"}
+	kinds := []string{"api", "machine", "master", "metrics"}
 	request := &api.CreateTokenRequest{}
 	verb := &cobra.Command{
-		Use:   "create {machine|master|metrics}",
+		Use:   "create {api|machine|master|metrics}",
 		Short: "Create a token",
 		Long: `Create a token. It is printed alone on standard output, and only this once.
 
+An api token calls the API as you, over HTTP or gRPC. The other kinds are for admins to create.
 A machine token enrols any number of machines until it expires.
 A master token adds one master, which gets the cell's key: guard it as you would admin.json.
 A metrics token lets Prometheus read the masters' /metrics.`,
 		Example:   "  borgcfg token create machine --ttl 1h",
-		Args:      takes(1, operand{"the kind of token: machine, master or metrics", oneOf(kinds)}),
+		Args:      takes(1, operand{"the kind of token: api, machine, master or metrics", oneOf(kinds)}),
 		ValidArgs: kinds,
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			request.RequestId, request.Kind = operate.NewRequestID(), args[0]
@@ -72,14 +73,16 @@ A metrics token lets Prometheus read the masters' /metrics.`,
 				a.console.Say("  borgmaster serve --dir /var/lib/borgmaster --join %s", reply.Token)
 				return nil
 			}
-			a.console.Say("With the ca.pem from the master's folder, run:")
+			path := map[string]string{"api": "/v1/jobs", "metrics": "/metrics"}[request.Kind]
+			a.console.Say("Try it with:")
+			a.console.Say("  borgcfg ca > ca.pem")
 			for _, master := range about.Masters {
-				a.console.Say("  curl --cacert ca.pem -H 'Authorization: Bearer %s' https://%s/metrics", reply.Token, a.reachable(master.HttpAddress))
+				a.console.Say("  curl --cacert ca.pem -H 'Authorization: Bearer %s' https://%s%s", reply.Token, a.reachable(master.HttpAddress), path)
 			}
 			return nil
 		}),
 	}
-	verb.Flags().Var(durationFlag(&request.Ttl), "ttl", "how long it is good for (default 1d for a machine token, 1h for a master token, 365d for a metrics token)")
+	verb.Flags().Var(durationFlag(&request.Ttl), "ttl", "how long it is good for (default 30d for an api token, 1d for a machine token, 1h for a master token, 365d for a metrics token)")
 	return verb
 }
 

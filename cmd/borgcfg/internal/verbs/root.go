@@ -65,7 +65,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs(), a.exec(), a.cp()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
-		{"Operating:", []*cobra.Command{a.token(), a.drain(), a.undrain(), a.forget(), a.master(), a.backup(), a.unknownVerbs()}},
+		{"Operating:", []*cobra.Command{a.token(), a.ca(), a.drain(), a.undrain(), a.forget(), a.master(), a.backup(), a.unknownVerbs()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, verb := range group.verbs {
