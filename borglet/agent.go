@@ -111,7 +111,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		a.preparer.images, err = openImages(f, h.imageCache, found.boot != boot && found.boot != "")
 	}
 	if err == nil {
-		a.keeper, err = keeper.Connect(f.Folders, a.tree)
+		a.keeper, err = keeper.Connect(f.Folders, h.site, a.tree)
 	}
 	if err != nil {
 		return nil, errors.Join(err, a.store.close())
@@ -212,7 +212,7 @@ func (a *agent) listenToKeeper(connection *keeper.Conn) {
 func (a *agent) reconnect() *keeper.Conn {
 	for delay := keeperRestartDelay; sleep(a.lifetime, delay); delay = keeperRetryDelay {
 		a.log.Warn("the keeper is gone: starting another, which adopts the tasks")
-		connection, err := keeper.Connect(a.folder.Folders, a.tree)
+		connection, err := keeper.Connect(a.folder.Folders, a.preparer.host.site, a.tree)
 		if err == nil {
 			a.do(func() {
 				a.keeper = connection

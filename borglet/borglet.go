@@ -20,7 +20,6 @@ import (
 	"borgcell/borglet/enrol"
 	"borgcell/borglet/gpus"
 	"borgcell/borglet/health"
-	"borgcell/borglet/isolate"
 	"borgcell/borglet/reclaim"
 	"borgcell/borglet/volumes"
 	"borgcell/cell/api"
@@ -55,18 +54,11 @@ type Borglet struct {
 //
 // The program must call keeper.RunIfInvoked first thing in main.
 func Start(ctx context.Context, c Config) (*Borglet, error) {
-	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf("the borglet needs Linux, and this is %s", runtime.GOOS)
+	b, err := configure(c)
+	if err != nil {
+		return nil, err
 	}
-	if c.Dir == "" {
-		return nil, errors.New("the borglet needs a folder")
-	}
-	c.Listen = cmp.Or(c.Listen, fmt.Sprintf(":%d", api.BorgletPort))
-	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
-	c.ReclaimAfter = cmp.Or(c.ReclaimAfter, reclaim.DefaultWindow)
-	b := &Borglet{config: c, log: cmp.Or(c.Logger, slog.Default())}
-	err := b.start(ctx)
-	if err == nil && c.Accepted != nil {
+	if err = b.start(ctx); err == nil && c.Accepted != nil {
 		err = c.Accepted()
 	}
 	if err != nil {
@@ -76,12 +68,30 @@ func Start(ctx context.Context, c Config) (*Borglet, error) {
 	return b, nil
 }
 
-func (b *Borglet) start(ctx context.Context) (err error) {
-	if b.folder, err = openFolder(b.config.Dir, b.log); err != nil {
+func configure(c Config) (*Borglet, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("the borglet needs Linux, and this is %s", runtime.GOOS)
+	}
+	if c.Dir == "" {
+		return nil, errors.New("the borglet needs a folder")
+	}
+	c.Listen = cmp.Or(c.Listen, fmt.Sprintf(":%d", api.BorgletPort))
+	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	c.ReclaimAfter = cmp.Or(c.ReclaimAfter, reclaim.DefaultWindow)
+	return &Borglet{config: c, log: cmp.Or(c.Logger, slog.Default())}, c.Cgroup.Check()
+}
+
+func (b *Borglet) open() (err error) {
+	if b.folder, err = openFolder(b.config.Dir, b.log); err == nil {
+		b.onClose(b.folder.lock.Close)
+	}
+	return err
+}
+
+func (b *Borglet) start(ctx context.Context) error {
+	if err := b.open(); err != nil {
 		return err
 	}
-	b.onClose(b.folder.lock.Close)
-
 	listener, err := net.Listen("tcp", b.config.Listen)
 	if err != nil {
 		return err
@@ -95,22 +105,9 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	if err := b.obtainCredentials(ctx, listener.Addr().(*net.TCPAddr).Port); err != nil {
 		return err
 	}
-	b.name = b.enrolment.Name
-	if b.keyring, err = b.enrolment.Keyring(); err != nil {
+	if err := b.resume(ctx); err != nil {
 		return err
 	}
-	if b.masters, err = client.Dial(b.masterAddresses(b.enrolment.Masters), b.keyring.ToMaster()); err != nil {
-		return err
-	}
-	b.onClose(b.masters.Close)
-
-	if err := b.tellResolver(b.enrolment.Masters); err != nil {
-		return err
-	}
-	if err := b.startAgent(ctx); err != nil {
-		return err
-	}
-	b.onClose(b.agent.close)
 
 	registered := b.enrolment.Address
 	server := api.NewServer(b.keyring.AsMachine())
@@ -131,12 +128,33 @@ func (b *Borglet) start(ctx context.Context) (err error) {
 	return b.announce(ctx, lifetime, registered)
 }
 
+// resume takes charge of the tasks of a machine that has its credentials.
+func (b *Borglet) resume(ctx context.Context) (err error) {
+	b.name = b.enrolment.Name
+	if b.keyring, err = b.enrolment.Keyring(); err != nil {
+		return err
+	}
+	if b.masters, err = client.Dial(b.masterAddresses(b.enrolment.Masters), b.keyring.ToMaster()); err != nil {
+		return err
+	}
+	b.onClose(b.masters.Close)
+
+	if err := b.tellResolver(b.enrolment.Masters); err != nil {
+		return err
+	}
+	if err := b.startAgent(ctx); err != nil {
+		return err
+	}
+	b.onClose(b.agent.close)
+	return nil
+}
+
 func (b *Borglet) startAgent(ctx context.Context) error {
 	devices, err := gpus.Find(ctx, b.config.GPUs, b.config.GPUModel, b.log)
 	if err != nil {
 		return err
 	}
-	whole := isolate.MeasureHost()
+	whole := b.config.Cgroup.MeasureHost()
 	info, err := measure(b.config, b.folder.dir, whole, devices)
 	if err != nil {
 		return err
@@ -150,13 +168,13 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 	h := describeHost(b.name, devices)
 	h.issuer = b.issuer()
 	h.ownHosts = health.OwnHosts(b.address)
-	h.whole, h.reclaimAfter = whole, b.config.ReclaimAfter
+	h.site, h.whole, h.reclaimAfter = b.config.Cgroup, whole, b.config.ReclaimAfter
 	h.paths = volumes.Allowance{Allowed: b.config.AllowedPaths, Private: []string{b.folder.dir, b.folder.Work, b.folder.volumes.Dir()}}
 	info.AllowedPaths = h.paths.Names()
 	if info.Volumes, err = b.folder.volumes.List(); err != nil {
 		return fmt.Errorf("listing the volumes: %w", err)
 	}
-	if h.tree = openTree(b.folder, info, devices, b.log); h.tree != nil {
+	if h.tree = openTree(h.site, b.folder, info, devices, b.log); h.tree != nil {
 		b.onClose(func() error {
 			h.tree.Release()
 			return nil

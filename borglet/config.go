@@ -51,6 +51,8 @@ type Config struct {
 	ImageCache int64
 	// ResolvConf is the file by which tasks resolve names outside the cell, by default the host's, or ResolverOff.
 	ResolvConf string
+	// Cgroup holds the keeper and the tasks. It defaults to the one that the borglet is started in.
+	Cgroup isolate.Site
 	// Masters replaces the addresses that came with the token.
 	Masters []string
 	Logger  *slog.Logger

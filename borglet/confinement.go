@@ -11,9 +11,9 @@ import (
 )
 
 // openTree returns nil for a machine that cannot have cgroups. It says in info what is not enforced.
-func openTree(f *folder, info *cell.MachineInfo, devices gpus.Set, log *slog.Logger) *isolate.Tree {
+func openTree(site isolate.Site, f *folder, info *cell.MachineInfo, devices gpus.Set, log *slog.Logger) *isolate.Tree {
 	_ = isolate.SetOOMScore(isolate.DaemonOOMScore) // Without the right to, it is as safe as prod.
-	tree, err := isolate.Open(f.Home, info.Capacity.RamBytes, len(devices.HostMinors) > 0)
+	tree, err := site.Open(f.Home, info.Capacity.RamBytes, len(devices.HostMinors) > 0)
 	if err != nil {
 		info.Unenforced = []string{validText("CPU and processes are not limited, memory only by sampling, and nothing is reclaimed: " + err.Error())}
 		log.Info("tasks run without cgroups", "why", err)

@@ -74,7 +74,7 @@ func TestARestartNeedsNoMasterAndMayChangeEverythingButTheName(t *testing.T) {
 	check(t, r.tryStart())
 	r.master.Down.Store(false)
 	r.link(r.borglet.Address())
-	ram := isolate.MeasureHost().RAM
+	ram := isolate.Here.MeasureHost().RAM
 	info := r.Info()
 	if info.Attrs["zone"] != "b" || info.PortHigh != 200 || info.Capacity.RamBytes != ram || r.master.Machine(machineName).KeyID != before.KeyID {
 		t.Errorf("the machine is now %v", info)

@@ -33,6 +33,7 @@ type host struct {
 	// root means that each owner has a user. Otherwise tasks run as user, the borglet's own.
 	root  bool
 	user  string
+	site  isolate.Site
 	whole isolate.Host
 	// tree is nil on a machine without cgroups.
 	tree         *isolate.Tree

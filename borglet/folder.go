@@ -28,6 +28,9 @@ const formatVersion = 1
 // lockWait lets a borglet start right after its predecessor was sent SIGKILL, which takes a moment to work.
 const lockWait = time.Second
 
+// ErrInUse is returned for a folder that a running borglet has.
+var ErrInUse = errors.New("another borglet is using")
+
 // What the folder holds.
 const (
 	formatFile    = "borglet.format"
@@ -79,7 +82,7 @@ func openFolder(dir string, log *slog.Logger) (*folder, error) {
 	patience, cancel := context.WithTimeout(context.Background(), lockWait)
 	defer cancel()
 	if _, err := f.lock.TryLockContext(patience, lockWait/100); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("another borglet is using %s", dir)
+		return nil, fmt.Errorf("%w %s", ErrInUse, dir)
 	} else if err != nil {
 		return nil, fmt.Errorf("locking %s: %w", dir, err)
 	}

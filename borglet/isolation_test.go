@@ -70,7 +70,7 @@ func (r *rig) wantRunning(orders ...order) {
 func (r *rig) enclose(ram int64, uid int) string {
 	r.t.Helper()
 	// On v2, a tree is what lets the test's own cgroup have children.
-	neighbour, err := isolate.Open(r.t.TempDir(), ram, false)
+	neighbour, err := isolate.Here.Open(r.t.TempDir(), ram, false)
 	check(r.t, err)
 	c := neighbour.Top
 	c.Path = strings.Replace(c.Path, "borglet", "enclosure", 1)

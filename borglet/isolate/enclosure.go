@@ -18,30 +18,20 @@ const leafName = "borg-daemons"
 // v2Names are the controllers that have to be switched on in v2.
 var v2Names = map[string]string{memory: "memory", cpu: "cpu", pids: "pids", blkio: "io"}
 
-// enclosure returns the cgroup that this process was started in.
-func enclosure() (Cgroup, error) {
-	self, err := procfs.Self()
-	if err != nil {
-		return Cgroup{}, err
-	}
-	memberships, err := self.Cgroups()
-	if err != nil {
-		return Cgroup{}, err
-	}
-	mounts, err := self.MountInfo()
+// enclosure returns the site's cgroup.
+func (s Site) enclosure() (Cgroup, error) {
+	hierarchies, err := s.hierarchies()
 	if err != nil {
 		return Cgroup{}, err
 	}
 	v1, unified := Cgroup{Bases: map[string]string{}}, ""
-	for _, membership := range memberships {
-		if membership.HierarchyID == 0 {
-			unified = folderOf(membership, mounts)
+	for _, h := range hierarchies {
+		if h.HierarchyID == 0 {
+			unified = h.dir
 		}
 		for _, controller := range []string{memory, cpu, cpuacct, pids, devices, blkio} {
-			if slices.Contains(membership.Controllers, controller) {
-				if dir := folderOf(membership, mounts); dir != "" {
-					v1.Bases[controller] = dir
-				}
+			if slices.Contains(h.Controllers, controller) && h.dir != "" {
+				v1.Bases[controller] = h.dir
 			}
 		}
 	}

@@ -44,7 +44,7 @@ func (d *Door) findHome(c Cgroup) error {
 		if _, known := d.home[controller]; known {
 			continue
 		}
-		around, err := enclosure()
+		around, err := Here.enclosure()
 		if err != nil {
 			return err
 		}

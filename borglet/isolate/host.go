@@ -10,7 +10,7 @@ import (
 	"borgcell/cell"
 )
 
-// Host is as much of the computer as the cgroups around this process allow it.
+// Host is as much of the computer as the cgroups around a site allow it.
 type Host struct {
 	// RAM is 0 if it cannot be measured.
 	CPUMillis, RAM int64
@@ -19,9 +19,9 @@ type Host struct {
 }
 
 // MeasureHost needs no right to make cgroups.
-func MeasureHost() Host {
+func (s Site) MeasureHost() Host {
 	h := Host{CPUMillis: 1000 * int64(runtime.NumCPU()), RAM: hostMemory("MemTotal:")}
-	around, err := enclosure()
+	around, err := s.enclosure()
 	if err != nil {
 		return h
 	}

@@ -31,14 +31,14 @@ type Tree struct {
 
 // Open finds or makes the tree of the borglet that owns a folder. Its error is a phrase for people.
 // Without hideDevices a v1 tree spares each launch that hierarchy.
-func Open(folder string, ram int64, hideDevices bool) (*Tree, error) {
-	top, err := locate(folder, hideDevices)
+func (s Site) Open(folder string, ram int64, hideDevices bool) (*Tree, error) {
+	top, err := s.locate(folder, hideDevices)
 	if err != nil {
 		return nil, err
 	}
 	around := top.parent()
 	defer around.takeTurn()()
-	removeAbandoned(top)
+	s.removeAbandoned(top)
 	t, err := plant(top, ram)
 	if err == nil {
 		where, _ := json.Marshal(top)
@@ -54,7 +54,7 @@ func Open(folder string, ram int64, hideDevices bool) (*Tree, error) {
 	return t, nil
 }
 
-func locate(folder string, hideDevices bool) (Cgroup, error) {
+func (s Site) locate(folder string, hideDevices bool) (Cgroup, error) {
 	sum := sha256.Sum256([]byte(folder))
 	name := fmt.Sprintf("%s%x", treePrefix, sum[:6])
 	var earlier Cgroup
@@ -62,7 +62,7 @@ func locate(folder string, hideDevices bool) (Cgroup, error) {
 		earlier.Path == "/"+name && earlier.Exists() {
 		return earlier, nil
 	}
-	around, err := enclosure()
+	around, err := s.enclosure()
 	if err != nil {
 		return Cgroup{}, err
 	}
@@ -148,8 +148,8 @@ func (t *Tree) Release() {
 }
 
 // removeAbandoned clears up after neighbours whose daemons and tasks were all killed.
-func removeAbandoned(own Cgroup) {
-	around, err := enclosure() // They may have used controllers that this tree does not.
+func (s Site) removeAbandoned(own Cgroup) {
+	around, err := s.enclosure() // They may have used controllers that this tree does not.
 	if err != nil || around.dir(memory) != own.parent().dir(memory) {
 		return
 	}

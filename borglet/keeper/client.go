@@ -44,12 +44,12 @@ type Conn struct {
 	reaped chan struct{}
 }
 
-// Connect reaches the keeper of the folders, and starts one if there is none.
+// Connect reaches the keeper of the folders, and starts one at the site if there is none.
 // The caller must see to it that nobody else does so at the same time.
 // The keeper holds the tree too, unless that is nil.
-func Connect(folders Folders, tree *isolate.Tree) (conn *Conn, err error) {
+func Connect(folders Folders, site isolate.Site, tree *isolate.Tree) (conn *Conn, err error) {
 	for range connectAttempts {
-		if conn, err = connect(folders); err == nil {
+		if conn, err = connect(folders, site); err == nil {
 			if tree != nil {
 				conn.requests.Put(request{Op: opHoldTree, Tree: tree.Top, RAM: tree.RAM})
 			}
@@ -59,7 +59,7 @@ func Connect(folders Folders, tree *isolate.Tree) (conn *Conn, err error) {
 	return nil, fmt.Errorf("reaching the keeper (see %s): %w", filepath.Join(folders.Home, logName), err)
 }
 
-func connect(folders Folders) (*Conn, error) {
+func connect(folders Folders, site isolate.Site) (*Conn, error) {
 	home, err := os.Open(folders.Home)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func connect(folders Folders) (*Conn, error) {
 	c := &Conn{requests: mailbox.New[request]()}
 	c.socket, err = net.DialUnix("unix", nil, address)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
-		err = c.startKeeper(folders, address)
+		err = c.startKeeper(folders, site, address)
 	}
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func connect(folders Folders) (*Conn, error) {
 
 // startKeeper hands a new keeper a listener on which this connection already
 // waits, so neither side has to watch for the other to become ready.
-func (c *Conn) startKeeper(folders Folders, address *net.UnixAddr) error {
+func (c *Conn) startKeeper(folders Folders, site isolate.Site, address *net.UnixAddr) error {
 	_ = os.Remove(address.Name) // If that mattered, listening fails.
 	listener, err := net.ListenUnix("unix", address)
 	if err != nil {
@@ -122,6 +122,10 @@ func (c *Conn) startKeeper(folders Folders, address *net.UnixAddr) error {
 		_ = keeper.Wait() // Its death shows as a broken connection.
 		close(c.reaped)
 	}()
+	// It starts nothing before the handshake, and exits if there is none.
+	if err := site.Admit(keeper.Process.Pid); err != nil {
+		return errors.Join(err, c.socket.Close())
+	}
 	return nil
 }
 

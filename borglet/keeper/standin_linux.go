@@ -35,7 +35,7 @@ func (k *keeper) changeGuard() {
 		return
 	}
 	// The borglet may have died in the midst of its defence, so nothing is taken as set.
-	k.standIn = &standIn{host: isolate.MeasureHost(), pace: -1, lifted: -1}
+	k.standIn = &standIn{host: isolate.Here.MeasureHost(), pace: -1, lifted: -1}
 	k.lookAgain(k.standIn)
 }
 

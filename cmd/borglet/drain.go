@@ -55,6 +55,12 @@ func undrainCommand() *cobra.Command {
 	})
 }
 
+var errNoFolder = exit.Errorf(exit.Usage, "--dir is required: it names the folder that `borglet serve` was given")
+
+func notABorgletsFolder(dir string) error {
+	return exit.Errorf(exit.Usage, "%s is not the folder of a borglet that has joined a cell", dir)
+}
+
 // asMachine has a command call the cell with the machine's own certificate.
 func asMachine(command *cobra.Command, act func(ctx context.Context, session *operate.Session, cellAPI operate.Drainer, self []string) error) *cobra.Command {
 	var dir string
@@ -62,11 +68,11 @@ func asMachine(command *cobra.Command, act func(ctx context.Context, session *op
 	command.Flags().StringVar(&dir, "dir", "", "the borglet's `FOLDER` (required)")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if dir == "" {
-			return exit.Errorf(exit.Usage, "--dir is required: it names the folder that `borglet serve` was given")
+			return errNoFolder
 		}
 		name, credentials, err := borglet.Identify(dir)
 		if errors.Is(err, borglet.ErrNotEnrolled) {
-			return exit.Errorf(exit.Usage, "%s is not the folder of a borglet that has joined a cell", dir)
+			return notABorgletsFolder(dir)
 		} else if err != nil {
 			return err
 		}

@@ -17,7 +17,7 @@ import (
 func main() {
 	keeper.RunIfInvoked()
 	root := &cobra.Command{Use: "borglet", Short: "Run a cell's tasks on this machine"}
-	root.AddCommand(serveCommand(), drainCommand(), undrainCommand())
+	root.AddCommand(serveCommand(), drainCommand(), undrainCommand(), haltCommand())
 	program.Main(root)
 }
 
@@ -32,7 +32,8 @@ The first start needs a token from 'borgcfg token create machine'. Later ones
 need only --dir: the other flags are remembered. A flag given again replaces what
 was remembered, and an empty value brings back its default.
 
-Ending the borglet leaves its tasks running, and the next start adopts them.`,
+Ending the borglet leaves its tasks running, and the next start adopts them.
+'borglet halt' stops them.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return serve(command, &options) },
 	}
@@ -59,6 +60,7 @@ func serve(command *cobra.Command, options *options) error {
 	} else if err != nil {
 		return err
 	}
+	program.Ready(config.Logger)
 	<-command.Context().Done()
 	config.Logger.Info("the borglet is ending; its tasks go on running")
 	return machine.Close()

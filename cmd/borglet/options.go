@@ -10,11 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"borgcell/borglet"
 	"borgcell/borglet/enrol"
+	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/durable"
 	"borgcell/cmd/internal/machineflags"
@@ -35,6 +37,7 @@ type options struct {
 	Runtime      string `json:"runtime,omitempty"`
 	ImageCache   string `json:"image-cache,omitempty"`
 	ResolvConf   string `json:"resolv-conf,omitempty"`
+	Cgroup       string `json:"cgroup,omitempty"`
 	Ephemeral    bool   `json:"ephemeral,omitempty"`
 	machineflags.Flags
 }
@@ -56,6 +59,7 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	machineflags.DeclareReclaimAfter(flags, &o.ReclaimAfter)
 	flags.StringVar(&o.Runtime, "runtime", "", "the `PROGRAM` that runs containers: runc, crun, the path of either, or none (default whichever is there)")
 	flags.StringVar(&o.ImageCache, "image-cache", "", "the `SIZE` of disk for unpacked images (default a quarter of --disk)")
+	flags.StringVar(&o.Cgroup, "cgroup", "", "the `PATH` of a delegated cgroup for the tasks and their keeper (default the borglet's own)")
 }
 
 // recall fills in the flags that were given at an earlier start and not at this one.
@@ -106,6 +110,7 @@ func (o *options) config() (borglet.Config, error) {
 		ReclaimAfter: machineflags.Parse(&problems, "reclaim-after", o.ReclaimAfter, machineflags.ParseDuration),
 		Runtime:      machineflags.Parse(&problems, "runtime", o.Runtime, machineflags.Checked(checkRuntime)),
 		ImageCache:   machineflags.Parse(&problems, "image-cache", o.ImageCache, cell.ParseSize),
+		Cgroup:       machineflags.Parse(&problems, "cgroup", o.Cgroup, parseCgroup),
 	}
 	return config, problems.Err()
 }
@@ -113,6 +118,13 @@ func (o *options) config() (borglet.Config, error) {
 func parseToken(text string) (string, error) {
 	token, err := enrol.ReadToken(text)
 	return token.String(), err
+}
+
+func parseCgroup(text string) (isolate.Site, error) {
+	if !filepath.IsAbs(text) || strings.HasPrefix(text, "/sys/fs/cgroup") {
+		return "", fmt.Errorf("%q is not a cgroup: write it as /proc/PID/cgroup does, such as /system.slice/borg-tasks.service", text)
+	}
+	return isolate.Site(filepath.Clean(text)), nil
 }
 
 func checkListen(address string) error {

@@ -69,6 +69,7 @@ can lose one, and a cell of five can lose two.`,
 				logger = logger.With("credentials", master.AdminFile())
 			}
 			logger.Info("ready")
+			program.Ready(logger)
 			return errors.Join(master.Wait(command.Context()), master.Close())
 		},
 	}
