@@ -66,11 +66,13 @@ A metrics token lets Prometheus read the masters' /metrics.`,
 			if request.Kind == "machine" {
 				a.console.Say("On each machine, run:")
 				a.console.Say("  borglet serve --dir /var/lib/borglet --join %s", reply.Token)
+				a.console.Say("Or, where the package is installed, give the token to: sudo borgcell-setup join machine")
 				return nil
 			}
 			if request.Kind == "master" {
 				a.console.Say("On the new master, run:")
 				a.console.Say("  borgmaster serve --dir /var/lib/borgmaster --join %s", reply.Token)
+				a.console.Say("Or, where the package is installed, give the token to: sudo borgcell-setup join master")
 				return nil
 			}
 			path := map[string]string{"api": "/v1/jobs", "metrics": "/metrics"}[request.Kind]
