@@ -13,6 +13,7 @@ import (
 
 	"borgcell/borgmaster/link"
 	"borgcell/borgmaster/names"
+	"borgcell/borgmaster/usage"
 	"borgcell/cell/api"
 	"borgcell/state"
 	"borgcell/state/store"
@@ -37,6 +38,8 @@ type replica struct {
 	names    *names.Index
 	shard    *link.Shard
 	reporter *reporter
+	// latestUsage is for presentUsage.
+	latestUsage usage.Latest
 	// term is nil unless the replica leads.
 	term atomic.Pointer[term]
 	// termBegan gets a new channel, and its old one closed, when a term begins.

@@ -23,6 +23,8 @@ import (
 var servedAnywhere = map[string]bool{
 	api.Master_Describe_FullMethodName:        true,
 	api.Master_Renew_FullMethodName:           true,
+	api.Master_ReadSeries_FullMethodName:      true,
+	api.Master_ListCharges_FullMethodName:     true,
 	api.Master_Size_FullMethodName:            true,
 	api.Master_MissingPackages_FullMethodName: true,
 	api.Enrolment_Certify_FullMethodName:      true,

@@ -60,6 +60,7 @@ func (r *replica) lead(ctx context.Context) error {
 	run(t.followers.run)
 	run(t.upkeep)
 	run(t.autoscale)
+	run(t.recordUsage)
 	run(t.tendMembers)
 	run(t.endDetours)
 	run(func(ctx context.Context) error {

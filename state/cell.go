@@ -31,6 +31,7 @@ type Cell struct {
 	departures map[string]*Departure
 	storage
 	crons
+	books
 
 	machines map[string]*Machine
 	// slots holds the machines densely, with nil where one was removed.
@@ -158,6 +159,12 @@ func (c *Cell) apply(record *Record) *Record {
 		return undo(record, c.setOutput(kind.Output, keep), outputRecord)
 	case *Record_Task:
 		return undo(record, c.setTask(kind.Task, keep), taskRecord)
+	case *Record_Ledger:
+		return undo(record, c.setLedger(kind.Ledger, keep), (*Ledger).record)
+	case *Record_Meter:
+		return undo(record, c.setMeter(kind.Meter, keep), (*Meter).record)
+	case *Record_Period:
+		return undo(record, swap(&c.periods, kind.Period.StartMs, kind.Period, keep), (*Period).record)
 	case *Record_Placement:
 		return undo(record, c.setPlacement(kind.Placement, keep), placementRecord)
 	}
@@ -198,6 +205,7 @@ func (c *Cell) Records() []*Record {
 	records = appendRecords(records, c.quotas, quotaRecord)
 	records = appendRecords(records, c.pools, (*Pool).record)
 	records = c.appendStorage(records)
+	records = c.appendBooks(records)
 	records = appendRecords(records, c.departures, (*Departure).record)
 	for machine := range c.Machines() {
 		records = append(records, machineRecord(machine.Machine))

@@ -76,6 +76,7 @@ type version struct {
 	demand     cell.Amount
 	account    *Account
 	stake      *stake
+	rate       *rate
 	placements int
 	// fingerprint is worked out when first needed, perhaps by several readers at once.
 	fingerprint func() []byte
@@ -210,8 +211,11 @@ func sortedValues[K cmp.Ordered, V any](table map[K]V) []V {
 func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
 	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec), stake: c.stakeOf(record.Spec)}
 	entry.fingerprint = sync.OnceValue(record.Spec.Fingerprint)
-	c.indexStorage(record, keep)
+	if c.indexStorage(record, keep); keep {
+		entry.rate = c.acquireRate(record.Spec)
+	}
 	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
+		c.releaseRate(old.rate)
 		return old.Version
 	}
 	return nil
@@ -323,7 +327,7 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 		swap(&c.replacing, job, struct{}{}, len(job.leaving) > 0)
 	}
 	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
-	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || !sameWay(old, p) ||
+	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || Occupies(old) != Occupies(p) || !sameWay(old, p) ||
 		old.Version != p.Version || (old.ResizedFrom == nil) != (p.ResizedFrom == nil)
 	before := job.Placed
 	if old != nil {
@@ -367,6 +371,7 @@ func (c *Cell) occupy(job *Job, machine *Machine, p *cell.Placement, sign int) {
 		version.stake.placed, version.stake.placements = version.stake.placed.Plus(demand), version.stake.placements+sign
 	}
 	job.chargeExcess(p, version, sign)
+	c.countRate(p, version, sign)
 	count := job.perMachine[machine]
 	if p.Leaving.GetWay() != cell.Leaving_STOP_FIRST && !p.Opportunistic() {
 		count.limited += int32(sign)

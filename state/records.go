@@ -52,6 +52,12 @@ func (r *Record) Key() string {
 		return numberedKey('u', kind.Output.JobId, kind.Output.Index)
 	case *Record_Task:
 		return numberedKey('t', kind.Task.JobId, kind.Task.Index)
+	case *Record_Ledger:
+		return "yl"
+	case *Record_Meter:
+		return "ym" + kind.Meter.Owner + "/" + kind.Meter.Job + " " + cell.Band(kind.Meter.Band).String()
+	case *Record_Period:
+		return numberedKey('y', uint64(kind.Period.StartMs), 0)
 	case *Record_Placement:
 		return numberedKey('v', kind.Placement.Id, 0)
 	}

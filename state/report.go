@@ -67,6 +67,7 @@ func cannotLaunch(progress *cell.Progress) bool {
 func (tx *Tx) end(job *Job, old, ended *cell.Placement) {
 	exit, index := ended.Progress.Exit, ended.Index
 	home := tx.homeAfter(ended)
+	tx.chargeUnseenRun(old, ended)
 	tx.remove(placementRecord(old))
 	tx.releaseVolumes(ended)
 	tx.dropSpentRoster(job)

@@ -33,6 +33,7 @@ func (tx *Tx) Restore(admin identity.Identity, backedUp time.Time) {
 	}
 	tx.log(&cell.Event{Kind: "restored", Message: message})
 
+	tx.freeze(backedUp)
 	tx.reprieveVolumes()
 	for _, m := range sortedValues(tx.machines) {
 		tx.updateMachine(m, func(record *cell.Machine) { record.Survey = cell.Machine_AWAITED })

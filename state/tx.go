@@ -63,6 +63,7 @@ func (tx *Tx) Try(attempt func() bool) bool {
 
 // Commit returns what has to be stored. The cell has already changed.
 func (tx *Tx) Commit() *Changes {
+	tx.readMeters()
 	if tx.lastID != tx.meta.GetLastId() {
 		meta := proto.CloneOf(tx.meta)
 		meta.LastId = tx.lastID

@@ -17,7 +17,7 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
-	problems = append(problems, c.verifyStorage(rebuilt), c.verifyPipelines(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt))
+	problems = append(problems, c.verifyStorage(rebuilt), c.verifyPipelines(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt), c.verifyBooks(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]), c.verifyBacklog(m, rebuilt.machines[m.Name]))
 	}

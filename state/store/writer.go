@@ -32,6 +32,9 @@ type Writer struct {
 	// logged is about how much has been written since the checkpoint.
 	logged atomic.Int64
 
+	// annexRoom is how much WriteAnnex, whose goroutine it belongs to, may write before it compacts.
+	annexRoom int
+
 	// The rest belongs to the goroutine that makes checkpoints.
 	base, trimmed               uint64
 	checkpointBytes, lastLogged int64
@@ -60,7 +63,7 @@ func (m *Member) TakeOver(ctx context.Context) (*Writer, error) {
 	if !swapped.Succeeded {
 		return nil, ErrDeposed
 	}
-	w := &Writer{member: m, client: m.client, epoch: head.Epoch, head: head, partBytes: partBytes, base: stored.base.Sequence}
+	w := &Writer{member: m, client: m.client, epoch: head.Epoch, head: head, partBytes: partBytes, annexRoom: annexWaste / 16, base: stored.base.Sequence}
 	if head.Sequence > w.base+1 {
 		w.logged.Store(minLogBytes) // What earlier writers left is unknown.
 	}
