@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"borgcell/borgmaster/control"
 	"borgcell/borgmaster/packages"
@@ -36,7 +37,7 @@ const (
 func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitReply, error) {
 	c, reply := callOf(ctx), &api.SubmitReply{}
 	// Checking, and compiling CEL, happen here, where they hold up nobody else's commit.
-	if err := c.prepare(request); err != nil {
+	if err := c.prepareInTurn(ctx, request); err != nil {
 		return nil, err
 	}
 	if err := c.pinImages(ctx, request.File.Jobs); err != nil {
@@ -53,6 +54,15 @@ func (userAPI) Submit(ctx context.Context, request *api.SubmitRequest) (*api.Sub
 	})
 }
 
+func (c call) prepareInTurn(ctx context.Context, request *api.SubmitRequest) error {
+	done, err := c.limits.checks.Take(ctx, accountOf(c.who))
+	if err != nil {
+		return err
+	}
+	defer done()
+	return c.prepare(request)
+}
+
 // prepare checks a submission and fills in its defaults.
 func (c call) prepare(request *api.SubmitRequest) error {
 	switch {
@@ -60,6 +70,8 @@ func (c call) prepare(request *api.SubmitRequest) error {
 		return status.Error(codes.InvalidArgument, "the submission has no file")
 	case len(request.File.Jobs) > cell.MaxJobsPerFile:
 		return status.Errorf(codes.InvalidArgument, "the file has %d jobs, and the limit is %d", len(request.File.Jobs), cell.MaxJobsPerFile)
+	case int64(proto.Size(request.File)) > cell.MaxFileSpecSize:
+		return status.Errorf(codes.InvalidArgument, "the jobs are over the limit of %s together", cell.FormatSize(cell.MaxFileSpecSize))
 	case len(request.Source) > maxSourceLength:
 		return status.Errorf(codes.InvalidArgument, "the file's name is longer than %d bytes", maxSourceLength)
 	}

@@ -22,7 +22,7 @@ func (m *Master) newHTTPServer() *http.Server {
 	mux.Handle("GET /debug/pprof/", m.guardHTTP(http.HandlerFunc(pprof.Index)))
 	mux.Handle("GET /debug/pprof/profile", m.guardHTTP(http.HandlerFunc(pprof.Profile)))
 	return &http.Server{
-		Handler: mux, TLSConfig: m.keyring.AsMaster(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
+		Handler: m.limits.limitHTTP(mux), MaxHeaderBytes: maxHeaderSize, TLSConfig: m.keyring.AsMaster(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(m.log.Handler(), slog.LevelDebug), // Port scanners' handshakes.
 	}
 }

@@ -69,7 +69,7 @@ type serverCredentials struct {
 }
 
 func (p inProcess) credentials(config *tls.Config) grpc.ServerOption {
-	return grpc.Creds(serverCredentials{credentials.NewTLS(config), p.listener.Addr()})
+	return grpc.Creds(serverCredentials{vouchingCredentials{credentials.NewTLS(config)}, p.listener.Addr()})
 }
 
 func (c serverCredentials) ServerHandshake(connection net.Conn) (net.Conn, credentials.AuthInfo, error) {

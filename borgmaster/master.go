@@ -7,7 +7,6 @@ package borgmaster
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -60,6 +59,7 @@ type Master struct {
 	packages *packages.Store
 	peers    *peers
 	meters   *metrics
+	limits   *limits
 	replica  atomic.Pointer[replica]
 	// inProcess is how the JSON API and the web UI reach the gRPC one.
 	inProcess inProcess
@@ -86,6 +86,7 @@ func Start(ctx context.Context, config Config) (*Master, error) {
 	m := &Master{log: cmp.Or(config.Logger, slog.Default())}
 	m.alive, m.fail = context.WithCancelCause(context.Background())
 	m.meters = newMetrics(m)
+	m.limits = newLimits(m.meters.registry)
 	m.cannotReach.Store(new([]uint64))
 	stopWatching := context.AfterFunc(ctx, func() { m.fail(context.Cause(ctx)) })
 	defer stopWatching()
@@ -155,7 +156,7 @@ func (m *Master) open(config Config) (err error) {
 func (m *Master) openStore() (err error) {
 	config := store.Config{
 		Dir: m.folder.path(storeDir), CertificateFile: m.folder.path(certificateFile), CAFile: m.folder.path(caFile),
-		Address: api.ShiftPort(m.Address(), peerPort), Listener: tls.NewListener(store.Impatient{Listener: m.listeners.peer}, m.keyring.AsMachine()),
+		Address: api.ShiftPort(m.Address(), peerPort), Listener: vouchingListener{store.Impatient{Listener: m.limits.lobby(m.listeners.peer)}, m.keyring.AsMachine()},
 	}
 	for _, address := range m.folder.settings.Joining {
 		config.Others = append(config.Others, api.ShiftPort(address, peerPort))
@@ -184,9 +185,9 @@ func (m *Master) serve() error {
 	if err := m.openInProcess(); err != nil {
 		return err
 	}
-	grpcServer := api.NewServer(nil, m.inProcess.credentials(m.keyring.AsMaster()),
-		grpc.ChainUnaryInterceptor(m.identifyUnary, m.routeUnary), grpc.ChainStreamInterceptor(m.identifyStream, m.guardStream),
-		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers))
+	grpcServer := m.limited(api.NewServer(nil, m.inProcess.credentials(m.keyring.AsMaster()),
+		grpc.ChainUnaryInterceptor(m.identifyUnary, m.routeUnary), grpc.ChainStreamInterceptor(m.limitStream, m.identifyStream, m.guardStream),
+		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers), grpc.MaxHeaderListSize(maxHeaderSize)))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})
 	api.RegisterReplicaServer(grpcServer, replicaAPI{})
@@ -203,9 +204,9 @@ func (m *Master) serve() error {
 	running.Go(m.checkPorts)
 	running.Go(func() { m.fail(m.serveNames()) })
 	running.Go(func() { m.headroom.watch(m.alive) })
-	running.Go(func() { m.fail(grpcServer.Serve(m.listeners.grpc)) })
+	running.Go(func() { m.fail(grpcServer.Serve(m.limits.lobby(m.listeners.grpc))) })
 	running.Go(func() { m.fail(grpcServer.Serve(m.inProcess.listener)) })
-	running.Go(func() { m.fail(httpServer.ServeTLS(m.listeners.http, "", "")) })
+	running.Go(func() { m.fail(httpServer.ServeTLS(m.limits.lobby(m.listeners.http), "", "")) })
 	m.closers = append(m.closers, func() error {
 		grpcServer.Stop()
 		err := httpServer.Close()

@@ -21,6 +21,8 @@ const (
 	MaxPackageSize = 2 * GiB
 	// MaxSpecSize bounds one job's encoded spec, which holds its files.
 	MaxSpecSize = MiB
+	// MaxFileSpecSize bounds those of one file together. A dry run answers with each twice, before and after, in one message.
+	MaxFileSpecSize = 12 * MiB
 
 	maxLabels         = 64
 	maxKeyLength      = 253

@@ -46,7 +46,7 @@ func connectWithin(timeout time.Duration) grpc.DialOption {
 // Dial connects on first use.
 func Dial(masters []string, config *tls.Config, options ...grpc.DialOption) (*Conn, error) {
 	c := &Conn{masters: slices.Clone(masters), dialled: map[string]string{}}
-	return c, c.dial(config, append(options, grpc.WithContextDialer(c.connect), grpc.WithUnaryInterceptor(c.watchUnary), grpc.WithStreamInterceptor(c.watchStream)))
+	return c, c.dial(config, append(options, grpc.WithContextDialer(c.connect), grpc.WithChainUnaryInterceptor(repeatWhileBusy, c.watchUnary), grpc.WithStreamInterceptor(c.watchStream)))
 }
 
 // DialOne is Dial for one master, and never another.

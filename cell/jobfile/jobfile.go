@@ -18,11 +18,7 @@ import (
 	"borgcell/cell/api"
 )
 
-const (
-	maxFileSize = 32 * cell.MiB
-	// A dry run answers with every spec twice, before and after, in one message.
-	maxTotalSpecSize = 12 * cell.MiB
-)
+const maxFileSize = 32 * cell.MiB
 
 // Options is all that a job file can learn from outside, other than files.
 type Options struct {
@@ -124,9 +120,9 @@ func (b *builder) finish() (*File, error) {
 		file.Spec.Jobs = append(file.Spec.Jobs, job.spec)
 	}
 	whole := Place{File: b.name}
-	if size := int64(proto.Size(file.Spec)); size > maxTotalSpecSize {
+	if size := int64(proto.Size(file.Spec)); size > cell.MaxFileSpecSize {
 		b.fail(whole, "the jobs take %s together, over the limit of %s: split the file, or ship large files as packages",
-			cell.FormatSize(size), cell.FormatSize(maxTotalSpecSize))
+			cell.FormatSize(size), cell.FormatSize(cell.MaxFileSpecSize))
 	}
 	if !b.cutShort {
 		if len(b.drafts) == 0 && len(b.problems) == 0 {

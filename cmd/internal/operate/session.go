@@ -4,6 +4,7 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"borgcell/cell/api"
+	"borgcell/cell/client"
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
 )
@@ -28,6 +30,7 @@ const (
 	outagePatience = time.Minute
 	// Masters that answer without a leader soon have one, unless too many are down.
 	electionPatience = 8 * time.Second
+	busyPatience     = time.Minute
 	retryPause       = 100 * time.Millisecond
 )
 
@@ -44,6 +47,8 @@ type Session struct {
 	answers atomic.Uint64
 	// lost is set while the user has been told of an outage.
 	lost atomic.Bool
+	// slowed is set once the user has been told that the cell is busy.
+	slowed atomic.Bool
 }
 
 // NewRequestID returns what lets the master tell a retry from a new request.
@@ -116,8 +121,25 @@ func (s *Session) answered() {
 	}
 }
 
-// persist repeats attempt until it ends in anything but UNAVAILABLE, or patience runs out.
+// persist repeats attempt while the cell is busy or out of reach, until patience runs out.
 func (s *Session) persist(ctx context.Context, attempt func() error) error {
+	backoff := client.Backoff{Patience: busyPatience}
+	for {
+		err := s.outlastOutage(ctx, attempt)
+		if _, busy := api.RetryAfter(err); !busy {
+			return err
+		}
+		if s.slowed.CompareAndSwap(false, true) {
+			s.Console.Say("The cell is busy: %s. Trying again for up to %s.", exit.Message(err), console.Span(busyPatience))
+		}
+		if !backoff.Wait(ctx, err) {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+}
+
+// outlastOutage repeats attempt until it ends in anything but UNAVAILABLE, or patience runs out.
+func (s *Session) outlastOutage(ctx context.Context, attempt func() error) error {
 	outageBegan := time.Now()
 	var leaderless string
 	var leaderlessAt time.Time
