@@ -119,7 +119,8 @@ func (r *run) checkStored() {
 func (h history) auditWrites(promised map[entry]int) (problems []string) {
 	logged, counts := map[entry]int{}, map[string]uint32{}
 	for _, event := range h {
-		logged[entry{event.Subject, event.Kind, event.Message}]++
+		message, _, _ := strings.Cut(event.Message, "; changed ")
+		logged[entry{event.Subject, event.Kind, message}]++
 		if from, to, ok := scaling(event); ok {
 			if before, known := counts[event.Subject]; known && before != from {
 				problems = append(problems, fmt.Sprintf("a write was made from stale state, for the count was %d: %s", before, describe(event)))
