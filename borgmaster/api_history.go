@@ -92,13 +92,8 @@ func (c call) eventFilter(request *api.ListEventsRequest) (history.Filter, error
 			filter.Index = &name.Index
 		}
 	}
-	if request.Since != nil {
-		filter.Since = request.Since.AsTime()
-	}
-	if request.Until != nil {
-		filter.Until = request.Until.AsTime()
-	}
-	if err := cell.CheckEventFilter(filter.Kinds, filter.Causes, filter.Since, filter.Until); err != nil {
+	filter.Since, filter.Until = request.Period()
+	if err := request.Check(); err != nil {
 		return filter, status.Error(codes.InvalidArgument, err.Error())
 	}
 	return filter, nil

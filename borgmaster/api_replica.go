@@ -31,7 +31,9 @@ func (replicaAPI) Brief(ctx context.Context, briefing *api.Briefing) (*api.Stand
 
 func (r *replica) standing() *api.Standing {
 	assignment := r.shard.Assignment()
+	free, size := r.headroom.disk()
 	return &api.Standing{
+		FreeBytes: free, DiskBytes: size, CertificateExpiresMs: r.keyring.Certificate().NotAfter.UnixMilli(), Backups: r.backups.Load(),
 		Epoch: assignment.Epoch, Number: assignment.Number, Applied: r.sequence(), Recorded: r.history.Synced(),
 		Complete: r.hasHistory.Load() && r.hasPackages.Load(), LowOnDisk: r.headroom.low.Load(), Fragmented: r.mayDefragment(),
 		CannotReach: *r.cannotReach.Load(), Version: release.Version(),

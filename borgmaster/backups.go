@@ -135,10 +135,19 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 	if every <= 0 {
 		return nil
 	}
+	var failing bool
 	series := backup.Series{Dir: dir, Name: fmt.Sprintf("%s-%016x", r.Cell(), r.member.ID()), Spare: func() (int64, error) { return spareForBackups(dir) }}
 	last, _ := series.Latest()
-	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); pause(ctx, wait); {
-		wait = every
+	rest := func(wait time.Duration) bool {
+		standing := &api.BackupStanding{EveryMs: every.Milliseconds(), DueMs: time.Now().Add(wait).UnixMilli(), Failing: failing}
+		if !last.IsZero() {
+			standing.LatestMs = last.UnixMilli()
+		}
+		r.backups.Store(standing)
+		return pause(ctx, wait)
+	}
+	for wait := min(max(time.Until(last.Add(every)), backupRetry), every); rest(wait); {
+		wait, failing = every, false
 		// Just after a start the view may have no commit at all.
 		at := r.view.Head().Position
 		if at.Incarnation == 0 {
@@ -152,6 +161,9 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 			asOf = lastEventTime(ctx, r.history)
 		}
 		path, saved, err := series.Add(time.Now(), func(file io.Writer) error { return r.writeBackup(ctx, file, asOf) })
+		if failing = err != nil; !failing {
+			last = time.Now()
+		}
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:

@@ -39,11 +39,17 @@ type headroom struct {
 
 // free returns the bytes that the master may still write, or zero if it cannot tell.
 func (h *headroom) free() int64 {
+	free, _ := h.disk()
+	return free
+}
+
+func (h *headroom) disk() (free, size int64) {
 	var disk unix.Statfs_t
 	if unix.Statfs(h.folder.dir, &disk) != nil {
-		return 0
+		return 0, 0
 	}
-	return int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // The types differ between systems.
+	block := int64(disk.Bsize) //nolint:unconvert // The types differ between systems.
+	return int64(disk.Bavail) * block, int64(disk.Blocks) * block
 }
 
 // check refuses what would take more of the disk.

@@ -67,6 +67,8 @@ type Master struct {
 	joined bool
 	// backupEvery is zero for never.
 	backupEvery time.Duration
+	// backups is nil for a master that was not made to write any.
+	backups atomic.Pointer[api.BackupStanding]
 	// briefed is when a leader last reached it, or nil.
 	briefed atomic.Pointer[time.Time]
 	// cannotReach holds the masters whose port for Raft did not answer the last time.
@@ -123,6 +125,9 @@ func (m *Master) open(config Config) (err error) {
 	}
 	if m.backupEvery, err = m.folder.configureBackups(config.Backups); err != nil {
 		return err
+	}
+	if config.Backups != nil {
+		m.backups.Store(&api.BackupStanding{EveryMs: m.backupEvery.Milliseconds(), DueMs: time.Now().Add(m.backupEvery).UnixMilli()})
 	}
 	if err := m.folder.configureHistory(config.HistorySize); err != nil {
 		return err

@@ -41,3 +41,6 @@ func (p *Placement) Stopping() bool { return p.GetStopReason() != "" }
 func (p *Placement) Serving() bool {
 	return p.GetProgress().GetPhase() == Progress_RUNNING && !p.Progress.Unready && !p.Stopping() && !p.Lost
 }
+
+// CrashLoopExits is how many quick exits in a row show that a service is not going to come up.
+const CrashLoopExits = 3

@@ -41,7 +41,7 @@ func (tx *Tx) logToken(verb string, token *Token) {
 	if token.User != "" {
 		user = " for " + token.User
 	}
-	tx.log(&cell.Event{Kind: "token", Message: verb + " a " + token.Kind + " token" + user, PrivateMessage: verb + " " + token.Kind + " token " + token.Id + user})
+	tx.log(&cell.Event{Kind: "token", Message: verb + " a token of the kind " + token.Kind + user, PrivateMessage: verb + " " + token.Kind + " token " + token.Id + user})
 }
 
 // Audited runs a user's command. If that changes the cell and has no event of its own, it gets one that names the call.

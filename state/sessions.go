@@ -39,6 +39,7 @@ func (tx *Tx) CreateLink(token identity.Token, user string) *Token {
 	tx.makeRoomFor(LinkToken, user)
 	link := &Token{Id: token.ID(), Kind: LinkToken, User: user, Creator: user, Digest: token.Digest(), ExpiresMs: tx.now + linkLifetime.Milliseconds()}
 	tx.put(link.record())
+	tx.logToken("created", link)
 	return link
 }
 
@@ -75,7 +76,7 @@ func (tx *Tx) OpenSession(secret, key string) (string, error) {
 	opened := proto.CloneOf(link)
 	opened.Kind, opened.Digest, opened.ExpiresMs = SessionToken, digestOf(session), tx.now+sessionLifetime.Milliseconds()
 	tx.put(opened.record())
-	tx.log(&cell.Event{Kind: "token", Message: link.User + " opened the browser session " + link.Id})
+	tx.log(&cell.Event{Kind: "token", Message: link.User + " opened a browser session", PrivateMessage: link.User + " opened the browser session " + link.Id})
 	return session, nil
 }
 
@@ -92,6 +93,7 @@ func (c *Cell) CheckSession(session string, now time.Time) (*Token, error) {
 func (tx *Tx) EndSession(id, user string) {
 	if token := tx.tokens[id]; token != nil && token.User == user && (token.Kind == LinkToken || token.Kind == SessionToken) {
 		tx.remove(token.record())
+		tx.logToken("ended", token)
 	}
 }
 

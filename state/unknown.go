@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"cmp"
 	"math"
 	"slices"
@@ -46,6 +47,17 @@ func (t *Trial) addUnknown() {
 			t.Add(Occupant{p, unknownSpec, unknown.Resources.Amount()})
 		} else {
 			t.countPorts(p, 1)
+		}
+	}
+}
+
+// UnknownJobs yields the name of each job that has unknown tasks, and how many.
+func (c *Cell) UnknownJobs() iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		for job, tasks := range c.unknown {
+			if !yield(job, len(tasks)) {
+				return
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"borgcell/borgmaster/usage"
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -13,8 +14,8 @@ import (
 
 const recentJobs = 10
 
-// Totals counts the cell's machines, jobs and tasks. Usage is by machine.
-func Totals(c *state.Cell, usage map[string]*cell.Usage) *api.CellHealth {
+// Totals counts the cell's machines, jobs and tasks. The frame may be nil.
+func Totals(c *state.Cell, frame *usage.Frame) *api.CellHealth {
 	totals := &api.CellHealth{
 		State: "ok", Machines: map[string]uint32{}, Jobs: map[string]uint32{}, Pools: map[string]uint32{}, Isolation: map[string]uint32{},
 	}
@@ -27,7 +28,7 @@ func Totals(c *state.Cell, usage map[string]*cell.Usage) *api.CellHealth {
 		machineState := views.MachineState(m)
 		if totals.Machines[machineState]++; machineState == "up" {
 			capacity, allocated = capacity.Plus(m.Capacity), allocated.Plus(m.Used.Amount)
-			used, reclaimed = used.Plus(views.MachineUsage(m, usage[m.Name])), reclaimed.Plus(m.ReclaimedIf(m.Lends(usage[m.Name].GetReclaimed())))
+			used, reclaimed = used.Plus(frame.Of(usage.Machine(m.Name)).Used), reclaimed.Plus(m.Reclaimed())
 		}
 	}
 	totals.Capacity, totals.Allocated, totals.Used, totals.Reclaimed = capacity.Resources(), allocated.Resources(), used.Resources(), reclaimed.Resources()

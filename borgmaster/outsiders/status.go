@@ -77,6 +77,9 @@ func (r *Registry) Explain(c *state.Cell, job *state.Job, explanation *api.Expla
 	}
 	standing, remedy := "is not connected", fmt.Sprintf("Start the scheduler %s", name)
 	switch {
+	case status.State == unknown && c.RoleOf(name) != "" && c.RoleOf(name) != state.Scheduler: // One that was revoked needs `user add` again.
+		standing += ", and the cell has no scheduler of that name, only a user"
+		remedy = fmt.Sprintf("Check the name against `borgcfg get schedulers`, have an admin run `borgcfg user role %s scheduler`", name)
 	case status.State == unknown:
 		standing += ", and the cell has no scheduler of that name"
 		remedy = fmt.Sprintf("Check the name against `borgcfg get schedulers`, have an admin run `borgcfg user add %s --role scheduler`", name)

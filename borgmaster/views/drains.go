@@ -3,6 +3,7 @@ package views
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -71,6 +72,22 @@ func (w *DrainWaits) On(m *state.Machine) (waits []*api.DrainStatus_Wait) {
 		return cmp.Or(cmp.Compare(a.Job, b.Job), slices.Compare(a.Indexes, b.Indexes), cmp.Compare(a.Cause, b.Cause))
 	})
 	return waits
+}
+
+// Obstacle returns a service that holds a machine's drain up, and why. It looks only at the few that have been there longest.
+func (w *DrainWaits) Obstacle(m *state.Machine) (job, reason string) {
+	const most = 4
+	looked := 0
+	for _, id := range slices.Sorted(maps.Keys(m.Placements)) {
+		p := m.Placements[id]
+		if job := w.cell.Job(p.JobId); !job.IsBatch() && !job.Spec.EveryMachine && !p.Stopping() && looked < most {
+			looked++
+			if wait := w.of(m, p); wait.blocks {
+				return job.Name, wait.reason
+			}
+		}
+	}
+	return "", ""
 }
 
 func (w *DrainWaits) of(m *state.Machine, p *cell.Placement) wait {

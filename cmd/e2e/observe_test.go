@@ -49,6 +49,16 @@ func (r *rig) events(name string) []*api.EventStatus {
 	return events
 }
 
+// wantNoChangeSince passes over a user's own login links and an admin's backups, which take no more than an empty request.
+func (r *rig) wantNoChangeSince(history []*api.EventStatus) {
+	r.t.Helper()
+	if changes := slices.DeleteFunc(r.events("")[len(history):], func(event *api.EventStatus) bool {
+		return event.Kind == "backup" && event.Actor == "admin" || event.Kind == "token" && strings.HasSuffix(event.Message, " for "+event.Actor)
+	}); len(changes) > 0 {
+		r.t.Errorf("the calls did this: %v", changes)
+	}
+}
+
 func countKind(events []*api.EventStatus, kind string) int {
 	return len(slices.DeleteFunc(slices.Clone(events), func(event *api.EventStatus) bool { return event.Kind != kind }))
 }

@@ -153,9 +153,7 @@ func TestEveryMethodOfTheMasterKeepsToItsCircle(t *testing.T) {
 			t.Errorf("a revoked admin called %s and got %v", name, err)
 		}
 	}
-	if now := r.events(""); len(now) != len(history) {
-		t.Errorf("the calls did this: %v", now[len(history):])
-	}
+	r.wantNoChangeSince(history)
 	r.borgcfg("user", "role", "ann", "viewer")
 	walk("the owner, as a viewer", ann, everyUser)
 	if now := r.tasks("ann/web")[0]; !proto.Equal(now, task) {

@@ -207,9 +207,7 @@ func TestEveryMethodRefusesCallersWithoutItsCredentials(t *testing.T) {
 			}
 		}
 	}
-	if now := r.events(""); len(now) != len(history) {
-		t.Errorf("the calls did this: %v", now[len(history):])
-	}
+	r.wantNoChangeSince(history)
 }
 
 func TestOnlyALiveMachineTokenEnrols(t *testing.T) {

@@ -1,6 +1,7 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -162,7 +163,7 @@ func (f *follower) judge(status *api.JobStatus) {
 		f.failures = append(f.failures, v.failure)
 		f.close(job)
 		if len(f.open) > 0 && !f.failFast {
-			f.Console.Say("%s has failed; following the other jobs.", status.Name)
+			f.Console.Say("%s %s; following the other jobs.", status.Name, cmp.Or(endings[status.State], "has failed"))
 		}
 	case v.reached == "":
 		if job.held = ""; v.news != "" && v.news != job.news {
@@ -292,3 +293,6 @@ func (f *follower) cutShort(err error) error {
 	}
 	return errors.Join(append([]error{err}, f.failures...)...)
 }
+
+// endings is by the state of a job that misses its goal without having failed.
+var endings = map[string]string{"cancelled": "was cancelled", "skipped": "was skipped", "stopping": "was taken down", "stopped": "was taken down"}

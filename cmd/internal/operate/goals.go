@@ -13,8 +13,6 @@ import (
 const (
 	// A service that exits at once is running for a moment, so it must stay up this long to count.
 	steadyTime = time.Second
-	// After this many quick exits in a row, a service is not going to come up.
-	crashLoopExits = 3
 )
 
 // A verdict is what one status says about a goal. The zero verdict is "not yet".
@@ -154,7 +152,7 @@ func earlierResult(job *api.JobStatus, v verdict) verdict {
 // crashLoop returns an error if a task of the service's latest version keeps exiting.
 func crashLoop(job *api.JobStatus) error {
 	failure := job.GetFailure()
-	if failure.GetQuickExits() < crashLoopExits {
+	if failure.GetQuickExits() < cell.CrashLoopExits {
 		return nil
 	}
 	return fmt.Errorf("%s is not coming up: %s ended quickly %d times in a row: %s\nThe cell keeps restarting it. Its output: borgcfg logs %s",

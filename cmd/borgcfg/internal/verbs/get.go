@@ -15,13 +15,16 @@ import (
 
 func (a *app) get() *cobra.Command {
 	var limit uint32
+	var filter *api.ListEventsRequest
 	events := kind(a, "events", "The latest events of the cell, a job or a task, oldest first", &subjectOperand, a.subjectNames, view.Events,
 		func(ctx context.Context, name string) ([]*api.EventStatus, error) {
 			if limit == 0 {
 				return nil, nil
 			}
-			return a.events(ctx, name, limit)
+			filter.Name, filter.Limit = name, limit
+			return operate.List(ctx, a.session, a.session.Master.ListEvents, filter, (*api.EventPage).GetEvents)
 		})
+	filter = a.addEventFilters(events)
 	events.Flags().Uint32Var(&limit, "limit", 100, "show the latest `N`")
 	verb := family("get KIND [NAME]", "List jobs, tasks, machines, users, quotas and more", "KIND",
 		kind(a, "jobs", "Jobs, with how their tasks stand", &jobOperand, a.jobNames, view.Jobs,

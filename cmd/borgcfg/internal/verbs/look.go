@@ -21,13 +21,10 @@ func (a *app) status() *cobra.Command {
 		Args:              takes(0, jobOperand),
 		ValidArgsFunction: a.completeFirst(a.jobNames),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
-			var report view.Report
-			var err error
 			if len(args) == 0 {
-				report, err = a.cellReport(ctx)
-			} else {
-				report, err = a.jobReport(ctx, args[0])
+				return a.showHealth(ctx)
 			}
+			report, err := a.jobReport(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -43,24 +40,6 @@ func (a *app) write(report view.Report) error {
 		return view.WriteJSON(a.console.Out, report)
 	}
 	return report.Write(a.console.Out)
-}
-
-func (a *app) cellReport(ctx context.Context) (*view.CellReport, error) {
-	report := &view.CellReport{}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		report.About, err = a.describe(ctx)
-		return err
-	})
-	group.Go(func() (err error) {
-		report.Machines, err = a.machines(ctx, "")
-		return err
-	})
-	group.Go(func() (err error) {
-		report.Jobs, err = a.session.Jobs(ctx, "")
-		return err
-	})
-	return report, group.Wait()
 }
 
 func (a *app) jobReport(ctx context.Context, name string) (*view.JobReport, error) {

@@ -31,7 +31,7 @@ func TestJSONHasFieldsThatAreNotSet(t *testing.T) {
 		`"exit_code": null`: Array([]*api.TaskStatus{{}}),
 		`"exit_code": 0`:    Array([]*api.TaskStatus{{ExitCode: new(int32(0))}}),
 		`"why": null`:       &JobReport{Job: &api.JobStatus{}},
-		`"jobs": {}`:        &CellReport{About: &api.DescribeReply{}},
+		`"jobs": {}`:        &CellReport{Health: &api.CellHealth{}},
 	} {
 		var text strings.Builder
 		if err := WriteJSON(&text, value); err != nil || !strings.Contains(text.String(), want) {
