@@ -74,6 +74,9 @@ func (r *replica) writeBackup(ctx context.Context, to io.Writer, asOf time.Time)
 	source.Position = r.view.Read(func(c *state.Cell) {
 		source.Records, source.Packages = c.Records(), packages.InUse(c)
 	}).Position
+	if r.term.Load() == nil {
+		source.Records = append(source.Records, r.gatherReclaimed(ctx)...)
+	}
 	if source.Authority, err = os.ReadFile(r.folder.path(authorityFile)); err != nil {
 		return err
 	}
@@ -93,6 +96,23 @@ func (r *replica) writeBackup(ctx context.Context, to io.Writer, asOf time.Time)
 	}
 	_, err = backup.Write(cancellable{ctx, to}, source)
 	return err
+}
+
+// gatherReclaimed makes the soft records that a follower lacks, as far as the other masters answer.
+func (r *replica) gatherReclaimed(ctx context.Context) (records []*state.Record) {
+	usage := r.usageOf(ctx, func(view *state.Cell, want func(string)) {
+		for m := range view.Machines() {
+			want(m.Name)
+		}
+	})
+	r.view.Read(func(view *state.Cell) {
+		for m := range view.Machines() {
+			if lent := usage[m.Name].GetReclaimed(); lent != nil {
+				records = append(records, &state.Record{Kind: &state.Record_Reclaimed{Reclaimed: &state.Reclaimed{Machine: m.Name, Amount: m.Lends(lent).Resources()}}})
+			}
+		}
+	})
+	return records
 }
 
 // cancellable lets a master shut down in the middle of a backup.

@@ -74,6 +74,7 @@ var methodAccess = map[string]access{
 	api.Master_ListCharges_FullMethodName:  allUsers,
 	api.Master_Size_FullMethodName:         allUsers,
 	api.Master_WatchJobs_FullMethodName:    allUsers,
+	api.Master_WhatIf_FullMethodName:       allUsers,
 	api.Master_Why_FullMethodName:          allUsers,
 	api.Master_Renew_FullMethodName:        allUsers,
 	api.Master_ListSecrets_FullMethodName:  allUsers,

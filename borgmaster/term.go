@@ -26,6 +26,7 @@ type term struct {
 	committer *committer
 	followers *followers
 	outsiders outsiders.Registry
+	whatIfs
 	// reconfiguring lets membership change only one step at a time.
 	reconfiguring sync.Mutex
 
@@ -43,7 +44,7 @@ func (r *replica) lead(ctx context.Context) error {
 	if err := r.member.Replay(ctx, r.sequence(), writer.Head().Sequence, r.publish); err != nil {
 		return err
 	}
-	t := &term{replica: r, writer: writer, committer: newCommitter(r.view, writer, r.meters)}
+	t := &term{replica: r, writer: writer, whatIfs: newWhatIfs(), committer: newCommitter(r.view, writer, r.meters)}
 	if err := t.begin(ctx); err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func (r *replica) lead(ctx context.Context) error {
 		return schedulers.Run(ctx, schedulers.Service, r.view, t.committer.claimsOf(schedulers.Service))
 	})
 	run(func(ctx context.Context) error {
-		return schedulers.Run(ctx, schedulers.Batch, r.view, givingWay(schedulers.Batch, t.committer.claimsOf(schedulers.Batch)))
+		return t.lender.Run(ctx, schedulers.Batch, r.view, givingWay(schedulers.Batch, t.committer.claimsOf(schedulers.Batch)))
 	})
 	r.meters.terms.Inc()
 	r.term.Store(t)

@@ -97,59 +97,68 @@ func (s *Scheduler) Observe(changes *state.Changes) {
 			s.repacker.noteMachine(s.cell.Machine(m.Name), m)
 		}
 		s.cell.Apply(record)
-		s.dispatcher.observe(s.cell, record)
-		s.disordered = s.disordered || record.GetHold() == nil
-		switch kind := record.Kind.(type) {
-		case *state.Record_Job:
-			changed[kind.Job.Id] = struct{}{}
-			if record.Deleted {
-				s.queues.remove(kind.Job.Id)
-				continue
-			}
-			job := s.cell.Job(kind.Job.Id)
-			s.repacker.noteJob(job)
-			if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
-				s.queues.allocsChanged = true
-			}
-		case *state.Record_Results:
-			changed[kind.Results.JobId] = struct{}{}
-		case *state.Record_Task:
-			changed[kind.Task.JobId] = struct{}{}
-		case *state.Record_Placement:
-			if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost || p.Leaving != nil {
-				changed[p.JobId] = struct{}{}
-				s.observePlacement(p, record.Deleted)
-			} else if s.queues.byJob[p.JobId] != nil || s.dispatcher.queues.byJob[p.JobId] != nil { // It may have been lost until now.
-				changed[p.JobId] = struct{}{}
-			}
-			s.observeResize(kind.Placement)
-		case *state.Record_Machine:
-			s.mixes.news++
-			clear(s.domains)
-			s.queues.noteImproved(kind.Machine.Name, true)
-			s.doubt(kind.Machine.Name)
-		case *state.Record_Unknown:
-			s.queues.noteImproved(kind.Unknown.Placement.Machine, true)
-			s.queues.allocsChanged = true
-			s.doubt(kind.Unknown.Placement.Machine)
-		case *state.Record_Reclaimed:
-			s.queues.noteImproved(kind.Reclaimed.Machine, true)
-			s.doubt(kind.Reclaimed.Machine)
-		case *state.Record_Hold:
-			if record.Deleted {
-				s.queues.noteReleased(kind.Hold.Machine)
-			}
-		case *state.Record_Volume:
-			s.queues.wakeAnchored()
-		case *state.Record_Pool:
-			s.queues.wakeAll()
-			for hold := range s.cell.Holds() {
-				s.doubt(hold.Machine)
-			}
-		case *state.Record_Owner:
-			s.queues.wakeAll()
-		}
+		s.observe(record, changed)
 	}
+	s.reconsider(changed)
+}
+
+// observe follows a record that the copy has, and notes in changed the job that it may concern.
+func (s *Scheduler) observe(record *state.Record, changed map[uint64]struct{}) {
+	s.dispatcher.observe(s.cell, record)
+	s.disordered = s.disordered || record.GetHold() == nil
+	switch kind := record.Kind.(type) {
+	case *state.Record_Job:
+		changed[kind.Job.Id] = struct{}{}
+		if record.Deleted {
+			s.queues.remove(kind.Job.Id)
+			return
+		}
+		job := s.cell.Job(kind.Job.Id)
+		s.repacker.noteJob(job)
+		if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
+			s.queues.allocsChanged = true
+		}
+	case *state.Record_Results:
+		changed[kind.Results.JobId] = struct{}{}
+	case *state.Record_Task:
+		changed[kind.Task.JobId] = struct{}{}
+	case *state.Record_Placement:
+		if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost || p.Leaving != nil {
+			changed[p.JobId] = struct{}{}
+			s.observePlacement(p, record.Deleted)
+		} else if s.queues.byJob[p.JobId] != nil || s.dispatcher.queues.byJob[p.JobId] != nil { // It may have been lost until now.
+			changed[p.JobId] = struct{}{}
+		}
+		s.observeResize(kind.Placement)
+	case *state.Record_Machine:
+		s.mixes.news++
+		clear(s.domains)
+		s.queues.noteImproved(kind.Machine.Name, true)
+		s.doubt(kind.Machine.Name)
+	case *state.Record_Unknown:
+		s.queues.noteImproved(kind.Unknown.Placement.Machine, true)
+		s.queues.allocsChanged = true
+		s.doubt(kind.Unknown.Placement.Machine)
+	case *state.Record_Reclaimed:
+		s.queues.noteImproved(kind.Reclaimed.Machine, true)
+		s.doubt(kind.Reclaimed.Machine)
+	case *state.Record_Hold:
+		if record.Deleted {
+			s.queues.noteReleased(kind.Hold.Machine)
+		}
+	case *state.Record_Volume:
+		s.queues.wakeAnchored()
+	case *state.Record_Pool:
+		s.queues.wakeAll()
+		for hold := range s.cell.Holds() {
+			s.doubt(hold.Machine)
+		}
+	case *state.Record_Owner:
+		s.queues.wakeAll()
+	}
+}
+
+func (s *Scheduler) reconsider(changed map[uint64]struct{}) {
 	for id := range changed {
 		if job := s.cell.Job(id); job != nil {
 			s.consider(job)
@@ -281,15 +290,32 @@ type Committer func(context.Context, state.Proposal) (state.Outcome, error)
 
 // Run schedules until ctx ends or a commit fails.
 func Run(ctx context.Context, policy Policy, view *state.View, commit Committer) error {
+	return Lender(nil).Run(ctx, policy, view, commit)
+}
+
+// Run is the package's Run, for a scheduler that lends its records between rounds.
+func (l Lender) Run(ctx context.Context, policy Policy, view *state.View, commit Committer) error {
 	own, seen := view.Copy()
 	s := New(policy, own, rand.Uint64())
 	review := time.NewTimer(0)
 	defer review.Stop()
-	for {
+	catchUp := func() {
 		for next := seen.Next(); next != nil; next = seen.Next() {
 			s.Observe(next.Changes)
 			seen = next
 		}
+	}
+	lend := func(to chan<- []*state.Record) {
+		catchUp()
+		to <- own.Records()
+	}
+	for {
+		select {
+		case to := <-l:
+			lend(to)
+		default:
+		}
+		catchUp()
 		if proposal := s.Plan(time.Now()); !proposal.Empty() {
 			outcome, err := commit(ctx, proposal)
 			if err != nil {
@@ -307,6 +333,8 @@ func Run(ctx context.Context, policy Policy, view *state.View, commit Committer)
 		select {
 		case <-seen.Followed():
 		case <-review.C:
+		case to := <-l:
+			lend(to)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

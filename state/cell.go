@@ -239,9 +239,10 @@ func appendRecords[K comparable, V any](records []*Record, table map[K]V, wrap f
 }
 
 // Clone returns a copy that shares only the immutable records.
-func (c *Cell) Clone() *Cell { return fromRecords(c.Records()) }
+func (c *Cell) Clone() *Cell { return FromRecords(c.Records()) }
 
-func fromRecords(records []*Record) *Cell {
+// FromRecords makes a cell of what Records returned.
+func FromRecords(records []*Record) *Cell {
 	c := New()
 	for _, record := range records {
 		c.apply(record)

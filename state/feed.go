@@ -87,7 +87,7 @@ func (v *View) Head() *Commit { return v.Read(func(*Cell) {}) }
 func (v *View) Copy() (*Cell, *Commit) {
 	var records []*Record
 	head := v.Read(func(c *Cell) { records = c.Records() })
-	return fromRecords(records), head
+	return FromRecords(records), head
 }
 
 // Await returns once the view has reached a sequence.

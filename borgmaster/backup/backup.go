@@ -5,6 +5,7 @@
 //	manifest.json          a Manifest
 //	ca-key.pem             the cell's CA
 //	records/N              state.Changes: the stored records, each after those that it refers to
+//	reclaimed              state.Changes: what each machine lent, which only simulations read
 //	history/N              History
 //	packages/OWNER.DIGEST  a package's archive
 //	contents.json          Contents
@@ -17,6 +18,7 @@ const (
 	manifestEntry  = "manifest.json"
 	authorityEntry = "ca-key.pem"
 	recordsFolder  = "records/"
+	reclaimedEntry = "reclaimed"
 	historyFolder  = "history/"
 	packagesFolder = "packages/"
 	contentsEntry  = "contents.json"

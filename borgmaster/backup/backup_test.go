@@ -94,6 +94,9 @@ func TestABackupGivesBackTheCellItsHistoryAndItsPackages(t *testing.T) {
 	if !got.Cell.Equal(c) || slices.ContainsFunc(got.Cell.Records(), (*state.Record).Soft) {
 		t.Error("the records differ")
 	}
+	if got.ApplyReclaimed(); !slices.ContainsFunc(got.Cell.Records(), (*state.Record).Soft) {
+		t.Error("what the machine had reclaimed is lost")
+	}
 	if string(got.Authority) != "the key" || !got.Manifest.Time.AsTime().Equal(noon) || !proto.Equal(got.Manifest.Position, source.Position) {
 		t.Errorf("it has %q and %v", got.Authority, got.Manifest)
 	}

@@ -34,6 +34,8 @@ type Backup struct {
 	Contents  *Contents
 	Authority []byte
 	Cell      *state.Cell
+	// reclaimed is no part of Cell, since a restored cell must find that out anew.
+	reclaimed []*state.Record
 }
 
 // Sink takes the parts of a backup that may not fit in memory, and may leave out either. The checksum
@@ -54,7 +56,16 @@ func Read(from io.Reader, sink Sink) (*Backup, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backup{Manifest: r.manifest, Contents: r.contents, Authority: r.authority, Cell: c}, nil
+	return &Backup{Manifest: r.manifest, Contents: r.contents, Authority: r.authority, Cell: c, reclaimed: r.reclaimed.Records}, nil
+}
+
+// ApplyReclaimed gives Cell the reservations that it had at the time, for a simulation.
+func (b *Backup) ApplyReclaimed() {
+	for _, record := range b.reclaimed {
+		if b.Cell.Machine(record.GetReclaimed().GetMachine()) != nil {
+			b.Cell.Apply(record)
+		}
+	}
 }
 
 // Check reads a backup to its end, and keeps only its description.
@@ -91,6 +102,7 @@ type reader struct {
 
 	manifest  *Manifest
 	authority []byte
+	reclaimed state.Changes
 	// seen is counted while reading, and contents is what the file says.
 	seen     Contents
 	contents *Contents
@@ -221,6 +233,8 @@ func (r *reader) readChunk(name string, entry io.Reader) error {
 	case err != nil:
 	case name == authorityEntry:
 		r.authority = data
+	case name == reclaimedEntry:
+		err = proto.Unmarshal(data, &r.reclaimed)
 	case name == contentsEntry:
 		r.contents = &Contents{}
 		err = protojson.Unmarshal(data, r.contents)

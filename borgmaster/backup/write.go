@@ -29,7 +29,7 @@ type Source struct {
 	Position *api.Position
 	// Authority is the CA, with its key.
 	Authority []byte
-	// Records come from state.Cell.Records. The soft ones are left out.
+	// Records come from state.Cell.Records. The soft ones are left out, but for what machines have reclaimed.
 	Records []*state.Record
 	// History passes on the events of each commit, oldest first.
 	History  func(each func(sequence uint64, events []*cell.Event) error) error
@@ -53,7 +53,7 @@ func Write(to io.Writer, source Source) (*Contents, error) {
 		return nil, err
 	}
 	w := &writer{Source: source, archive: tar.NewWriter(compressed), contents: &Contents{}}
-	for _, step := range []func() error{w.head, w.records, w.history, w.packages, w.tail, w.archive.Close, compressed.Close, buffered.Flush} {
+	for _, step := range []func() error{w.head, w.records, w.reclaimed, w.history, w.packages, w.tail, w.archive.Close, compressed.Close, buffered.Flush} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -105,6 +105,16 @@ func (w *writer) records() error {
 		}
 	}
 	return w.chunk(recordsFolder, chunk)
+}
+
+func (w *writer) reclaimed() error {
+	soft := &state.Changes{}
+	for _, record := range w.Records {
+		if record.GetReclaimed() != nil {
+			soft.Records = append(soft.Records, record)
+		}
+	}
+	return w.message(reclaimedEntry, proto.Marshal, soft)
 }
 
 func (w *writer) history() error {

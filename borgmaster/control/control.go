@@ -5,7 +5,12 @@ package control
 import "borgcell/state"
 
 // Step does all that is due.
-func Step(tx *state.Tx) {
+func Step(tx *state.Tx) { step(tx, true) }
+
+// StepWithoutCron is for a simulation, whose clock runs ahead only to let the cell settle.
+func StepWithoutCron(tx *state.Tx) { step(tx, false) }
+
+func step(tx *state.Tx, cron bool) {
 	tx.Expire()
 	tx.DropUnusedSecretValues()
 	if tx.Paused() {
@@ -14,7 +19,9 @@ func Step(tx *state.Tx) {
 	tx.OpenGates()
 	tx.TendWaits()
 	giveUpLost(tx)
-	runCrons(tx)
+	if cron {
+		runCrons(tx)
+	}
 	tx.TendReplacements()
 	tx.TendRepacks()
 	drainMachines(tx) // Before rollouts, which have no deadline as hard, take the budgets.

@@ -15,12 +15,18 @@ const (
 	massLoss = 2
 )
 
+// LossInterval returns how long a cell waits, after giving up one of its lost machines, before it gives up the next.
+func LossInterval(lost, machines int) time.Duration {
+	if lost > massLoss && 3*lost > machines {
+		return massLossInterval
+	}
+	return lossInterval
+}
+
 // giveUpLost gives up the tasks of at most one machine.
 func giveUpLost(tx *state.Tx) {
-	silences, now, interval := tx.Silences(), tx.Now().UnixMilli(), lossInterval
-	if lost := len(silences); lost > massLoss && 3*lost > tx.MachineCount() {
-		interval = massLossInterval
-	}
+	silences, now := tx.Silences(), tx.Now().UnixMilli()
+	interval := LossInterval(len(silences), tx.MachineCount())
 	for _, silence := range silences {
 		if now-silence.GivenUpMs < interval.Milliseconds() {
 			return

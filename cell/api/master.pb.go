@@ -86,7 +86,7 @@ func (x JobChange_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobChange_Action.Descriptor instead.
 func (JobChange_Action) EnumDescriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{8, 0}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type SteerRequest_Action int32
@@ -139,7 +139,7 @@ func (x SteerRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SteerRequest_Action.Descriptor instead.
 func (SteerRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{13, 0}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type InviteAdminRequest struct {
@@ -540,6 +540,70 @@ func (x *SubmitRequest) GetPrune() bool {
 	return false
 }
 
+// WhatIfRequest is changes that are all made at once.
+type WhatIfRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only their file, source and prune count. Consent to any disruption is taken as given.
+	Submit []*SubmitRequest `protobuf:"bytes,1,rep,name=submit,proto3" json:"submit,omitempty"`
+	// The names of machines to drain.
+	Drain []string `protobuf:"bytes,2,rep,name=drain,proto3" json:"drain,omitempty"`
+	// CEL, as in a job's constraints. The machines that match any stop answering, for good.
+	Lose          []string `protobuf:"bytes,3,rep,name=lose,proto3" json:"lose,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhatIfRequest) Reset() {
+	*x = WhatIfRequest{}
+	mi := &file_cell_api_master_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhatIfRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhatIfRequest) ProtoMessage() {}
+
+func (x *WhatIfRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cell_api_master_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhatIfRequest.ProtoReflect.Descriptor instead.
+func (*WhatIfRequest) Descriptor() ([]byte, []int) {
+	return file_cell_api_master_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *WhatIfRequest) GetSubmit() []*SubmitRequest {
+	if x != nil {
+		return x.Submit
+	}
+	return nil
+}
+
+func (x *WhatIfRequest) GetDrain() []string {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *WhatIfRequest) GetLose() []string {
+	if x != nil {
+		return x.Lose
+	}
+	return nil
+}
+
 type SubmitReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file's jobs in order, then the orphans.
@@ -550,7 +614,7 @@ type SubmitReply struct {
 
 func (x *SubmitReply) Reset() {
 	*x = SubmitReply{}
-	mi := &file_cell_api_master_proto_msgTypes[7]
+	mi := &file_cell_api_master_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +626,7 @@ func (x *SubmitReply) String() string {
 func (*SubmitReply) ProtoMessage() {}
 
 func (x *SubmitReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[7]
+	mi := &file_cell_api_master_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +639,7 @@ func (x *SubmitReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitReply.ProtoReflect.Descriptor instead.
 func (*SubmitReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{7}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SubmitReply) GetChanges() []*JobChange {
@@ -594,15 +658,17 @@ type JobChange struct {
 	Before *cell.JobSpec `protobuf:"bytes,3,opt,name=before,proto3" json:"before,omitempty"`
 	After  *cell.JobSpec `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
 	// How many placed tasks it stops or restarts.
-	Disrupted     uint32 `protobuf:"varint,5,opt,name=disrupted,proto3" json:"disrupted,omitempty"`
-	Version       uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	Disrupted uint32 `protobuf:"varint,5,opt,name=disrupted,proto3" json:"disrupted,omitempty"`
+	Version   uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	// Only in what `borgcfg diff` prints, which takes it from WhatIf.
+	Forecast      *JobForecast `protobuf:"bytes,190,opt,name=forecast,proto3" json:"forecast,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobChange) Reset() {
 	*x = JobChange{}
-	mi := &file_cell_api_master_proto_msgTypes[8]
+	mi := &file_cell_api_master_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +680,7 @@ func (x *JobChange) String() string {
 func (*JobChange) ProtoMessage() {}
 
 func (x *JobChange) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[8]
+	mi := &file_cell_api_master_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +693,7 @@ func (x *JobChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobChange.ProtoReflect.Descriptor instead.
 func (*JobChange) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{8}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JobChange) GetName() string {
@@ -672,6 +738,13 @@ func (x *JobChange) GetVersion() uint32 {
 	return 0
 }
 
+func (x *JobChange) GetForecast() *JobForecast {
+	if x != nil {
+		return x.Forecast
+	}
+	return nil
+}
+
 type StopRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -682,7 +755,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[9]
+	mi := &file_cell_api_master_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +767,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[9]
+	mi := &file_cell_api_master_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +780,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{9}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StopRequest) GetRequestId() string {
@@ -734,7 +807,7 @@ type StopReply struct {
 
 func (x *StopReply) Reset() {
 	*x = StopReply{}
-	mi := &file_cell_api_master_proto_msgTypes[10]
+	mi := &file_cell_api_master_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +819,7 @@ func (x *StopReply) String() string {
 func (*StopReply) ProtoMessage() {}
 
 func (x *StopReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[10]
+	mi := &file_cell_api_master_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +832,7 @@ func (x *StopReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopReply.ProtoReflect.Descriptor instead.
 func (*StopReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{10}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StopReply) GetJobs() []string {
@@ -782,7 +855,7 @@ type ScaleRequest struct {
 
 func (x *ScaleRequest) Reset() {
 	*x = ScaleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[11]
+	mi := &file_cell_api_master_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +867,7 @@ func (x *ScaleRequest) String() string {
 func (*ScaleRequest) ProtoMessage() {}
 
 func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[11]
+	mi := &file_cell_api_master_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +880,7 @@ func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
 func (*ScaleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{11}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ScaleRequest) GetRequestId() string {
@@ -849,7 +922,7 @@ type ScaleReply struct {
 
 func (x *ScaleReply) Reset() {
 	*x = ScaleReply{}
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +934,7 @@ func (x *ScaleReply) String() string {
 func (*ScaleReply) ProtoMessage() {}
 
 func (x *ScaleReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[12]
+	mi := &file_cell_api_master_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +947,7 @@ func (x *ScaleReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleReply.ProtoReflect.Descriptor instead.
 func (*ScaleReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{12}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ScaleReply) GetJob() string {
@@ -909,7 +982,7 @@ type SteerRequest struct {
 
 func (x *SteerRequest) Reset() {
 	*x = SteerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +994,7 @@ func (x *SteerRequest) String() string {
 func (*SteerRequest) ProtoMessage() {}
 
 func (x *SteerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[13]
+	mi := &file_cell_api_master_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1007,7 @@ func (x *SteerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SteerRequest.ProtoReflect.Descriptor instead.
 func (*SteerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{13}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SteerRequest) GetRequestId() string {
@@ -967,7 +1040,7 @@ type SteerReply struct {
 
 func (x *SteerReply) Reset() {
 	*x = SteerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1052,7 @@ func (x *SteerReply) String() string {
 func (*SteerReply) ProtoMessage() {}
 
 func (x *SteerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[14]
+	mi := &file_cell_api_master_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1065,7 @@ func (x *SteerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SteerReply.ProtoReflect.Descriptor instead.
 func (*SteerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{14}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SteerReply) GetJob() string {
@@ -1013,7 +1086,7 @@ type RestartRequest struct {
 
 func (x *RestartRequest) Reset() {
 	*x = RestartRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1098,7 @@ func (x *RestartRequest) String() string {
 func (*RestartRequest) ProtoMessage() {}
 
 func (x *RestartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[15]
+	mi := &file_cell_api_master_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1111,7 @@ func (x *RestartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
 func (*RestartRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{15}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RestartRequest) GetRequestId() string {
@@ -1069,7 +1142,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1154,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[16]
+	mi := &file_cell_api_master_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1167,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{16}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RollbackRequest) GetRequestId() string {
@@ -1143,7 +1216,7 @@ type RollbackReply struct {
 
 func (x *RollbackReply) Reset() {
 	*x = RollbackReply{}
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1228,7 @@ func (x *RollbackReply) String() string {
 func (*RollbackReply) ProtoMessage() {}
 
 func (x *RollbackReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[17]
+	mi := &file_cell_api_master_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1241,7 @@ func (x *RollbackReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackReply.ProtoReflect.Descriptor instead.
 func (*RollbackReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{17}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RollbackReply) GetChange() *JobChange {
@@ -1194,7 +1267,7 @@ type VersionPage struct {
 
 func (x *VersionPage) Reset() {
 	*x = VersionPage{}
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1279,7 @@ func (x *VersionPage) String() string {
 func (*VersionPage) ProtoMessage() {}
 
 func (x *VersionPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[18]
+	mi := &file_cell_api_master_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1292,7 @@ func (x *VersionPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionPage.ProtoReflect.Descriptor instead.
 func (*VersionPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{18}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *VersionPage) GetVersions() []*VersionStatus {
@@ -1239,7 +1312,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1324,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[19]
+	mi := &file_cell_api_master_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1337,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{19}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForgetRequest) GetRequestId() string {
@@ -1290,7 +1363,7 @@ type ForgetReply struct {
 
 func (x *ForgetReply) Reset() {
 	*x = ForgetReply{}
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1375,7 @@ func (x *ForgetReply) String() string {
 func (*ForgetReply) ProtoMessage() {}
 
 func (x *ForgetReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[20]
+	mi := &file_cell_api_master_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1388,7 @@ func (x *ForgetReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetReply.ProtoReflect.Descriptor instead.
 func (*ForgetReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{20}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ForgetReply) GetTasks() uint32 {
@@ -1337,7 +1410,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1422,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[21]
+	mi := &file_cell_api_master_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1435,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{21}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DrainRequest) GetRequestId() string {
@@ -1395,7 +1468,7 @@ type DescribeDrainRequest struct {
 
 func (x *DescribeDrainRequest) Reset() {
 	*x = DescribeDrainRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1480,7 @@ func (x *DescribeDrainRequest) String() string {
 func (*DescribeDrainRequest) ProtoMessage() {}
 
 func (x *DescribeDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[22]
+	mi := &file_cell_api_master_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1493,7 @@ func (x *DescribeDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeDrainRequest.ProtoReflect.Descriptor instead.
 func (*DescribeDrainRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{22}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DescribeDrainRequest) GetMachines() []string {
@@ -1439,7 +1512,7 @@ type DrainReply struct {
 
 func (x *DrainReply) Reset() {
 	*x = DrainReply{}
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1524,7 @@ func (x *DrainReply) String() string {
 func (*DrainReply) ProtoMessage() {}
 
 func (x *DrainReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[23]
+	mi := &file_cell_api_master_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1537,7 @@ func (x *DrainReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainReply.ProtoReflect.Descriptor instead.
 func (*DrainReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{23}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DrainReply) GetDrains() []*DrainStatus {
@@ -1484,7 +1557,7 @@ type UndrainRequest struct {
 
 func (x *UndrainRequest) Reset() {
 	*x = UndrainRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1569,7 @@ func (x *UndrainRequest) String() string {
 func (*UndrainRequest) ProtoMessage() {}
 
 func (x *UndrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[24]
+	mi := &file_cell_api_master_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1582,7 @@ func (x *UndrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndrainRequest.ProtoReflect.Descriptor instead.
 func (*UndrainRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{24}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UndrainRequest) GetRequestId() string {
@@ -1536,7 +1609,7 @@ type UndrainReply struct {
 
 func (x *UndrainReply) Reset() {
 	*x = UndrainReply{}
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1621,7 @@ func (x *UndrainReply) String() string {
 func (*UndrainReply) ProtoMessage() {}
 
 func (x *UndrainReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[25]
+	mi := &file_cell_api_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1634,7 @@ func (x *UndrainReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndrainReply.ProtoReflect.Descriptor instead.
 func (*UndrainReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{25}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UndrainReply) GetMachines() []string {
@@ -1581,7 +1654,7 @@ type RemoveMasterRequest struct {
 
 func (x *RemoveMasterRequest) Reset() {
 	*x = RemoveMasterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1666,7 @@ func (x *RemoveMasterRequest) String() string {
 func (*RemoveMasterRequest) ProtoMessage() {}
 
 func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[26]
+	mi := &file_cell_api_master_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1679,7 @@ func (x *RemoveMasterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMasterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{26}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RemoveMasterRequest) GetRequestId() string {
@@ -1633,7 +1706,7 @@ type RemoveMasterReply struct {
 
 func (x *RemoveMasterReply) Reset() {
 	*x = RemoveMasterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1718,7 @@ func (x *RemoveMasterReply) String() string {
 func (*RemoveMasterReply) ProtoMessage() {}
 
 func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[27]
+	mi := &file_cell_api_master_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1731,7 @@ func (x *RemoveMasterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMasterReply.ProtoReflect.Descriptor instead.
 func (*RemoveMasterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{27}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RemoveMasterReply) GetMasters() uint32 {
@@ -1679,7 +1752,7 @@ type MissingPackagesRequest struct {
 
 func (x *MissingPackagesRequest) Reset() {
 	*x = MissingPackagesRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1764,7 @@ func (x *MissingPackagesRequest) String() string {
 func (*MissingPackagesRequest) ProtoMessage() {}
 
 func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[28]
+	mi := &file_cell_api_master_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1777,7 @@ func (x *MissingPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesRequest.ProtoReflect.Descriptor instead.
 func (*MissingPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{28}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MissingPackagesRequest) GetOwner() string {
@@ -1730,7 +1803,7 @@ type MissingPackagesReply struct {
 
 func (x *MissingPackagesReply) Reset() {
 	*x = MissingPackagesReply{}
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1815,7 @@ func (x *MissingPackagesReply) String() string {
 func (*MissingPackagesReply) ProtoMessage() {}
 
 func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[29]
+	mi := &file_cell_api_master_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1828,7 @@ func (x *MissingPackagesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MissingPackagesReply.ProtoReflect.Descriptor instead.
 func (*MissingPackagesReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{29}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *MissingPackagesReply) GetDigests() []string {
@@ -1777,7 +1850,7 @@ type UploadPackageRequest struct {
 
 func (x *UploadPackageRequest) Reset() {
 	*x = UploadPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1789,7 +1862,7 @@ func (x *UploadPackageRequest) String() string {
 func (*UploadPackageRequest) ProtoMessage() {}
 
 func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[30]
+	mi := &file_cell_api_master_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1802,7 +1875,7 @@ func (x *UploadPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageRequest.ProtoReflect.Descriptor instead.
 func (*UploadPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{30}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UploadPackageRequest) GetOwner() string {
@@ -1834,7 +1907,7 @@ type UploadPackageReply struct {
 
 func (x *UploadPackageReply) Reset() {
 	*x = UploadPackageReply{}
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +1919,7 @@ func (x *UploadPackageReply) String() string {
 func (*UploadPackageReply) ProtoMessage() {}
 
 func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[31]
+	mi := &file_cell_api_master_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +1932,7 @@ func (x *UploadPackageReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadPackageReply.ProtoReflect.Descriptor instead.
 func (*UploadPackageReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{31}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
 }
 
 type ListRequest struct {
@@ -1872,7 +1945,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +1957,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[32]
+	mi := &file_cell_api_master_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +1970,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{32}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRequest) GetName() string {
@@ -1945,7 +2018,7 @@ type QueryRequest struct {
 
 func (x *QueryRequest) Reset() {
 	*x = QueryRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2030,7 @@ func (x *QueryRequest) String() string {
 func (*QueryRequest) ProtoMessage() {}
 
 func (x *QueryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[33]
+	mi := &file_cell_api_master_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2043,7 @@ func (x *QueryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryRequest.ProtoReflect.Descriptor instead.
 func (*QueryRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{33}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *QueryRequest) GetKind() string {
@@ -2078,7 +2151,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2163,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[34]
+	mi := &file_cell_api_master_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2176,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{34}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListTasksRequest) GetName() string {
@@ -2149,7 +2222,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2161,7 +2234,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[35]
+	mi := &file_cell_api_master_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2174,7 +2247,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{35}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListEventsRequest) GetName() string {
@@ -2249,7 +2322,7 @@ type JobPage struct {
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2334,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[36]
+	mi := &file_cell_api_master_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2347,7 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{36}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *JobPage) GetJobs() []*JobStatus {
@@ -2293,7 +2366,7 @@ type TaskPage struct {
 
 func (x *TaskPage) Reset() {
 	*x = TaskPage{}
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2378,7 @@ func (x *TaskPage) String() string {
 func (*TaskPage) ProtoMessage() {}
 
 func (x *TaskPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[37]
+	mi := &file_cell_api_master_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2391,7 @@ func (x *TaskPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPage.ProtoReflect.Descriptor instead.
 func (*TaskPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{37}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TaskPage) GetTasks() []*TaskStatus {
@@ -2337,7 +2410,7 @@ type MachinePage struct {
 
 func (x *MachinePage) Reset() {
 	*x = MachinePage{}
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2349,7 +2422,7 @@ func (x *MachinePage) String() string {
 func (*MachinePage) ProtoMessage() {}
 
 func (x *MachinePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[38]
+	mi := &file_cell_api_master_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2435,7 @@ func (x *MachinePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachinePage.ProtoReflect.Descriptor instead.
 func (*MachinePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{38}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *MachinePage) GetMachines() []*MachineStatus {
@@ -2381,7 +2454,7 @@ type EventPage struct {
 
 func (x *EventPage) Reset() {
 	*x = EventPage{}
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2393,7 +2466,7 @@ func (x *EventPage) String() string {
 func (*EventPage) ProtoMessage() {}
 
 func (x *EventPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[39]
+	mi := &file_cell_api_master_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2406,7 +2479,7 @@ func (x *EventPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPage.ProtoReflect.Descriptor instead.
 func (*EventPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{39}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *EventPage) GetEvents() []*EventStatus {
@@ -2425,7 +2498,7 @@ type TokenPage struct {
 
 func (x *TokenPage) Reset() {
 	*x = TokenPage{}
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2510,7 @@ func (x *TokenPage) String() string {
 func (*TokenPage) ProtoMessage() {}
 
 func (x *TokenPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[40]
+	mi := &file_cell_api_master_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +2523,7 @@ func (x *TokenPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenPage.ProtoReflect.Descriptor instead.
 func (*TokenPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{40}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TokenPage) GetTokens() []*TokenStatus {
@@ -2470,7 +2543,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2555,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[41]
+	mi := &file_cell_api_master_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2568,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{41}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WatchJobsRequest) GetJobs() []string {
@@ -2514,7 +2587,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2599,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[42]
+	mi := &file_cell_api_master_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2612,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{42}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -2570,7 +2643,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +2655,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[43]
+	mi := &file_cell_api_master_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +2668,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{43}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LogsRequest) GetName() string {
@@ -2661,7 +2734,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2746,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[44]
+	mi := &file_cell_api_master_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2759,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{44}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LogCursor) GetIndex() uint32 {
@@ -2737,7 +2810,7 @@ type LogsReply struct {
 
 func (x *LogsReply) Reset() {
 	*x = LogsReply{}
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2749,7 +2822,7 @@ func (x *LogsReply) String() string {
 func (*LogsReply) ProtoMessage() {}
 
 func (x *LogsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[45]
+	mi := &file_cell_api_master_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2762,7 +2835,7 @@ func (x *LogsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsReply.ProtoReflect.Descriptor instead.
 func (*LogsReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{45}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LogsReply) GetCursor() *LogCursor {
@@ -2799,7 +2872,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2884,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[46]
+	mi := &file_cell_api_master_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2897,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{46}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateTokenRequest) GetRequestId() string {
@@ -2858,7 +2931,7 @@ type CreateTokenReply struct {
 
 func (x *CreateTokenReply) Reset() {
 	*x = CreateTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +2943,7 @@ func (x *CreateTokenReply) String() string {
 func (*CreateTokenReply) ProtoMessage() {}
 
 func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[47]
+	mi := &file_cell_api_master_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +2956,7 @@ func (x *CreateTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenReply.ProtoReflect.Descriptor instead.
 func (*CreateTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{47}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CreateTokenReply) GetToken() string {
@@ -2910,7 +2983,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2922,7 +2995,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[48]
+	mi := &file_cell_api_master_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2935,7 +3008,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{48}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RevokeTokenRequest) GetRequestId() string {
@@ -2960,7 +3033,7 @@ type RevokeTokenReply struct {
 
 func (x *RevokeTokenReply) Reset() {
 	*x = RevokeTokenReply{}
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3045,7 @@ func (x *RevokeTokenReply) String() string {
 func (*RevokeTokenReply) ProtoMessage() {}
 
 func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[49]
+	mi := &file_cell_api_master_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3058,7 @@ func (x *RevokeTokenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenReply.ProtoReflect.Descriptor instead.
 func (*RevokeTokenReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{49}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
 }
 
 type AddUserRequest struct {
@@ -3002,7 +3075,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3087,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[50]
+	mi := &file_cell_api_master_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3027,7 +3100,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{50}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *AddUserRequest) GetRequestId() string {
@@ -3069,7 +3142,7 @@ type LoginRequest struct {
 
 func (x *LoginRequest) Reset() {
 	*x = LoginRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3081,7 +3154,7 @@ func (x *LoginRequest) String() string {
 func (*LoginRequest) ProtoMessage() {}
 
 func (x *LoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[51]
+	mi := &file_cell_api_master_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3094,7 +3167,7 @@ func (x *LoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRequest.ProtoReflect.Descriptor instead.
 func (*LoginRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{51}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LoginRequest) GetToken() string {
@@ -3124,7 +3197,7 @@ type LoginReply struct {
 
 func (x *LoginReply) Reset() {
 	*x = LoginReply{}
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3136,7 +3209,7 @@ func (x *LoginReply) String() string {
 func (*LoginReply) ProtoMessage() {}
 
 func (x *LoginReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[52]
+	mi := &file_cell_api_master_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3149,7 +3222,7 @@ func (x *LoginReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginReply.ProtoReflect.Descriptor instead.
 func (*LoginReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{52}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LoginReply) GetCertificate() string {
@@ -3190,7 +3263,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3202,7 +3275,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[53]
+	mi := &file_cell_api_master_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3215,7 +3288,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{53}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RevokeUserRequest) GetRequestId() string {
@@ -3243,7 +3316,7 @@ type SetRoleRequest struct {
 
 func (x *SetRoleRequest) Reset() {
 	*x = SetRoleRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3255,7 +3328,7 @@ func (x *SetRoleRequest) String() string {
 func (*SetRoleRequest) ProtoMessage() {}
 
 func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[54]
+	mi := &file_cell_api_master_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3268,7 +3341,7 @@ func (x *SetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoleRequest.ProtoReflect.Descriptor instead.
 func (*SetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{54}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SetRoleRequest) GetRequestId() string {
@@ -3309,7 +3382,7 @@ type SetTeamRequest struct {
 
 func (x *SetTeamRequest) Reset() {
 	*x = SetTeamRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3394,7 @@ func (x *SetTeamRequest) String() string {
 func (*SetTeamRequest) ProtoMessage() {}
 
 func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[55]
+	mi := &file_cell_api_master_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3407,7 @@ func (x *SetTeamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTeamRequest.ProtoReflect.Descriptor instead.
 func (*SetTeamRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{55}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SetTeamRequest) GetRequestId() string {
@@ -3397,7 +3470,7 @@ type SetQuotaRequest struct {
 
 func (x *SetQuotaRequest) Reset() {
 	*x = SetQuotaRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3482,7 @@ func (x *SetQuotaRequest) String() string {
 func (*SetQuotaRequest) ProtoMessage() {}
 
 func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[56]
+	mi := &file_cell_api_master_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3495,7 @@ func (x *SetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*SetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{56}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SetQuotaRequest) GetRequestId() string {
@@ -3479,7 +3552,7 @@ type SetPoolRequest struct {
 
 func (x *SetPoolRequest) Reset() {
 	*x = SetPoolRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3491,7 +3564,7 @@ func (x *SetPoolRequest) String() string {
 func (*SetPoolRequest) ProtoMessage() {}
 
 func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[57]
+	mi := &file_cell_api_master_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3504,7 +3577,7 @@ func (x *SetPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPoolRequest.ProtoReflect.Descriptor instead.
 func (*SetPoolRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{57}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SetPoolRequest) GetRequestId() string {
@@ -3540,7 +3613,7 @@ type MapOwnerRequest struct {
 
 func (x *MapOwnerRequest) Reset() {
 	*x = MapOwnerRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3552,7 +3625,7 @@ func (x *MapOwnerRequest) String() string {
 func (*MapOwnerRequest) ProtoMessage() {}
 
 func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[58]
+	mi := &file_cell_api_master_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3565,7 +3638,7 @@ func (x *MapOwnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerRequest.ProtoReflect.Descriptor instead.
 func (*MapOwnerRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{58}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *MapOwnerRequest) GetRequestId() string {
@@ -3597,7 +3670,7 @@ type MapOwnerReply struct {
 
 func (x *MapOwnerReply) Reset() {
 	*x = MapOwnerReply{}
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3609,7 +3682,7 @@ func (x *MapOwnerReply) String() string {
 func (*MapOwnerReply) ProtoMessage() {}
 
 func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[59]
+	mi := &file_cell_api_master_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3622,7 +3695,7 @@ func (x *MapOwnerReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapOwnerReply.ProtoReflect.Descriptor instead.
 func (*MapOwnerReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{59}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
 }
 
 type SizeRequest struct {
@@ -3634,7 +3707,7 @@ type SizeRequest struct {
 
 func (x *SizeRequest) Reset() {
 	*x = SizeRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3646,7 +3719,7 @@ func (x *SizeRequest) String() string {
 func (*SizeRequest) ProtoMessage() {}
 
 func (x *SizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[60]
+	mi := &file_cell_api_master_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3659,7 +3732,7 @@ func (x *SizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SizeRequest.ProtoReflect.Descriptor instead.
 func (*SizeRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{60}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *SizeRequest) GetJob() string {
@@ -3678,7 +3751,7 @@ type UsagePage struct {
 
 func (x *UsagePage) Reset() {
 	*x = UsagePage{}
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3763,7 @@ func (x *UsagePage) String() string {
 func (*UsagePage) ProtoMessage() {}
 
 func (x *UsagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[61]
+	mi := &file_cell_api_master_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3776,7 @@ func (x *UsagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePage.ProtoReflect.Descriptor instead.
 func (*UsagePage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{61}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UsagePage) GetTasks() []*TaskUsage {
@@ -3722,7 +3795,7 @@ type UserPage struct {
 
 func (x *UserPage) Reset() {
 	*x = UserPage{}
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3734,7 +3807,7 @@ func (x *UserPage) String() string {
 func (*UserPage) ProtoMessage() {}
 
 func (x *UserPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[62]
+	mi := &file_cell_api_master_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3747,7 +3820,7 @@ func (x *UserPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserPage.ProtoReflect.Descriptor instead.
 func (*UserPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{62}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UserPage) GetUsers() []*UserStatus {
@@ -3766,7 +3839,7 @@ type TeamPage struct {
 
 func (x *TeamPage) Reset() {
 	*x = TeamPage{}
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3778,7 +3851,7 @@ func (x *TeamPage) String() string {
 func (*TeamPage) ProtoMessage() {}
 
 func (x *TeamPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[63]
+	mi := &file_cell_api_master_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3791,7 +3864,7 @@ func (x *TeamPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TeamPage.ProtoReflect.Descriptor instead.
 func (*TeamPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{63}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *TeamPage) GetTeams() []*TeamStatus {
@@ -3810,7 +3883,7 @@ type QuotaPage struct {
 
 func (x *QuotaPage) Reset() {
 	*x = QuotaPage{}
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3822,7 +3895,7 @@ func (x *QuotaPage) String() string {
 func (*QuotaPage) ProtoMessage() {}
 
 func (x *QuotaPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[64]
+	mi := &file_cell_api_master_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3835,7 +3908,7 @@ func (x *QuotaPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaPage.ProtoReflect.Descriptor instead.
 func (*QuotaPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{64}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *QuotaPage) GetQuotas() []*QuotaStatus {
@@ -3854,7 +3927,7 @@ type PoolPage struct {
 
 func (x *PoolPage) Reset() {
 	*x = PoolPage{}
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3866,7 +3939,7 @@ func (x *PoolPage) String() string {
 func (*PoolPage) ProtoMessage() {}
 
 func (x *PoolPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[65]
+	mi := &file_cell_api_master_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3879,7 +3952,7 @@ func (x *PoolPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolPage.ProtoReflect.Descriptor instead.
 func (*PoolPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{65}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *PoolPage) GetPools() []*PoolStatus {
@@ -3898,7 +3971,7 @@ type AllocPage struct {
 
 func (x *AllocPage) Reset() {
 	*x = AllocPage{}
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +3983,7 @@ func (x *AllocPage) String() string {
 func (*AllocPage) ProtoMessage() {}
 
 func (x *AllocPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[66]
+	mi := &file_cell_api_master_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +3996,7 @@ func (x *AllocPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocPage.ProtoReflect.Descriptor instead.
 func (*AllocPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{66}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *AllocPage) GetAllocs() []*AllocStatus {
@@ -3941,7 +4014,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3953,7 +4026,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[67]
+	mi := &file_cell_api_master_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3966,7 +4039,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{67}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
 }
 
 type BackupData struct {
@@ -3978,7 +4051,7 @@ type BackupData struct {
 
 func (x *BackupData) Reset() {
 	*x = BackupData{}
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3990,7 +4063,7 @@ func (x *BackupData) String() string {
 func (*BackupData) ProtoMessage() {}
 
 func (x *BackupData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[68]
+	mi := &file_cell_api_master_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4003,7 +4076,7 @@ func (x *BackupData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupData.ProtoReflect.Descriptor instead.
 func (*BackupData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{68}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *BackupData) GetData() []byte {
@@ -4022,7 +4095,7 @@ type UnknownPage struct {
 
 func (x *UnknownPage) Reset() {
 	*x = UnknownPage{}
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4034,7 +4107,7 @@ func (x *UnknownPage) String() string {
 func (*UnknownPage) ProtoMessage() {}
 
 func (x *UnknownPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[69]
+	mi := &file_cell_api_master_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4047,7 +4120,7 @@ func (x *UnknownPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnknownPage.ProtoReflect.Descriptor instead.
 func (*UnknownPage) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{69}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *UnknownPage) GetTasks() []*UnknownStatus {
@@ -4071,7 +4144,7 @@ type StopUnknownRequest struct {
 
 func (x *StopUnknownRequest) Reset() {
 	*x = StopUnknownRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4083,7 +4156,7 @@ func (x *StopUnknownRequest) String() string {
 func (*StopUnknownRequest) ProtoMessage() {}
 
 func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[70]
+	mi := &file_cell_api_master_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4096,7 +4169,7 @@ func (x *StopUnknownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownRequest.ProtoReflect.Descriptor instead.
 func (*StopUnknownRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{70}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *StopUnknownRequest) GetRequestId() string {
@@ -4136,7 +4209,7 @@ type StopUnknownReply struct {
 
 func (x *StopUnknownReply) Reset() {
 	*x = StopUnknownReply{}
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4148,7 +4221,7 @@ func (x *StopUnknownReply) String() string {
 func (*StopUnknownReply) ProtoMessage() {}
 
 func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[71]
+	mi := &file_cell_api_master_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4161,7 +4234,7 @@ func (x *StopUnknownReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopUnknownReply.ProtoReflect.Descriptor instead.
 func (*StopUnknownReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{71}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *StopUnknownReply) GetTasks() uint32 {
@@ -4183,7 +4256,7 @@ type CertifyRequest struct {
 
 func (x *CertifyRequest) Reset() {
 	*x = CertifyRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[72]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4195,7 +4268,7 @@ func (x *CertifyRequest) String() string {
 func (*CertifyRequest) ProtoMessage() {}
 
 func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[72]
+	mi := &file_cell_api_master_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4208,7 +4281,7 @@ func (x *CertifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyRequest.ProtoReflect.Descriptor instead.
 func (*CertifyRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{72}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *CertifyRequest) GetToken() string {
@@ -4245,7 +4318,7 @@ type CertifyReply struct {
 
 func (x *CertifyReply) Reset() {
 	*x = CertifyReply{}
-	mi := &file_cell_api_master_proto_msgTypes[73]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4257,7 +4330,7 @@ func (x *CertifyReply) String() string {
 func (*CertifyReply) ProtoMessage() {}
 
 func (x *CertifyReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[73]
+	mi := &file_cell_api_master_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4270,7 +4343,7 @@ func (x *CertifyReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertifyReply.ProtoReflect.Descriptor instead.
 func (*CertifyReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{73}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *CertifyReply) GetCertificate() string {
@@ -4308,7 +4381,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[74]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4320,7 +4393,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[74]
+	mi := &file_cell_api_master_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4333,7 +4406,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{74}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *RegisterRequest) GetToken() string {
@@ -4370,7 +4443,7 @@ type RegisterReply struct {
 
 func (x *RegisterReply) Reset() {
 	*x = RegisterReply{}
-	mi := &file_cell_api_master_proto_msgTypes[75]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4382,7 +4455,7 @@ func (x *RegisterReply) String() string {
 func (*RegisterReply) ProtoMessage() {}
 
 func (x *RegisterReply) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[75]
+	mi := &file_cell_api_master_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4395,7 +4468,7 @@ func (x *RegisterReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterReply.ProtoReflect.Descriptor instead.
 func (*RegisterReply) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{75}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *RegisterReply) GetCell() string {
@@ -4431,7 +4504,7 @@ type FetchPackageRequest struct {
 
 func (x *FetchPackageRequest) Reset() {
 	*x = FetchPackageRequest{}
-	mi := &file_cell_api_master_proto_msgTypes[76]
+	mi := &file_cell_api_master_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4443,7 +4516,7 @@ func (x *FetchPackageRequest) String() string {
 func (*FetchPackageRequest) ProtoMessage() {}
 
 func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[76]
+	mi := &file_cell_api_master_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4456,7 +4529,7 @@ func (x *FetchPackageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchPackageRequest.ProtoReflect.Descriptor instead.
 func (*FetchPackageRequest) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{76}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *FetchPackageRequest) GetPlacementId() uint64 {
@@ -4489,7 +4562,7 @@ type PackageData struct {
 
 func (x *PackageData) Reset() {
 	*x = PackageData{}
-	mi := &file_cell_api_master_proto_msgTypes[77]
+	mi := &file_cell_api_master_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4501,7 +4574,7 @@ func (x *PackageData) String() string {
 func (*PackageData) ProtoMessage() {}
 
 func (x *PackageData) ProtoReflect() protoreflect.Message {
-	mi := &file_cell_api_master_proto_msgTypes[77]
+	mi := &file_cell_api_master_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4514,7 +4587,7 @@ func (x *PackageData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageData.ProtoReflect.Descriptor instead.
 func (*PackageData) Descriptor() ([]byte, []int) {
-	return file_cell_api_master_proto_rawDescGZIP(), []int{77}
+	return file_cell_api_master_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *PackageData) GetData() []byte {
@@ -4528,7 +4601,7 @@ var File_cell_api_master_proto protoreflect.FileDescriptor
 
 const file_cell_api_master_proto_rawDesc = "" +
 	"\n" +
-	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x14cell/api/query.proto\x1a\x16cell/api/history.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"G\n" +
+	"\x15cell/api/master.proto\x12\fborgcell.api\x1a\x14cell/api/batch.proto\x1a\x16cell/api/borglet.proto\x1a\x13cell/api/cron.proto\x1a\x13cell/api/exec.proto\x1a\x19cell/api/frameworks.proto\x1a\x14cell/api/sigma.proto\x1a\x14cell/api/query.proto\x1a\x16cell/api/history.proto\x1a\x16cell/api/storage.proto\x1a\x14cell/api/usage.proto\x1a\x14cell/api/views.proto\x1a\x15cell/api/whatif.proto\x1a\x0fcell/spec.proto\x1a\x13cell/template.proto\x1a\x12cell/tenancy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"G\n" +
 	"\x12InviteAdminRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -4556,16 +4629,21 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12)\n" +
 	"\x10allow_disruption\x18\x05 \x01(\bR\x0fallowDisruption\x12\x18\n" +
 	"\areplace\x18\x06 \x01(\bR\areplace\x12\x14\n" +
-	"\x05prune\x18\a \x01(\bR\x05prune\"@\n" +
+	"\x05prune\x18\a \x01(\bR\x05prune\"n\n" +
+	"\rWhatIfRequest\x123\n" +
+	"\x06submit\x18\x01 \x03(\v2\x1b.borgcell.api.SubmitRequestR\x06submit\x12\x14\n" +
+	"\x05drain\x18\x02 \x03(\tR\x05drain\x12\x12\n" +
+	"\x04lose\x18\x03 \x03(\tR\x04lose\"@\n" +
 	"\vSubmitReply\x121\n" +
-	"\achanges\x18\x01 \x03(\v2\x17.borgcell.api.JobChangeR\achanges\"\xc3\x02\n" +
+	"\achanges\x18\x01 \x03(\v2\x17.borgcell.api.JobChangeR\achanges\"\xfb\x02\n" +
 	"\tJobChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x1e.borgcell.api.JobChange.ActionR\x06action\x12)\n" +
 	"\x06before\x18\x03 \x01(\v2\x11.borgcell.JobSpecR\x06before\x12'\n" +
 	"\x05after\x18\x04 \x01(\v2\x11.borgcell.JobSpecR\x05after\x12\x1c\n" +
 	"\tdisrupted\x18\x05 \x01(\rR\tdisrupted\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\rR\aversion\"^\n" +
+	"\aversion\x18\x06 \x01(\rR\aversion\x126\n" +
+	"\bforecast\x18\xbe\x01 \x01(\v2\x19.borgcell.api.JobForecastR\bforecast\"^\n" +
 	"\x06Action\x12\r\n" +
 	"\tUNCHANGED\x10\x00\x12\n" +
 	"\n" +
@@ -4848,7 +4926,7 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x120\n" +
 	"\x05input\x18n \x01(\v2\x1a.borgcell.api.InputArchiveR\x05input\"!\n" +
 	"\vPackageData\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x97\"\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xd9\"\n" +
 	"\x06Master\x12F\n" +
 	"\bDescribe\x12\x1d.borgcell.api.DescribeRequest\x1a\x1b.borgcell.api.DescribeReply\x12?\n" +
 	"\x06Health\x12\x1b.borgcell.api.HealthRequest\x1a\x18.borgcell.api.CellHealth\x12@\n" +
@@ -4883,7 +4961,8 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"ListTokens\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.TokenPage0\x01\x12D\n" +
 	"\tWatchJobs\x12\x1e.borgcell.api.WatchJobsRequest\x1a\x15.borgcell.api.JobPage0\x01\x12F\n" +
 	"\x0eWatchAddresses\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.AddressChange0\x01\x12:\n" +
-	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12A\n" +
+	"\x03Why\x12\x18.borgcell.api.WhyRequest\x1a\x19.borgcell.api.Explanation\x12@\n" +
+	"\x06WhatIf\x12\x1b.borgcell.api.WhatIfRequest\x1a\x19.borgcell.api.WhatIfReply\x12A\n" +
 	"\tListUsage\x12\x19.borgcell.api.ListRequest\x1a\x17.borgcell.api.UsagePage0\x01\x127\n" +
 	"\x04Size\x12\x19.borgcell.api.SizeRequest\x1a\x14.borgcell.api.Sizing\x12?\n" +
 	"\n" +
@@ -4948,7 +5027,7 @@ func file_cell_api_master_proto_rawDescGZIP() []byte {
 }
 
 var file_cell_api_master_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
+var file_cell_api_master_proto_msgTypes = make([]protoimpl.MessageInfo, 79)
 var file_cell_api_master_proto_goTypes = []any{
 	(JobChange_Action)(0),          // 0: borgcell.api.JobChange.Action
 	(SteerRequest_Action)(0),       // 1: borgcell.api.SteerRequest.Action
@@ -4959,333 +5038,340 @@ var file_cell_api_master_proto_goTypes = []any{
 	(*DescribeReply)(nil),          // 6: borgcell.api.DescribeReply
 	(*JobFile)(nil),                // 7: borgcell.api.JobFile
 	(*SubmitRequest)(nil),          // 8: borgcell.api.SubmitRequest
-	(*SubmitReply)(nil),            // 9: borgcell.api.SubmitReply
-	(*JobChange)(nil),              // 10: borgcell.api.JobChange
-	(*StopRequest)(nil),            // 11: borgcell.api.StopRequest
-	(*StopReply)(nil),              // 12: borgcell.api.StopReply
-	(*ScaleRequest)(nil),           // 13: borgcell.api.ScaleRequest
-	(*ScaleReply)(nil),             // 14: borgcell.api.ScaleReply
-	(*SteerRequest)(nil),           // 15: borgcell.api.SteerRequest
-	(*SteerReply)(nil),             // 16: borgcell.api.SteerReply
-	(*RestartRequest)(nil),         // 17: borgcell.api.RestartRequest
-	(*RollbackRequest)(nil),        // 18: borgcell.api.RollbackRequest
-	(*RollbackReply)(nil),          // 19: borgcell.api.RollbackReply
-	(*VersionPage)(nil),            // 20: borgcell.api.VersionPage
-	(*ForgetRequest)(nil),          // 21: borgcell.api.ForgetRequest
-	(*ForgetReply)(nil),            // 22: borgcell.api.ForgetReply
-	(*DrainRequest)(nil),           // 23: borgcell.api.DrainRequest
-	(*DescribeDrainRequest)(nil),   // 24: borgcell.api.DescribeDrainRequest
-	(*DrainReply)(nil),             // 25: borgcell.api.DrainReply
-	(*UndrainRequest)(nil),         // 26: borgcell.api.UndrainRequest
-	(*UndrainReply)(nil),           // 27: borgcell.api.UndrainReply
-	(*RemoveMasterRequest)(nil),    // 28: borgcell.api.RemoveMasterRequest
-	(*RemoveMasterReply)(nil),      // 29: borgcell.api.RemoveMasterReply
-	(*MissingPackagesRequest)(nil), // 30: borgcell.api.MissingPackagesRequest
-	(*MissingPackagesReply)(nil),   // 31: borgcell.api.MissingPackagesReply
-	(*UploadPackageRequest)(nil),   // 32: borgcell.api.UploadPackageRequest
-	(*UploadPackageReply)(nil),     // 33: borgcell.api.UploadPackageReply
-	(*ListRequest)(nil),            // 34: borgcell.api.ListRequest
-	(*QueryRequest)(nil),           // 35: borgcell.api.QueryRequest
-	(*ListTasksRequest)(nil),       // 36: borgcell.api.ListTasksRequest
-	(*ListEventsRequest)(nil),      // 37: borgcell.api.ListEventsRequest
-	(*JobPage)(nil),                // 38: borgcell.api.JobPage
-	(*TaskPage)(nil),               // 39: borgcell.api.TaskPage
-	(*MachinePage)(nil),            // 40: borgcell.api.MachinePage
-	(*EventPage)(nil),              // 41: borgcell.api.EventPage
-	(*TokenPage)(nil),              // 42: borgcell.api.TokenPage
-	(*WatchJobsRequest)(nil),       // 43: borgcell.api.WatchJobsRequest
-	(*WhyRequest)(nil),             // 44: borgcell.api.WhyRequest
-	(*LogsRequest)(nil),            // 45: borgcell.api.LogsRequest
-	(*LogCursor)(nil),              // 46: borgcell.api.LogCursor
-	(*LogsReply)(nil),              // 47: borgcell.api.LogsReply
-	(*CreateTokenRequest)(nil),     // 48: borgcell.api.CreateTokenRequest
-	(*CreateTokenReply)(nil),       // 49: borgcell.api.CreateTokenReply
-	(*RevokeTokenRequest)(nil),     // 50: borgcell.api.RevokeTokenRequest
-	(*RevokeTokenReply)(nil),       // 51: borgcell.api.RevokeTokenReply
-	(*AddUserRequest)(nil),         // 52: borgcell.api.AddUserRequest
-	(*LoginRequest)(nil),           // 53: borgcell.api.LoginRequest
-	(*LoginReply)(nil),             // 54: borgcell.api.LoginReply
-	(*RevokeUserRequest)(nil),      // 55: borgcell.api.RevokeUserRequest
-	(*SetRoleRequest)(nil),         // 56: borgcell.api.SetRoleRequest
-	(*SetTeamRequest)(nil),         // 57: borgcell.api.SetTeamRequest
-	(*SetQuotaRequest)(nil),        // 58: borgcell.api.SetQuotaRequest
-	(*SetPoolRequest)(nil),         // 59: borgcell.api.SetPoolRequest
-	(*MapOwnerRequest)(nil),        // 60: borgcell.api.MapOwnerRequest
-	(*MapOwnerReply)(nil),          // 61: borgcell.api.MapOwnerReply
-	(*SizeRequest)(nil),            // 62: borgcell.api.SizeRequest
-	(*UsagePage)(nil),              // 63: borgcell.api.UsagePage
-	(*UserPage)(nil),               // 64: borgcell.api.UserPage
-	(*TeamPage)(nil),               // 65: borgcell.api.TeamPage
-	(*QuotaPage)(nil),              // 66: borgcell.api.QuotaPage
-	(*PoolPage)(nil),               // 67: borgcell.api.PoolPage
-	(*AllocPage)(nil),              // 68: borgcell.api.AllocPage
-	(*BackupRequest)(nil),          // 69: borgcell.api.BackupRequest
-	(*BackupData)(nil),             // 70: borgcell.api.BackupData
-	(*UnknownPage)(nil),            // 71: borgcell.api.UnknownPage
-	(*StopUnknownRequest)(nil),     // 72: borgcell.api.StopUnknownRequest
-	(*StopUnknownReply)(nil),       // 73: borgcell.api.StopUnknownReply
-	(*CertifyRequest)(nil),         // 74: borgcell.api.CertifyRequest
-	(*CertifyReply)(nil),           // 75: borgcell.api.CertifyReply
-	(*RegisterRequest)(nil),        // 76: borgcell.api.RegisterRequest
-	(*RegisterReply)(nil),          // 77: borgcell.api.RegisterReply
-	(*FetchPackageRequest)(nil),    // 78: borgcell.api.FetchPackageRequest
-	(*PackageData)(nil),            // 79: borgcell.api.PackageData
-	(*MasterStatus)(nil),           // 80: borgcell.api.MasterStatus
-	(*cell.JobSpec)(nil),           // 81: borgcell.JobSpec
-	(*VersionStatus)(nil),          // 82: borgcell.api.VersionStatus
-	(*durationpb.Duration)(nil),    // 83: google.protobuf.Duration
-	(*DrainStatus)(nil),            // 84: borgcell.api.DrainStatus
-	(*timestamppb.Timestamp)(nil),  // 85: google.protobuf.Timestamp
-	(*JobStatus)(nil),              // 86: borgcell.api.JobStatus
-	(*TaskStatus)(nil),             // 87: borgcell.api.TaskStatus
-	(*MachineStatus)(nil),          // 88: borgcell.api.MachineStatus
-	(*EventStatus)(nil),            // 89: borgcell.api.EventStatus
-	(*TokenStatus)(nil),            // 90: borgcell.api.TokenStatus
-	(*LogData)(nil),                // 91: borgcell.api.LogData
-	(*UserStatus)(nil),             // 92: borgcell.api.UserStatus
-	(*cell.Limits)(nil),            // 93: borgcell.Limits
-	(*cell.UnixUser)(nil),          // 94: borgcell.UnixUser
-	(*TaskUsage)(nil),              // 95: borgcell.api.TaskUsage
-	(*TeamStatus)(nil),             // 96: borgcell.api.TeamStatus
-	(*QuotaStatus)(nil),            // 97: borgcell.api.QuotaStatus
-	(*PoolStatus)(nil),             // 98: borgcell.api.PoolStatus
-	(*AllocStatus)(nil),            // 99: borgcell.api.AllocStatus
-	(*UnknownStatus)(nil),          // 100: borgcell.api.UnknownStatus
-	(*InputArchive)(nil),           // 101: borgcell.api.InputArchive
-	(*HealthRequest)(nil),          // 102: borgcell.api.HealthRequest
-	(*TriggerRequest)(nil),         // 103: borgcell.api.TriggerRequest
-	(*RerunRequest)(nil),           // 104: borgcell.api.RerunRequest
-	(*SetSecretRequest)(nil),       // 105: borgcell.api.SetSecretRequest
-	(*DeleteSecretRequest)(nil),    // 106: borgcell.api.DeleteSecretRequest
-	(*DeleteVolumeRequest)(nil),    // 107: borgcell.api.DeleteVolumeRequest
-	(*SeriesRequest)(nil),          // 108: borgcell.api.SeriesRequest
-	(*ChargesRequest)(nil),         // 109: borgcell.api.ChargesRequest
-	(*CopyRequest)(nil),            // 110: borgcell.api.CopyRequest
-	(*ExecRequest)(nil),            // 111: borgcell.api.ExecRequest
-	(*CreateLinkRequest)(nil),      // 112: borgcell.api.CreateLinkRequest
-	(*OpenSessionRequest)(nil),     // 113: borgcell.api.OpenSessionRequest
-	(*EndSessionRequest)(nil),      // 114: borgcell.api.EndSessionRequest
-	(*ListSchedulersRequest)(nil),  // 115: borgcell.api.ListSchedulersRequest
-	(*FetchSecretsRequest)(nil),    // 116: borgcell.api.FetchSecretsRequest
-	(*CertifyTaskRequest)(nil),     // 117: borgcell.api.CertifyTaskRequest
-	(*ListInputsRequest)(nil),      // 118: borgcell.api.ListInputsRequest
-	(*StoreOutputsRequest)(nil),    // 119: borgcell.api.StoreOutputsRequest
-	(*CellHealth)(nil),             // 120: borgcell.api.CellHealth
-	(*TriggerReply)(nil),           // 121: borgcell.api.TriggerReply
-	(*RerunReply)(nil),             // 122: borgcell.api.RerunReply
-	(*SetSecretReply)(nil),         // 123: borgcell.api.SetSecretReply
-	(*DeleteSecretReply)(nil),      // 124: borgcell.api.DeleteSecretReply
-	(*SecretPage)(nil),             // 125: borgcell.api.SecretPage
-	(*DeleteVolumeReply)(nil),      // 126: borgcell.api.DeleteVolumeReply
-	(*VolumePage)(nil),             // 127: borgcell.api.VolumePage
-	(*QueryPage)(nil),              // 128: borgcell.api.QueryPage
-	(*cell.AddressChange)(nil),     // 129: borgcell.AddressChange
-	(*Explanation)(nil),            // 130: borgcell.api.Explanation
-	(*Sizing)(nil),                 // 131: borgcell.api.Sizing
-	(*Series)(nil),                 // 132: borgcell.api.Series
-	(*Charges)(nil),                // 133: borgcell.api.Charges
-	(*CopyData)(nil),               // 134: borgcell.api.CopyData
-	(*ExecReply)(nil),              // 135: borgcell.api.ExecReply
-	(*CreateLinkReply)(nil),        // 136: borgcell.api.CreateLinkReply
-	(*OpenSessionReply)(nil),       // 137: borgcell.api.OpenSessionReply
-	(*EndSessionReply)(nil),        // 138: borgcell.api.EndSessionReply
-	(*SchedulerPage)(nil),          // 139: borgcell.api.SchedulerPage
-	(*FetchSecretsReply)(nil),      // 140: borgcell.api.FetchSecretsReply
-	(*CertifyTaskReply)(nil),       // 141: borgcell.api.CertifyTaskReply
-	(*InputPage)(nil),              // 142: borgcell.api.InputPage
-	(*StoreOutputsReply)(nil),      // 143: borgcell.api.StoreOutputsReply
+	(*WhatIfRequest)(nil),          // 9: borgcell.api.WhatIfRequest
+	(*SubmitReply)(nil),            // 10: borgcell.api.SubmitReply
+	(*JobChange)(nil),              // 11: borgcell.api.JobChange
+	(*StopRequest)(nil),            // 12: borgcell.api.StopRequest
+	(*StopReply)(nil),              // 13: borgcell.api.StopReply
+	(*ScaleRequest)(nil),           // 14: borgcell.api.ScaleRequest
+	(*ScaleReply)(nil),             // 15: borgcell.api.ScaleReply
+	(*SteerRequest)(nil),           // 16: borgcell.api.SteerRequest
+	(*SteerReply)(nil),             // 17: borgcell.api.SteerReply
+	(*RestartRequest)(nil),         // 18: borgcell.api.RestartRequest
+	(*RollbackRequest)(nil),        // 19: borgcell.api.RollbackRequest
+	(*RollbackReply)(nil),          // 20: borgcell.api.RollbackReply
+	(*VersionPage)(nil),            // 21: borgcell.api.VersionPage
+	(*ForgetRequest)(nil),          // 22: borgcell.api.ForgetRequest
+	(*ForgetReply)(nil),            // 23: borgcell.api.ForgetReply
+	(*DrainRequest)(nil),           // 24: borgcell.api.DrainRequest
+	(*DescribeDrainRequest)(nil),   // 25: borgcell.api.DescribeDrainRequest
+	(*DrainReply)(nil),             // 26: borgcell.api.DrainReply
+	(*UndrainRequest)(nil),         // 27: borgcell.api.UndrainRequest
+	(*UndrainReply)(nil),           // 28: borgcell.api.UndrainReply
+	(*RemoveMasterRequest)(nil),    // 29: borgcell.api.RemoveMasterRequest
+	(*RemoveMasterReply)(nil),      // 30: borgcell.api.RemoveMasterReply
+	(*MissingPackagesRequest)(nil), // 31: borgcell.api.MissingPackagesRequest
+	(*MissingPackagesReply)(nil),   // 32: borgcell.api.MissingPackagesReply
+	(*UploadPackageRequest)(nil),   // 33: borgcell.api.UploadPackageRequest
+	(*UploadPackageReply)(nil),     // 34: borgcell.api.UploadPackageReply
+	(*ListRequest)(nil),            // 35: borgcell.api.ListRequest
+	(*QueryRequest)(nil),           // 36: borgcell.api.QueryRequest
+	(*ListTasksRequest)(nil),       // 37: borgcell.api.ListTasksRequest
+	(*ListEventsRequest)(nil),      // 38: borgcell.api.ListEventsRequest
+	(*JobPage)(nil),                // 39: borgcell.api.JobPage
+	(*TaskPage)(nil),               // 40: borgcell.api.TaskPage
+	(*MachinePage)(nil),            // 41: borgcell.api.MachinePage
+	(*EventPage)(nil),              // 42: borgcell.api.EventPage
+	(*TokenPage)(nil),              // 43: borgcell.api.TokenPage
+	(*WatchJobsRequest)(nil),       // 44: borgcell.api.WatchJobsRequest
+	(*WhyRequest)(nil),             // 45: borgcell.api.WhyRequest
+	(*LogsRequest)(nil),            // 46: borgcell.api.LogsRequest
+	(*LogCursor)(nil),              // 47: borgcell.api.LogCursor
+	(*LogsReply)(nil),              // 48: borgcell.api.LogsReply
+	(*CreateTokenRequest)(nil),     // 49: borgcell.api.CreateTokenRequest
+	(*CreateTokenReply)(nil),       // 50: borgcell.api.CreateTokenReply
+	(*RevokeTokenRequest)(nil),     // 51: borgcell.api.RevokeTokenRequest
+	(*RevokeTokenReply)(nil),       // 52: borgcell.api.RevokeTokenReply
+	(*AddUserRequest)(nil),         // 53: borgcell.api.AddUserRequest
+	(*LoginRequest)(nil),           // 54: borgcell.api.LoginRequest
+	(*LoginReply)(nil),             // 55: borgcell.api.LoginReply
+	(*RevokeUserRequest)(nil),      // 56: borgcell.api.RevokeUserRequest
+	(*SetRoleRequest)(nil),         // 57: borgcell.api.SetRoleRequest
+	(*SetTeamRequest)(nil),         // 58: borgcell.api.SetTeamRequest
+	(*SetQuotaRequest)(nil),        // 59: borgcell.api.SetQuotaRequest
+	(*SetPoolRequest)(nil),         // 60: borgcell.api.SetPoolRequest
+	(*MapOwnerRequest)(nil),        // 61: borgcell.api.MapOwnerRequest
+	(*MapOwnerReply)(nil),          // 62: borgcell.api.MapOwnerReply
+	(*SizeRequest)(nil),            // 63: borgcell.api.SizeRequest
+	(*UsagePage)(nil),              // 64: borgcell.api.UsagePage
+	(*UserPage)(nil),               // 65: borgcell.api.UserPage
+	(*TeamPage)(nil),               // 66: borgcell.api.TeamPage
+	(*QuotaPage)(nil),              // 67: borgcell.api.QuotaPage
+	(*PoolPage)(nil),               // 68: borgcell.api.PoolPage
+	(*AllocPage)(nil),              // 69: borgcell.api.AllocPage
+	(*BackupRequest)(nil),          // 70: borgcell.api.BackupRequest
+	(*BackupData)(nil),             // 71: borgcell.api.BackupData
+	(*UnknownPage)(nil),            // 72: borgcell.api.UnknownPage
+	(*StopUnknownRequest)(nil),     // 73: borgcell.api.StopUnknownRequest
+	(*StopUnknownReply)(nil),       // 74: borgcell.api.StopUnknownReply
+	(*CertifyRequest)(nil),         // 75: borgcell.api.CertifyRequest
+	(*CertifyReply)(nil),           // 76: borgcell.api.CertifyReply
+	(*RegisterRequest)(nil),        // 77: borgcell.api.RegisterRequest
+	(*RegisterReply)(nil),          // 78: borgcell.api.RegisterReply
+	(*FetchPackageRequest)(nil),    // 79: borgcell.api.FetchPackageRequest
+	(*PackageData)(nil),            // 80: borgcell.api.PackageData
+	(*MasterStatus)(nil),           // 81: borgcell.api.MasterStatus
+	(*cell.JobSpec)(nil),           // 82: borgcell.JobSpec
+	(*JobForecast)(nil),            // 83: borgcell.api.JobForecast
+	(*VersionStatus)(nil),          // 84: borgcell.api.VersionStatus
+	(*durationpb.Duration)(nil),    // 85: google.protobuf.Duration
+	(*DrainStatus)(nil),            // 86: borgcell.api.DrainStatus
+	(*timestamppb.Timestamp)(nil),  // 87: google.protobuf.Timestamp
+	(*JobStatus)(nil),              // 88: borgcell.api.JobStatus
+	(*TaskStatus)(nil),             // 89: borgcell.api.TaskStatus
+	(*MachineStatus)(nil),          // 90: borgcell.api.MachineStatus
+	(*EventStatus)(nil),            // 91: borgcell.api.EventStatus
+	(*TokenStatus)(nil),            // 92: borgcell.api.TokenStatus
+	(*LogData)(nil),                // 93: borgcell.api.LogData
+	(*UserStatus)(nil),             // 94: borgcell.api.UserStatus
+	(*cell.Limits)(nil),            // 95: borgcell.Limits
+	(*cell.UnixUser)(nil),          // 96: borgcell.UnixUser
+	(*TaskUsage)(nil),              // 97: borgcell.api.TaskUsage
+	(*TeamStatus)(nil),             // 98: borgcell.api.TeamStatus
+	(*QuotaStatus)(nil),            // 99: borgcell.api.QuotaStatus
+	(*PoolStatus)(nil),             // 100: borgcell.api.PoolStatus
+	(*AllocStatus)(nil),            // 101: borgcell.api.AllocStatus
+	(*UnknownStatus)(nil),          // 102: borgcell.api.UnknownStatus
+	(*InputArchive)(nil),           // 103: borgcell.api.InputArchive
+	(*HealthRequest)(nil),          // 104: borgcell.api.HealthRequest
+	(*TriggerRequest)(nil),         // 105: borgcell.api.TriggerRequest
+	(*RerunRequest)(nil),           // 106: borgcell.api.RerunRequest
+	(*SetSecretRequest)(nil),       // 107: borgcell.api.SetSecretRequest
+	(*DeleteSecretRequest)(nil),    // 108: borgcell.api.DeleteSecretRequest
+	(*DeleteVolumeRequest)(nil),    // 109: borgcell.api.DeleteVolumeRequest
+	(*SeriesRequest)(nil),          // 110: borgcell.api.SeriesRequest
+	(*ChargesRequest)(nil),         // 111: borgcell.api.ChargesRequest
+	(*CopyRequest)(nil),            // 112: borgcell.api.CopyRequest
+	(*ExecRequest)(nil),            // 113: borgcell.api.ExecRequest
+	(*CreateLinkRequest)(nil),      // 114: borgcell.api.CreateLinkRequest
+	(*OpenSessionRequest)(nil),     // 115: borgcell.api.OpenSessionRequest
+	(*EndSessionRequest)(nil),      // 116: borgcell.api.EndSessionRequest
+	(*ListSchedulersRequest)(nil),  // 117: borgcell.api.ListSchedulersRequest
+	(*FetchSecretsRequest)(nil),    // 118: borgcell.api.FetchSecretsRequest
+	(*CertifyTaskRequest)(nil),     // 119: borgcell.api.CertifyTaskRequest
+	(*ListInputsRequest)(nil),      // 120: borgcell.api.ListInputsRequest
+	(*StoreOutputsRequest)(nil),    // 121: borgcell.api.StoreOutputsRequest
+	(*CellHealth)(nil),             // 122: borgcell.api.CellHealth
+	(*TriggerReply)(nil),           // 123: borgcell.api.TriggerReply
+	(*RerunReply)(nil),             // 124: borgcell.api.RerunReply
+	(*SetSecretReply)(nil),         // 125: borgcell.api.SetSecretReply
+	(*DeleteSecretReply)(nil),      // 126: borgcell.api.DeleteSecretReply
+	(*SecretPage)(nil),             // 127: borgcell.api.SecretPage
+	(*DeleteVolumeReply)(nil),      // 128: borgcell.api.DeleteVolumeReply
+	(*VolumePage)(nil),             // 129: borgcell.api.VolumePage
+	(*QueryPage)(nil),              // 130: borgcell.api.QueryPage
+	(*cell.AddressChange)(nil),     // 131: borgcell.AddressChange
+	(*Explanation)(nil),            // 132: borgcell.api.Explanation
+	(*WhatIfReply)(nil),            // 133: borgcell.api.WhatIfReply
+	(*Sizing)(nil),                 // 134: borgcell.api.Sizing
+	(*Series)(nil),                 // 135: borgcell.api.Series
+	(*Charges)(nil),                // 136: borgcell.api.Charges
+	(*CopyData)(nil),               // 137: borgcell.api.CopyData
+	(*ExecReply)(nil),              // 138: borgcell.api.ExecReply
+	(*CreateLinkReply)(nil),        // 139: borgcell.api.CreateLinkReply
+	(*OpenSessionReply)(nil),       // 140: borgcell.api.OpenSessionReply
+	(*EndSessionReply)(nil),        // 141: borgcell.api.EndSessionReply
+	(*SchedulerPage)(nil),          // 142: borgcell.api.SchedulerPage
+	(*FetchSecretsReply)(nil),      // 143: borgcell.api.FetchSecretsReply
+	(*CertifyTaskReply)(nil),       // 144: borgcell.api.CertifyTaskReply
+	(*InputPage)(nil),              // 145: borgcell.api.InputPage
+	(*StoreOutputsReply)(nil),      // 146: borgcell.api.StoreOutputsReply
 }
 var file_cell_api_master_proto_depIdxs = []int32{
-	80,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
-	81,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
+	81,  // 0: borgcell.api.DescribeReply.masters:type_name -> borgcell.api.MasterStatus
+	82,  // 1: borgcell.api.JobFile.jobs:type_name -> borgcell.JobSpec
 	7,   // 2: borgcell.api.SubmitRequest.file:type_name -> borgcell.api.JobFile
-	10,  // 3: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
-	0,   // 4: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
-	81,  // 5: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
-	81,  // 6: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
-	1,   // 7: borgcell.api.SteerRequest.action:type_name -> borgcell.api.SteerRequest.Action
-	10,  // 8: borgcell.api.RollbackReply.change:type_name -> borgcell.api.JobChange
-	82,  // 9: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
-	83,  // 10: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
-	84,  // 11: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
-	37,  // 12: borgcell.api.QueryRequest.events:type_name -> borgcell.api.ListEventsRequest
-	85,  // 13: borgcell.api.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
-	85,  // 14: borgcell.api.ListEventsRequest.until:type_name -> google.protobuf.Timestamp
-	86,  // 15: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
-	87,  // 16: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
-	88,  // 17: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
-	89,  // 18: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
-	90,  // 19: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
-	46,  // 20: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
-	46,  // 21: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
-	91,  // 22: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
-	83,  // 23: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	90,  // 24: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
-	83,  // 25: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	92,  // 26: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
-	93,  // 27: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
-	93,  // 28: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
-	83,  // 29: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
-	94,  // 30: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
-	95,  // 31: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
-	92,  // 32: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
-	96,  // 33: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
-	97,  // 34: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
-	98,  // 35: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
-	99,  // 36: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
-	100, // 37: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
-	101, // 38: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
-	5,   // 39: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
-	102, // 40: borgcell.api.Master.Health:input_type -> borgcell.api.HealthRequest
-	8,   // 41: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
-	11,  // 42: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
-	13,  // 43: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
-	103, // 44: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
-	104, // 45: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
-	15,  // 46: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
-	17,  // 47: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
-	18,  // 48: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
-	34,  // 49: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
-	21,  // 50: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
-	23,  // 51: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 52: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 53: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	28,  // 54: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
-	30,  // 55: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
-	32,  // 56: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
-	105, // 57: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
-	106, // 58: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
-	34,  // 59: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
-	107, // 60: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
-	34,  // 61: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
-	35,  // 62: borgcell.api.Master.Query:input_type -> borgcell.api.QueryRequest
-	34,  // 63: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
-	36,  // 64: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
-	34,  // 65: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
-	37,  // 66: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
-	34,  // 67: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
-	43,  // 68: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
-	34,  // 69: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
-	44,  // 70: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
-	34,  // 71: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
-	62,  // 72: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
-	108, // 73: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
-	109, // 74: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
-	45,  // 75: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
-	110, // 76: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
-	111, // 77: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
-	48,  // 78: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
-	50,  // 79: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
-	52,  // 80: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
-	53,  // 81: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
-	3,   // 82: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
-	112, // 83: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
-	113, // 84: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
-	114, // 85: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
-	55,  // 86: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
-	56,  // 87: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
-	57,  // 88: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
-	60,  // 89: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
-	58,  // 90: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
-	59,  // 91: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
-	34,  // 92: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
-	34,  // 93: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
-	34,  // 94: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
-	34,  // 95: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
-	115, // 96: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
-	34,  // 97: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
-	69,  // 98: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
-	34,  // 99: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
-	72,  // 100: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
-	74,  // 101: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
-	76,  // 102: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
-	116, // 103: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
-	117, // 104: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
-	78,  // 105: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
-	118, // 106: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
-	119, // 107: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
-	23,  // 108: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
-	26,  // 109: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
-	24,  // 110: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
-	2,   // 111: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
-	6,   // 112: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
-	120, // 113: borgcell.api.Master.Health:output_type -> borgcell.api.CellHealth
-	9,   // 114: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
-	12,  // 115: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
-	14,  // 116: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
-	121, // 117: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
-	122, // 118: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
-	16,  // 119: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
-	10,  // 120: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
-	19,  // 121: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
-	20,  // 122: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
-	22,  // 123: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
-	25,  // 124: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 125: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 126: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
-	29,  // 127: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
-	31,  // 128: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
-	33,  // 129: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
-	123, // 130: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
-	124, // 131: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
-	125, // 132: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
-	126, // 133: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
-	127, // 134: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
-	128, // 135: borgcell.api.Master.Query:output_type -> borgcell.api.QueryPage
-	38,  // 136: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
-	39,  // 137: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
-	40,  // 138: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
-	41,  // 139: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
-	42,  // 140: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
-	38,  // 141: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
-	129, // 142: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
-	130, // 143: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
-	63,  // 144: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
-	131, // 145: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
-	132, // 146: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
-	133, // 147: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
-	47,  // 148: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
-	134, // 149: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
-	135, // 150: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
-	49,  // 151: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
-	51,  // 152: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
-	49,  // 153: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
-	54,  // 154: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
-	4,   // 155: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
-	136, // 156: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
-	137, // 157: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
-	138, // 158: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
-	92,  // 159: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
-	92,  // 160: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
-	96,  // 161: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
-	61,  // 162: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
-	97,  // 163: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
-	98,  // 164: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
-	64,  // 165: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
-	65,  // 166: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
-	66,  // 167: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
-	67,  // 168: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
-	139, // 169: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
-	68,  // 170: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
-	70,  // 171: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
-	71,  // 172: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
-	73,  // 173: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
-	75,  // 174: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
-	77,  // 175: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
-	140, // 176: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
-	141, // 177: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
-	79,  // 178: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
-	142, // 179: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
-	143, // 180: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
-	25,  // 181: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
-	27,  // 182: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
-	25,  // 183: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
-	49,  // 184: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
-	112, // [112:185] is the sub-list for method output_type
-	39,  // [39:112] is the sub-list for method input_type
-	39,  // [39:39] is the sub-list for extension type_name
-	39,  // [39:39] is the sub-list for extension extendee
-	0,   // [0:39] is the sub-list for field type_name
+	8,   // 3: borgcell.api.WhatIfRequest.submit:type_name -> borgcell.api.SubmitRequest
+	11,  // 4: borgcell.api.SubmitReply.changes:type_name -> borgcell.api.JobChange
+	0,   // 5: borgcell.api.JobChange.action:type_name -> borgcell.api.JobChange.Action
+	82,  // 6: borgcell.api.JobChange.before:type_name -> borgcell.JobSpec
+	82,  // 7: borgcell.api.JobChange.after:type_name -> borgcell.JobSpec
+	83,  // 8: borgcell.api.JobChange.forecast:type_name -> borgcell.api.JobForecast
+	1,   // 9: borgcell.api.SteerRequest.action:type_name -> borgcell.api.SteerRequest.Action
+	11,  // 10: borgcell.api.RollbackReply.change:type_name -> borgcell.api.JobChange
+	84,  // 11: borgcell.api.VersionPage.versions:type_name -> borgcell.api.VersionStatus
+	85,  // 12: borgcell.api.DrainRequest.deadline:type_name -> google.protobuf.Duration
+	86,  // 13: borgcell.api.DrainReply.drains:type_name -> borgcell.api.DrainStatus
+	38,  // 14: borgcell.api.QueryRequest.events:type_name -> borgcell.api.ListEventsRequest
+	87,  // 15: borgcell.api.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	87,  // 16: borgcell.api.ListEventsRequest.until:type_name -> google.protobuf.Timestamp
+	88,  // 17: borgcell.api.JobPage.jobs:type_name -> borgcell.api.JobStatus
+	89,  // 18: borgcell.api.TaskPage.tasks:type_name -> borgcell.api.TaskStatus
+	90,  // 19: borgcell.api.MachinePage.machines:type_name -> borgcell.api.MachineStatus
+	91,  // 20: borgcell.api.EventPage.events:type_name -> borgcell.api.EventStatus
+	92,  // 21: borgcell.api.TokenPage.tokens:type_name -> borgcell.api.TokenStatus
+	47,  // 22: borgcell.api.LogsRequest.after:type_name -> borgcell.api.LogCursor
+	47,  // 23: borgcell.api.LogsReply.cursor:type_name -> borgcell.api.LogCursor
+	93,  // 24: borgcell.api.LogsReply.log:type_name -> borgcell.api.LogData
+	85,  // 25: borgcell.api.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	92,  // 26: borgcell.api.CreateTokenReply.status:type_name -> borgcell.api.TokenStatus
+	85,  // 27: borgcell.api.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	94,  // 28: borgcell.api.LoginReply.user:type_name -> borgcell.api.UserStatus
+	95,  // 29: borgcell.api.SetTeamRequest.minimum:type_name -> borgcell.Limits
+	95,  // 30: borgcell.api.SetQuotaRequest.limits:type_name -> borgcell.Limits
+	85,  // 31: borgcell.api.SetQuotaRequest.expires_in:type_name -> google.protobuf.Duration
+	96,  // 32: borgcell.api.MapOwnerRequest.unix:type_name -> borgcell.UnixUser
+	97,  // 33: borgcell.api.UsagePage.tasks:type_name -> borgcell.api.TaskUsage
+	94,  // 34: borgcell.api.UserPage.users:type_name -> borgcell.api.UserStatus
+	98,  // 35: borgcell.api.TeamPage.teams:type_name -> borgcell.api.TeamStatus
+	99,  // 36: borgcell.api.QuotaPage.quotas:type_name -> borgcell.api.QuotaStatus
+	100, // 37: borgcell.api.PoolPage.pools:type_name -> borgcell.api.PoolStatus
+	101, // 38: borgcell.api.AllocPage.allocs:type_name -> borgcell.api.AllocStatus
+	102, // 39: borgcell.api.UnknownPage.tasks:type_name -> borgcell.api.UnknownStatus
+	103, // 40: borgcell.api.FetchPackageRequest.input:type_name -> borgcell.api.InputArchive
+	5,   // 41: borgcell.api.Master.Describe:input_type -> borgcell.api.DescribeRequest
+	104, // 42: borgcell.api.Master.Health:input_type -> borgcell.api.HealthRequest
+	8,   // 43: borgcell.api.Master.Submit:input_type -> borgcell.api.SubmitRequest
+	12,  // 44: borgcell.api.Master.Stop:input_type -> borgcell.api.StopRequest
+	14,  // 45: borgcell.api.Master.Scale:input_type -> borgcell.api.ScaleRequest
+	105, // 46: borgcell.api.Master.Trigger:input_type -> borgcell.api.TriggerRequest
+	106, // 47: borgcell.api.Master.Rerun:input_type -> borgcell.api.RerunRequest
+	16,  // 48: borgcell.api.Master.Steer:input_type -> borgcell.api.SteerRequest
+	18,  // 49: borgcell.api.Master.Restart:input_type -> borgcell.api.RestartRequest
+	19,  // 50: borgcell.api.Master.Rollback:input_type -> borgcell.api.RollbackRequest
+	35,  // 51: borgcell.api.Master.ListVersions:input_type -> borgcell.api.ListRequest
+	22,  // 52: borgcell.api.Master.Forget:input_type -> borgcell.api.ForgetRequest
+	24,  // 53: borgcell.api.Master.Drain:input_type -> borgcell.api.DrainRequest
+	27,  // 54: borgcell.api.Master.Undrain:input_type -> borgcell.api.UndrainRequest
+	25,  // 55: borgcell.api.Master.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	29,  // 56: borgcell.api.Master.RemoveMaster:input_type -> borgcell.api.RemoveMasterRequest
+	31,  // 57: borgcell.api.Master.MissingPackages:input_type -> borgcell.api.MissingPackagesRequest
+	33,  // 58: borgcell.api.Master.UploadPackage:input_type -> borgcell.api.UploadPackageRequest
+	107, // 59: borgcell.api.Master.SetSecret:input_type -> borgcell.api.SetSecretRequest
+	108, // 60: borgcell.api.Master.DeleteSecret:input_type -> borgcell.api.DeleteSecretRequest
+	35,  // 61: borgcell.api.Master.ListSecrets:input_type -> borgcell.api.ListRequest
+	109, // 62: borgcell.api.Master.DeleteVolume:input_type -> borgcell.api.DeleteVolumeRequest
+	35,  // 63: borgcell.api.Master.ListVolumes:input_type -> borgcell.api.ListRequest
+	36,  // 64: borgcell.api.Master.Query:input_type -> borgcell.api.QueryRequest
+	35,  // 65: borgcell.api.Master.ListJobs:input_type -> borgcell.api.ListRequest
+	37,  // 66: borgcell.api.Master.ListTasks:input_type -> borgcell.api.ListTasksRequest
+	35,  // 67: borgcell.api.Master.ListMachines:input_type -> borgcell.api.ListRequest
+	38,  // 68: borgcell.api.Master.ListEvents:input_type -> borgcell.api.ListEventsRequest
+	35,  // 69: borgcell.api.Master.ListTokens:input_type -> borgcell.api.ListRequest
+	44,  // 70: borgcell.api.Master.WatchJobs:input_type -> borgcell.api.WatchJobsRequest
+	35,  // 71: borgcell.api.Master.WatchAddresses:input_type -> borgcell.api.ListRequest
+	45,  // 72: borgcell.api.Master.Why:input_type -> borgcell.api.WhyRequest
+	9,   // 73: borgcell.api.Master.WhatIf:input_type -> borgcell.api.WhatIfRequest
+	35,  // 74: borgcell.api.Master.ListUsage:input_type -> borgcell.api.ListRequest
+	63,  // 75: borgcell.api.Master.Size:input_type -> borgcell.api.SizeRequest
+	110, // 76: borgcell.api.Master.ReadSeries:input_type -> borgcell.api.SeriesRequest
+	111, // 77: borgcell.api.Master.ListCharges:input_type -> borgcell.api.ChargesRequest
+	46,  // 78: borgcell.api.Master.Logs:input_type -> borgcell.api.LogsRequest
+	112, // 79: borgcell.api.Master.Copy:input_type -> borgcell.api.CopyRequest
+	113, // 80: borgcell.api.Master.Exec:input_type -> borgcell.api.ExecRequest
+	49,  // 81: borgcell.api.Master.CreateToken:input_type -> borgcell.api.CreateTokenRequest
+	51,  // 82: borgcell.api.Master.RevokeToken:input_type -> borgcell.api.RevokeTokenRequest
+	53,  // 83: borgcell.api.Master.AddUser:input_type -> borgcell.api.AddUserRequest
+	54,  // 84: borgcell.api.Master.Login:input_type -> borgcell.api.LoginRequest
+	3,   // 85: borgcell.api.Master.Renew:input_type -> borgcell.api.RenewRequest
+	114, // 86: borgcell.api.Master.CreateLink:input_type -> borgcell.api.CreateLinkRequest
+	115, // 87: borgcell.api.Master.OpenSession:input_type -> borgcell.api.OpenSessionRequest
+	116, // 88: borgcell.api.Master.EndSession:input_type -> borgcell.api.EndSessionRequest
+	56,  // 89: borgcell.api.Master.RevokeUser:input_type -> borgcell.api.RevokeUserRequest
+	57,  // 90: borgcell.api.Master.SetRole:input_type -> borgcell.api.SetRoleRequest
+	58,  // 91: borgcell.api.Master.SetTeam:input_type -> borgcell.api.SetTeamRequest
+	61,  // 92: borgcell.api.Master.MapOwner:input_type -> borgcell.api.MapOwnerRequest
+	59,  // 93: borgcell.api.Master.SetQuota:input_type -> borgcell.api.SetQuotaRequest
+	60,  // 94: borgcell.api.Master.SetPool:input_type -> borgcell.api.SetPoolRequest
+	35,  // 95: borgcell.api.Master.ListUsers:input_type -> borgcell.api.ListRequest
+	35,  // 96: borgcell.api.Master.ListTeams:input_type -> borgcell.api.ListRequest
+	35,  // 97: borgcell.api.Master.ListQuotas:input_type -> borgcell.api.ListRequest
+	35,  // 98: borgcell.api.Master.ListPools:input_type -> borgcell.api.ListRequest
+	117, // 99: borgcell.api.Master.ListSchedulers:input_type -> borgcell.api.ListSchedulersRequest
+	35,  // 100: borgcell.api.Master.ListAllocs:input_type -> borgcell.api.ListRequest
+	70,  // 101: borgcell.api.Master.Backup:input_type -> borgcell.api.BackupRequest
+	35,  // 102: borgcell.api.Master.ListUnknown:input_type -> borgcell.api.ListRequest
+	73,  // 103: borgcell.api.Master.StopUnknown:input_type -> borgcell.api.StopUnknownRequest
+	75,  // 104: borgcell.api.Enrolment.Certify:input_type -> borgcell.api.CertifyRequest
+	77,  // 105: borgcell.api.Enrolment.Register:input_type -> borgcell.api.RegisterRequest
+	118, // 106: borgcell.api.Enrolment.FetchSecrets:input_type -> borgcell.api.FetchSecretsRequest
+	119, // 107: borgcell.api.Enrolment.CertifyTask:input_type -> borgcell.api.CertifyTaskRequest
+	79,  // 108: borgcell.api.Enrolment.FetchPackage:input_type -> borgcell.api.FetchPackageRequest
+	120, // 109: borgcell.api.Enrolment.ListInputs:input_type -> borgcell.api.ListInputsRequest
+	121, // 110: borgcell.api.Enrolment.StoreOutputs:input_type -> borgcell.api.StoreOutputsRequest
+	24,  // 111: borgcell.api.Enrolment.Drain:input_type -> borgcell.api.DrainRequest
+	27,  // 112: borgcell.api.Enrolment.Undrain:input_type -> borgcell.api.UndrainRequest
+	25,  // 113: borgcell.api.Enrolment.DescribeDrain:input_type -> borgcell.api.DescribeDrainRequest
+	2,   // 114: borgcell.api.Recovery.InviteAdmin:input_type -> borgcell.api.InviteAdminRequest
+	6,   // 115: borgcell.api.Master.Describe:output_type -> borgcell.api.DescribeReply
+	122, // 116: borgcell.api.Master.Health:output_type -> borgcell.api.CellHealth
+	10,  // 117: borgcell.api.Master.Submit:output_type -> borgcell.api.SubmitReply
+	13,  // 118: borgcell.api.Master.Stop:output_type -> borgcell.api.StopReply
+	15,  // 119: borgcell.api.Master.Scale:output_type -> borgcell.api.ScaleReply
+	123, // 120: borgcell.api.Master.Trigger:output_type -> borgcell.api.TriggerReply
+	124, // 121: borgcell.api.Master.Rerun:output_type -> borgcell.api.RerunReply
+	17,  // 122: borgcell.api.Master.Steer:output_type -> borgcell.api.SteerReply
+	11,  // 123: borgcell.api.Master.Restart:output_type -> borgcell.api.JobChange
+	20,  // 124: borgcell.api.Master.Rollback:output_type -> borgcell.api.RollbackReply
+	21,  // 125: borgcell.api.Master.ListVersions:output_type -> borgcell.api.VersionPage
+	23,  // 126: borgcell.api.Master.Forget:output_type -> borgcell.api.ForgetReply
+	26,  // 127: borgcell.api.Master.Drain:output_type -> borgcell.api.DrainReply
+	28,  // 128: borgcell.api.Master.Undrain:output_type -> borgcell.api.UndrainReply
+	26,  // 129: borgcell.api.Master.DescribeDrain:output_type -> borgcell.api.DrainReply
+	30,  // 130: borgcell.api.Master.RemoveMaster:output_type -> borgcell.api.RemoveMasterReply
+	32,  // 131: borgcell.api.Master.MissingPackages:output_type -> borgcell.api.MissingPackagesReply
+	34,  // 132: borgcell.api.Master.UploadPackage:output_type -> borgcell.api.UploadPackageReply
+	125, // 133: borgcell.api.Master.SetSecret:output_type -> borgcell.api.SetSecretReply
+	126, // 134: borgcell.api.Master.DeleteSecret:output_type -> borgcell.api.DeleteSecretReply
+	127, // 135: borgcell.api.Master.ListSecrets:output_type -> borgcell.api.SecretPage
+	128, // 136: borgcell.api.Master.DeleteVolume:output_type -> borgcell.api.DeleteVolumeReply
+	129, // 137: borgcell.api.Master.ListVolumes:output_type -> borgcell.api.VolumePage
+	130, // 138: borgcell.api.Master.Query:output_type -> borgcell.api.QueryPage
+	39,  // 139: borgcell.api.Master.ListJobs:output_type -> borgcell.api.JobPage
+	40,  // 140: borgcell.api.Master.ListTasks:output_type -> borgcell.api.TaskPage
+	41,  // 141: borgcell.api.Master.ListMachines:output_type -> borgcell.api.MachinePage
+	42,  // 142: borgcell.api.Master.ListEvents:output_type -> borgcell.api.EventPage
+	43,  // 143: borgcell.api.Master.ListTokens:output_type -> borgcell.api.TokenPage
+	39,  // 144: borgcell.api.Master.WatchJobs:output_type -> borgcell.api.JobPage
+	131, // 145: borgcell.api.Master.WatchAddresses:output_type -> borgcell.AddressChange
+	132, // 146: borgcell.api.Master.Why:output_type -> borgcell.api.Explanation
+	133, // 147: borgcell.api.Master.WhatIf:output_type -> borgcell.api.WhatIfReply
+	64,  // 148: borgcell.api.Master.ListUsage:output_type -> borgcell.api.UsagePage
+	134, // 149: borgcell.api.Master.Size:output_type -> borgcell.api.Sizing
+	135, // 150: borgcell.api.Master.ReadSeries:output_type -> borgcell.api.Series
+	136, // 151: borgcell.api.Master.ListCharges:output_type -> borgcell.api.Charges
+	48,  // 152: borgcell.api.Master.Logs:output_type -> borgcell.api.LogsReply
+	137, // 153: borgcell.api.Master.Copy:output_type -> borgcell.api.CopyData
+	138, // 154: borgcell.api.Master.Exec:output_type -> borgcell.api.ExecReply
+	50,  // 155: borgcell.api.Master.CreateToken:output_type -> borgcell.api.CreateTokenReply
+	52,  // 156: borgcell.api.Master.RevokeToken:output_type -> borgcell.api.RevokeTokenReply
+	50,  // 157: borgcell.api.Master.AddUser:output_type -> borgcell.api.CreateTokenReply
+	55,  // 158: borgcell.api.Master.Login:output_type -> borgcell.api.LoginReply
+	4,   // 159: borgcell.api.Master.Renew:output_type -> borgcell.api.RenewReply
+	139, // 160: borgcell.api.Master.CreateLink:output_type -> borgcell.api.CreateLinkReply
+	140, // 161: borgcell.api.Master.OpenSession:output_type -> borgcell.api.OpenSessionReply
+	141, // 162: borgcell.api.Master.EndSession:output_type -> borgcell.api.EndSessionReply
+	94,  // 163: borgcell.api.Master.RevokeUser:output_type -> borgcell.api.UserStatus
+	94,  // 164: borgcell.api.Master.SetRole:output_type -> borgcell.api.UserStatus
+	98,  // 165: borgcell.api.Master.SetTeam:output_type -> borgcell.api.TeamStatus
+	62,  // 166: borgcell.api.Master.MapOwner:output_type -> borgcell.api.MapOwnerReply
+	99,  // 167: borgcell.api.Master.SetQuota:output_type -> borgcell.api.QuotaStatus
+	100, // 168: borgcell.api.Master.SetPool:output_type -> borgcell.api.PoolStatus
+	65,  // 169: borgcell.api.Master.ListUsers:output_type -> borgcell.api.UserPage
+	66,  // 170: borgcell.api.Master.ListTeams:output_type -> borgcell.api.TeamPage
+	67,  // 171: borgcell.api.Master.ListQuotas:output_type -> borgcell.api.QuotaPage
+	68,  // 172: borgcell.api.Master.ListPools:output_type -> borgcell.api.PoolPage
+	142, // 173: borgcell.api.Master.ListSchedulers:output_type -> borgcell.api.SchedulerPage
+	69,  // 174: borgcell.api.Master.ListAllocs:output_type -> borgcell.api.AllocPage
+	71,  // 175: borgcell.api.Master.Backup:output_type -> borgcell.api.BackupData
+	72,  // 176: borgcell.api.Master.ListUnknown:output_type -> borgcell.api.UnknownPage
+	74,  // 177: borgcell.api.Master.StopUnknown:output_type -> borgcell.api.StopUnknownReply
+	76,  // 178: borgcell.api.Enrolment.Certify:output_type -> borgcell.api.CertifyReply
+	78,  // 179: borgcell.api.Enrolment.Register:output_type -> borgcell.api.RegisterReply
+	143, // 180: borgcell.api.Enrolment.FetchSecrets:output_type -> borgcell.api.FetchSecretsReply
+	144, // 181: borgcell.api.Enrolment.CertifyTask:output_type -> borgcell.api.CertifyTaskReply
+	80,  // 182: borgcell.api.Enrolment.FetchPackage:output_type -> borgcell.api.PackageData
+	145, // 183: borgcell.api.Enrolment.ListInputs:output_type -> borgcell.api.InputPage
+	146, // 184: borgcell.api.Enrolment.StoreOutputs:output_type -> borgcell.api.StoreOutputsReply
+	26,  // 185: borgcell.api.Enrolment.Drain:output_type -> borgcell.api.DrainReply
+	28,  // 186: borgcell.api.Enrolment.Undrain:output_type -> borgcell.api.UndrainReply
+	26,  // 187: borgcell.api.Enrolment.DescribeDrain:output_type -> borgcell.api.DrainReply
+	50,  // 188: borgcell.api.Recovery.InviteAdmin:output_type -> borgcell.api.CreateTokenReply
+	115, // [115:189] is the sub-list for method output_type
+	41,  // [41:115] is the sub-list for method input_type
+	41,  // [41:41] is the sub-list for extension type_name
+	41,  // [41:41] is the sub-list for extension extendee
+	0,   // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_cell_api_master_proto_init() }
@@ -5304,14 +5390,15 @@ func file_cell_api_master_proto_init() {
 	file_cell_api_storage_proto_init()
 	file_cell_api_usage_proto_init()
 	file_cell_api_views_proto_init()
-	file_cell_api_master_proto_msgTypes[55].OneofWrappers = []any{}
+	file_cell_api_whatif_proto_init()
+	file_cell_api_master_proto_msgTypes[56].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cell_api_master_proto_rawDesc), len(file_cell_api_master_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   78,
+			NumMessages:   79,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

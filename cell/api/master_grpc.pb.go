@@ -52,6 +52,7 @@ const (
 	Master_WatchJobs_FullMethodName       = "/borgcell.api.Master/WatchJobs"
 	Master_WatchAddresses_FullMethodName  = "/borgcell.api.Master/WatchAddresses"
 	Master_Why_FullMethodName             = "/borgcell.api.Master/Why"
+	Master_WhatIf_FullMethodName          = "/borgcell.api.Master/WhatIf"
 	Master_ListUsage_FullMethodName       = "/borgcell.api.Master/ListUsage"
 	Master_Size_FullMethodName            = "/borgcell.api.Master/Size"
 	Master_ReadSeries_FullMethodName      = "/borgcell.api.Master/ReadSeries"
@@ -154,6 +155,8 @@ type MasterClient interface {
 	// WatchAddresses sends the healthy tasks of the named job at once, and then each change. It outlasts the job, and goes on with the next of that name.
 	WatchAddresses(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[cell.AddressChange], error)
 	Why(ctx context.Context, in *WhyRequest, opts ...grpc.CallOption) (*Explanation, error)
+	// WhatIf runs the schedulers on a copy of the cell, and changes nothing. Any user may ask about machines. Files are refused as Submit would refuse them.
+	WhatIf(ctx context.Context, in *WhatIfRequest, opts ...grpc.CallOption) (*WhatIfReply, error)
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error)
 	Size(ctx context.Context, in *SizeRequest, opts ...grpc.CallOption) (*Sizing, error)
@@ -634,6 +637,16 @@ func (c *masterClient) Why(ctx context.Context, in *WhyRequest, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *masterClient) WhatIf(ctx context.Context, in *WhatIfRequest, opts ...grpc.CallOption) (*WhatIfReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WhatIfReply)
+	err := c.cc.Invoke(ctx, Master_WhatIf_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *masterClient) ListUsage(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UsagePage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Master_ServiceDesc.Streams[12], Master_ListUsage_FullMethodName, cOpts...)
@@ -1097,6 +1110,8 @@ type MasterServer interface {
 	// WatchAddresses sends the healthy tasks of the named job at once, and then each change. It outlasts the job, and goes on with the next of that name.
 	WatchAddresses(*ListRequest, grpc.ServerStreamingServer[cell.AddressChange]) error
 	Why(context.Context, *WhyRequest) (*Explanation, error)
+	// WhatIf runs the schedulers on a copy of the cell, and changes nothing. Any user may ask about machines. Files are refused as Submit would refuse them.
+	WhatIf(context.Context, *WhatIfRequest) (*WhatIfReply, error)
 	// ListUsage lists running tasks that have been sampled: all, or those of one job or task.
 	ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error
 	Size(context.Context, *SizeRequest) (*Sizing, error)
@@ -1250,6 +1265,9 @@ func (UnimplementedMasterServer) WatchAddresses(*ListRequest, grpc.ServerStreami
 }
 func (UnimplementedMasterServer) Why(context.Context, *WhyRequest) (*Explanation, error) {
 	return nil, status.Error(codes.Unimplemented, "method Why not implemented")
+}
+func (UnimplementedMasterServer) WhatIf(context.Context, *WhatIfRequest) (*WhatIfReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method WhatIf not implemented")
 }
 func (UnimplementedMasterServer) ListUsage(*ListRequest, grpc.ServerStreamingServer[UsagePage]) error {
 	return status.Error(codes.Unimplemented, "method ListUsage not implemented")
@@ -1850,6 +1868,24 @@ func _Master_Why_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Master_WhatIf_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WhatIfRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MasterServer).WhatIf(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Master_WhatIf_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MasterServer).WhatIf(ctx, req.(*WhatIfRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Master_ListUsage_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ListRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2395,6 +2431,10 @@ var Master_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Why",
 			Handler:    _Master_Why_Handler,
+		},
+		{
+			MethodName: "WhatIf",
+			Handler:    _Master_WhatIf_Handler,
 		},
 		{
 			MethodName: "Size",

@@ -64,6 +64,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"WatchAddresses": {{everyUser, &api.ListRequest{Name: job}}},
 
 		"Submit":          {{owners, &api.SubmitRequest{File: file, DryRun: true}}, {owners, &api.SubmitRequest{File: file, AllowDisruption: true}}},
+		"WhatIf":          {{everyUser, &api.WhatIfRequest{Drain: []string{"m1"}}}, {owners, &api.WhatIfRequest{Submit: []*api.SubmitRequest{{File: file}}}}},
 		"Stop":            {{owners, &api.StopRequest{Jobs: []string{job}}}},
 		"Trigger":         {{owners, &api.TriggerRequest{Job: job}}},
 		"Scale":           {{owners, &api.ScaleRequest{Job: job}}},

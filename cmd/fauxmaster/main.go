@@ -9,6 +9,6 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "fauxmaster", Short: "Try a cell out with simulated machines"}
-	root.AddCommand(machinesCommand(), reclaimCommand(), fillCommand(), compactCommand(), replayCommand())
+	root.AddCommand(machinesCommand(), whatIfCommand(), reclaimCommand(), fillCommand(), compactCommand(), replayCommand())
 	program.Main(root)
 }

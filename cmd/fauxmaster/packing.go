@@ -17,6 +17,7 @@ const (
 	openbTrace  = "openb:NODES,PODS"
 	googleTrace = "google2011:MACHINES,TASKS"
 	swfTrace    = "swf:FILE"
+	backupForm  = "BACKUP"
 
 	maxSeeds = 1000
 
@@ -39,9 +40,11 @@ type packingOptions struct {
 
 // bind makes command run an experiment and print its result.
 func (o *packingOptions) bind(command *cobra.Command, run func(form string, paths []string, policy simulate.Policy) (fmt.Stringer, error)) *cobra.Command {
-	command.Args = cobra.NoArgs
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		form, paths, err := o.splitTrace()
+	if command.Args == nil {
+		command.Args = cobra.NoArgs
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		form, paths, err := o.splitTrace(args)
 		if err = cmp.Or(err, checkChoice("policy", o.policy, o.policies), checkChoice("output", o.output, outputs)); err != nil {
 			return err
 		}
@@ -67,7 +70,12 @@ func (o *packingOptions) withSeeds(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-func (o *packingOptions) splitTrace() (form string, paths []string, err error) {
+func (o *packingOptions) splitTrace(args []string) (form string, paths []string, err error) {
+	if len(args) > 0 && o.trace != "" {
+		return "", nil, exit.Errorf(exit.Usage, "give a backup or --trace, not both")
+	} else if len(args) > 0 {
+		return backupForm, args, nil
+	}
 	format, files, _ := strings.Cut(o.trace, ":")
 	for _, form := range o.forms {
 		count := 1 + strings.Count(form, ",")
@@ -101,16 +109,27 @@ is the mean over the seeds.
 func compactCommand() *cobra.Command {
 	o := &packingOptions{forms: []string{googleTrace}, policies: simulate.Policies}
 	return o.withSeeds(o.bind(&cobra.Command{
-		Use:   "compact --trace " + googleTrace,
+		Use:   "compact BACKUP | --trace " + googleTrace,
+		Args:  cobra.MaximumNArgs(1),
 		Short: "Find the fewest machines that hold a cell's tasks",
 		Long: `Find the fewest machines that hold a cell's tasks.
 
-The machines are shuffled. The tasks that ran at time 0 are packed from scratch
-onto the first so many, and at most 0.2% may stay pending. The bound is the
-fewest whose summed CPU and memory cover the requests. Both are medians over
-the seeds.
+The machines are shuffled, and the tasks are packed from scratch onto the first
+so many. The bound is the fewest whose summed resources cover the requests. Both
+are medians over the seeds.
+
+Of a trace, those are the tasks that ran at time 0, and 0.2% may stay pending.
+Of a backup they are all that were placed, at their limits, and none may. Pools,
+constraints and volumes hold, and each job keeps as many domains to spread over.
 ` + baselinesHelp,
-	}, func(_ string, paths []string, policy simulate.Policy) (fmt.Stringer, error) {
+	}, func(form string, paths []string, policy simulate.Policy) (fmt.Stringer, error) {
+		if form == backupForm {
+			saved, err := readBackup(paths[0])
+			if err != nil {
+				return nil, err
+			}
+			return simulate.CompactCell(saved.Cell, timeOf(saved), policy, o.seeds)
+		}
 		trace, err := workload.ReadGoogleSnapshot(paths[0], paths[1])
 		if err != nil {
 			return nil, err

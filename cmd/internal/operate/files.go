@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -33,6 +35,19 @@ func Load(c *console.Console, vars map[string]string, paths ...string) ([]*jobfi
 		return nil, problems
 	}
 	return files, nil
+}
+
+// AddPair takes in the value of a flag such as --var.
+func AddPair(pairs map[string]string, text string) error {
+	key, value, ok := strings.Cut(text, "=")
+	if !ok || key == "" {
+		return errors.New("write KEY=VALUE")
+	}
+	if _, repeated := pairs[key]; repeated {
+		return fmt.Errorf("%s is given twice", key)
+	}
+	pairs[key] = value
+	return nil
 }
 
 func load(path string, options jobfile.Options) (*jobfile.File, error) {

@@ -87,7 +87,7 @@ func (s *Session) Rollback(ctx context.Context, job string, version uint32, yes 
 	if err := WritePlan(s.Console.Err, changes, false); err != nil {
 		return nil, err
 	}
-	disrupt, err := s.consent(ctx, changes, SubmitOptions{Yes: yes})
+	disrupt, err := s.consent(ctx, changes, SubmitOptions{Yes: yes}, func() {})
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (s *Session) Submit(ctx context.Context, file *jobfile.File, options Submit
 	if err := WritePlan(s.Console.Err, plan, false); err != nil {
 		return nil, err
 	}
-	disrupt, err := s.consent(ctx, plan, options)
+	disrupt, err := s.consent(ctx, plan, options, func() { s.warn(ctx, file, plan, options.Prune) })
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (s *Session) Submit(ctx context.Context, file *jobfile.File, options Submit
 }
 
 // consent reports whether running tasks may be disrupted, or fails if the plan needs what the user has not allowed.
-func (s *Session) consent(ctx context.Context, plan []*api.JobChange, options SubmitOptions) (bool, error) {
+func (s *Session) consent(ctx context.Context, plan []*api.JobChange, options SubmitOptions, beforeAsking func()) (bool, error) {
 	var disrupted uint32
 	var running []string
 	for _, change := range plan {
@@ -94,6 +94,7 @@ func (s *Session) consent(ctx context.Context, plan []*api.JobChange, options Su
 	if !s.Console.CanAsk() {
 		return false, fmt.Errorf("nothing was submitted: this %s, and there is no terminal to ask; pass --yes to go ahead", effect)
 	}
+	beforeAsking()
 	agreed, err := s.Console.Confirm(ctx, "This "+effect+". Go ahead?")
 	if err == nil && !agreed {
 		err = errors.New("nothing was submitted")

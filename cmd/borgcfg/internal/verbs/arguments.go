@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
+	"borgcell/cmd/internal/operate"
 )
 
 // An operand checks one positional argument.
@@ -117,17 +118,7 @@ func placeholderOf(d cell.Dimension) string {
 
 // pairsFlag gathers KEY=VALUE flags. Commas and quotes in a value mean nothing.
 func pairsFlag(pairs map[string]string) parsedFlag {
-	return parsedFlag{"KEY=VALUE", func(text string) error {
-		key, value, ok := strings.Cut(text, "=")
-		if !ok || key == "" {
-			return errors.New("write KEY=VALUE")
-		}
-		if _, repeated := pairs[key]; repeated {
-			return fmt.Errorf("%s is given twice", key)
-		}
-		pairs[key] = value
-		return nil
-	}}
+	return parsedFlag{"KEY=VALUE", func(text string) error { return operate.AddPair(pairs, text) }}
 }
 
 func addChoice[T ~string](verb *cobra.Command, target *T, name, shorthand, usage string, choices ...string) {

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"borgcell/cell/jobfile"
-	"borgcell/cmd/borgcfg/internal/view"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
 )
@@ -20,6 +19,9 @@ func (a *app) withFile(verb *cobra.Command, act func(context.Context, *jobfile.F
 	verb.Flags().Var(pairsFlag(vars), "var", `a value for the file's var("KEY"); may be repeated`)
 	verb.Args, verb.ValidArgsFunction = takes(1, fileOperand), completeJobFile
 	verb.RunE = does(func(ctx context.Context, args []string) error {
+		if len(args) == 0 { // Only diff lets it be left out.
+			return act(ctx, nil)
+		}
 		file, err := interruptible(ctx, func() ([]*jobfile.File, error) { return operate.Load(a.console, vars, args[0]) })
 		if err != nil {
 			return err
@@ -97,30 +99,6 @@ func (a *app) attend(ctx context.Context, timeout time.Duration, follow func(con
 		return exit.Silently(exit.Interrupted)
 	}
 	return err
-}
-
-func (a *app) diff() *cobra.Command {
-	var prune bool
-	verb := a.withFile(&cobra.Command{
-		Use:        "diff FILE",
-		Short:      "Show what up would change, and change nothing",
-		SuggestFor: []string{"plan"},
-	}, func(ctx context.Context, file *jobfile.File) error {
-		if err := a.connect(); err != nil {
-			return err
-		}
-		plan, err := a.session.Plan(ctx, file, prune)
-		switch {
-		case err != nil:
-			return err
-		case a.output.isJSON():
-			return view.WriteJSON(a.console.Out, view.Array(plan))
-		}
-		return operate.WritePlan(a.console.Out, plan, true)
-	})
-	verb.Flags().BoolVar(&prune, "prune", false, "show what up --prune would change")
-	a.addOutput(verb)
-	return verb
 }
 
 func (a *app) render() *cobra.Command {

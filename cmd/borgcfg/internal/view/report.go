@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"borgcell/cell/api"
 	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/prose"
 )
 
 // MostRows bounds the tables of a report, which should fit on a screen.
@@ -68,34 +67,8 @@ func (r WhyReport) Write(w io.Writer) error {
 	return p.send(w)
 }
 
-var outlooks = map[string]string{"not_yet": "Not yet", "blocked": "Blocked", "never": "Never"}
-
-// explanation leaves out what the summary has said already.
 func (p *page) explanation(why *api.Explanation) {
-	for _, sentence := range why.Rollout {
-		p.line("%s", sentence)
-	}
-	if len(why.Rollout) == 0 || why.Pending > 0 {
-		p.line("%s", why.Summary)
-	}
-	for _, cause := range why.Causes {
-		if len(why.Causes) > 1 || !strings.Contains(why.Summary, cause.Sentence) {
-			p.line("  - %s", cause.Sentence)
-		}
-	}
-	if why.Nearest != "" {
-		p.line("%s", why.Nearest)
-	}
-	for _, sentence := range slices.Concat(why.Behind, why.Held) {
-		p.line("%s", sentence)
-	}
-	if outlook := outlooks[why.Outlook]; !strings.Contains(why.Summary, outlook) {
-		p.line("Outlook: %s.", strings.ToLower(outlook))
-	}
-	if len(why.Remedies) > 0 {
-		p.line("What would help:")
-	}
-	for _, remedy := range why.Remedies {
-		p.line("  - %s", remedy)
+	for _, line := range prose.Why(why) {
+		p.line("%s", line)
 	}
 }

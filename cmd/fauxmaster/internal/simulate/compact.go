@@ -55,6 +55,9 @@ func Compact(trace *workload.Trace, policy Policy, seeds int) (CompactResult, er
 			}
 			return holds, err
 		})
+		if errors.Is(err, errTooFew) {
+			err = fmt.Errorf("more than 0.%d%% of the tasks stay pending even on all %d machines", pendingPerMille, len(machines))
+		}
 		return run, err
 	})
 	var counts, bounds []int
@@ -76,6 +79,8 @@ func covering(machines []*cell.MachineInfo, demand cell.Amount) int {
 	return len(machines)
 }
 
+var errTooFew = errors.New("even the most is not enough")
+
 // fewest returns a count that is enough when one less is not. Each try is costly, so it looks near the guess first.
 func fewest(guess, most int, enough func(count int) (bool, error)) (int, error) {
 	tooFew, ample := 0, most+1
@@ -94,7 +99,7 @@ func fewest(guess, most int, enough func(count int) (bool, error)) (int, error) 
 		}
 	}
 	if ample > most {
-		return 0, fmt.Errorf("more than 0.%d%% of the tasks stay pending even on all %d machines", pendingPerMille, most)
+		return 0, errTooFew
 	}
 	return ample, nil
 }
@@ -108,7 +113,7 @@ func pack(machines []*cell.MachineInfo, jobs []workload.Job, policy Policy, seed
 	if err == nil {
 		err = w.schedule()
 	}
-	for job := range w.cell.Jobs() {
+	for job := range w.Cell.Jobs() {
 		pending += int(job.Pending())
 		cpu += int64(job.Pending()) * job.Spec.Resources.CpuMillis
 	}

@@ -4,12 +4,15 @@ import (
 	"slices"
 	"time"
 
+	"borgcell/borgmaster/simulation"
 	"borgcell/state"
 )
 
 // EASY is first come, first served, where a later job may pass if it does not delay the first that waits.
 // It is only for gangs with time limits, of tasks that each take a whole machine.
-func EASY(live *state.Cell, _ uint64) []planner { return []planner{&easy{backlog{cell: live}}} }
+func EASY(live *state.Cell, _ uint64) []simulation.Planner {
+	return []simulation.Planner{&easy{newBacklog(live)}}
+}
 
 type easy struct{ backlog }
 

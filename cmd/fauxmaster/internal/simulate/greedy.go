@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"borgcell/borgmaster/simulation"
 	"borgcell/cell"
 	"borgcell/schedulers/minheap"
 	"borgcell/state"
@@ -22,15 +23,29 @@ type backlog struct {
 
 func (b *backlog) Observe(changes *state.Changes) {
 	for _, record := range changes.Records {
-		if job := b.cell.Job(record.GetJob().GetId()); job != nil && job.Placeable() {
-			at, found := slices.BinarySearchFunc(b.jobs, job, func(a, b *state.Job) int {
-				return cmp.Or(cmp.Compare(b.Spec.GetPriority(), a.Spec.GetPriority()), cmp.Compare(a.Id, b.Id))
-			})
-			if b.stale = true; !found {
-				b.jobs = slices.Insert(b.jobs, at, job)
-			}
-		}
+		b.note(b.cell.Job(record.GetJob().GetId()))
 		b.stale = b.stale || record.Deleted
+	}
+}
+
+func newBacklog(c *state.Cell) backlog {
+	b := backlog{cell: c}
+	for job := range c.Jobs() {
+		b.note(job)
+	}
+	return b
+}
+
+// note takes a job that may be nil.
+func (b *backlog) note(job *state.Job) {
+	if job == nil || !job.Placeable() {
+		return
+	}
+	at, found := slices.BinarySearchFunc(b.jobs, job, func(a, b *state.Job) int {
+		return cmp.Or(cmp.Compare(b.Spec.GetPriority(), a.Spec.GetPriority()), cmp.Compare(a.Id, b.Id))
+	})
+	if b.stale = true; !found {
+		b.jobs = slices.Insert(b.jobs, at, job)
 	}
 }
 
@@ -61,8 +76,8 @@ type greedy struct {
 type costFunc func(g *greedy, m *state.Machine, left cell.Amount) float64
 
 func greedyPolicy(cost costFunc) Policy {
-	return func(live *state.Cell, seed uint64) []planner {
-		return []planner{&greedy{backlog: backlog{cell: live}, cost: cost, random: rand.New(rand.NewPCG(seed, 0))}}
+	return func(live *state.Cell, seed uint64) []simulation.Planner {
+		return []simulation.Planner{&greedy{backlog: newBacklog(live), cost: cost, random: rand.New(rand.NewPCG(seed, 0))}}
 	}
 }
 
@@ -127,7 +142,12 @@ func (g *greedy) place(tx *state.Tx, job *state.Job) (claims []state.Claim) {
 	heap.Init(&g.offers)
 	for index, pending := job.NextPending(0); pending && len(g.offers) > 0; index, pending = job.NextPending(index) {
 		best := g.offers[0]
-		if claim := (state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: best.machine.Name}); tx.Place(claim) {
+		if home := g.cell.AnchorOf(job, index).Machine; home != nil { // Its data leaves no choice.
+			if claim := (state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: home.Name}); tx.Place(claim) {
+				claims = append(claims, claim)
+			}
+			index++
+		} else if claim := (state.Claim{JobID: job.Id, Version: job.Version, Index: index, Machine: best.machine.Name}); tx.Place(claim) {
 			claims, g.lastCost = append(claims, claim), best.cost
 			g.offers[0] = offerOf(best.machine)
 			heap.Fix(&g.offers, 0)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"borgcell/borgmaster/control"
+	"borgcell/borgmaster/simulation"
 	"borgcell/cell"
 	"borgcell/cmd/fauxmaster/internal/workload"
 	"borgcell/schedulers/minheap"
@@ -80,20 +81,20 @@ func Replay(trace *workload.Trace, policy Policy) (ReplayResult, error) {
 		return ReplayResult{}, err
 	}
 	r := &replay{world: w, trace: trace, traced: map[uint64]*workload.Job{}}
-	w.watch = r.watch
+	w.Watch = r.watch
 	first := epoch.Add(trace.Jobs[0].Submitted)
 	for at, more := first, true; more; at, more = r.nextEvent() {
-		r.cpuSeconds += float64(r.cpu) * at.Sub(r.now).Seconds()
-		r.now = at
+		r.cpuSeconds += float64(r.cpu) * at.Sub(r.Now).Seconds()
+		r.Now = at
 		if err := cmp.Or(r.do(r.endTasks), r.submitJobs(), r.schedule(), r.do(r.startTasks)); err != nil {
 			return r.result, err
 		}
 	}
-	if last := epoch.Add(trace.End); last.After(r.now) {
-		r.cpuSeconds += float64(r.cpu) * last.Sub(r.now).Seconds()
-		r.now = last
+	if last := epoch.Add(trace.End); last.After(r.Now) {
+		r.cpuSeconds += float64(r.cpu) * last.Sub(r.Now).Seconds()
+		r.Now = last
 	}
-	return r.sumUp(r.now.Sub(first)), nil
+	return r.sumUp(r.Now.Sub(first)), nil
 }
 
 func (r *replay) nextEvent() (time.Time, bool) {
@@ -107,7 +108,7 @@ func (r *replay) nextEvent() (time.Time, bool) {
 	if times == nil {
 		return time.Time{}, false
 	}
-	for _, p := range r.planners {
+	for _, p := range r.Planners {
 		if review := p.NextReview(); !review.IsZero() {
 			times = append(times, review)
 		}
@@ -119,7 +120,7 @@ func (r *replay) nextEvent() (time.Time, bool) {
 func (r *replay) submitJobs() error {
 	for ; r.result.Jobs < len(r.trace.Jobs); r.result.Jobs++ {
 		traced := &r.trace.Jobs[r.result.Jobs]
-		if epoch.Add(traced.Submitted).After(r.now) {
+		if epoch.Add(traced.Submitted).After(r.Now) {
 			break
 		}
 		job, err := r.submit(traced.Spec)
@@ -155,12 +156,12 @@ func (r *replay) watch(changes *state.Changes) {
 func (r *replay) startTasks(tx *state.Tx) error {
 	for _, p := range r.placed {
 		traced := r.traced[p.JobId]
-		tx.Report(tx.Machine(p.Machine), p.Id, &cell.Progress{Phase: cell.Progress_RUNNING, StartedMs: r.now.UnixMilli()})
-		run, wait := traced.Runs[p.Index], r.now.Sub(epoch)-traced.Submitted
+		tx.Report(tx.Machine(p.Machine), p.Id, &cell.Progress{Phase: cell.Progress_RUNNING, StartedMs: r.Now.UnixMilli()})
+		run, wait := traced.Runs[p.Index], r.Now.Sub(epoch)-traced.Submitted
 		if run == workload.Endless {
 			run = r.trace.End - traced.Submitted
 		} else {
-			heap.Push(&r.exits, exit{r.now.Add(run), p})
+			heap.Push(&r.exits, exit{r.Now.Add(run), p})
 		}
 		if p.Attempt() == 1 && (p.Index == 0 || !traced.Spec.Gang) {
 			r.waits = append(r.waits, wait.Seconds())
@@ -172,7 +173,7 @@ func (r *replay) startTasks(tx *state.Tx) error {
 }
 
 func (r *replay) endTasks(tx *state.Tx) error {
-	for len(r.exits) > 0 && !r.exits[0].at.After(r.now) {
+	for len(r.exits) > 0 && !r.exits[0].at.After(r.Now) {
 		p := heap.Pop(&r.exits).(exit).placement
 		switch m, job := tx.Machine(p.Machine), tx.Job(p.JobId); {
 		case m.Placements[p.Id] == nil: // It was evicted.
@@ -185,7 +186,7 @@ func (r *replay) endTasks(tx *state.Tx) error {
 			}
 			for index := p.Index; index < replicas; index++ {
 				if stopping := job.Placement(index); stopping != nil {
-					reportStopped(tx, stopping.Machine, stopping.Id)
+					simulation.ReportStopped(tx, stopping.Machine, stopping.Id)
 				}
 			}
 		}
@@ -205,6 +206,6 @@ func (r *replay) sumUp(span time.Duration) ReplayResult {
 	}
 	result.MeanWait, result.BoundedSlowdown = result.MeanWait/float64(started), result.BoundedSlowdown/float64(started)
 	result.WaitP99, result.LongestWait = r.waits[started*99/100], r.waits[started-1]
-	result.Utilization = r.cpuSeconds / max(span.Seconds()*float64(r.cell.Capacity()[cell.CPU]), 1)
+	result.Utilization = r.cpuSeconds / max(span.Seconds()*float64(r.Cell.Capacity()[cell.CPU]), 1)
 	return result
 }

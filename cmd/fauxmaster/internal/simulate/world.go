@@ -2,7 +2,7 @@
 package simulate
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"runtime"
 	"time"
@@ -10,31 +10,22 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"borgcell/borgmaster/simulation"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
-	"borgcell/schedulers"
 	"borgcell/state"
 )
 
-// planner is a scheduler, real or a baseline.
-type planner interface {
-	Observe(*state.Changes)
-	Plan(now time.Time) state.Proposal
-	NextReview() time.Time
-}
-
-// Policy makes the planners of an empty cell, which they may use but must leave as it was.
-type Policy func(live *state.Cell, seed uint64) []planner
+// Policy makes the planners of a cell.
+type Policy = simulation.Policy
 
 // DefaultPolicy names what a real cell runs.
 const DefaultPolicy = "default"
 
 // Policies is by name.
 var Policies = map[string]Policy{
-	DefaultPolicy: func(_ *state.Cell, seed uint64) []planner {
-		return []planner{schedulers.New(schedulers.Service, state.New(), seed), schedulers.New(schedulers.Batch, state.New(), seed)}
-	},
+	DefaultPolicy:     simulation.Real,
 	"best-fit":        greedyPolicy(bestFit),
 	"least-allocated": greedyPolicy(leastAllocated),
 	"random":          greedyPolicy(atRandom),
@@ -44,19 +35,14 @@ const admin = "admin"
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// world is a committer and its planners, which take turns and so never conflict.
+// world is a simulated cell that gets its machines and jobs from a trace.
 type world struct {
-	cell     *state.Cell
-	now      time.Time
-	planners []planner
-	jobs     int
-	// watch, if set, is shown each commit.
-	watch func(*state.Changes)
+	*simulation.World
+	jobs int
 }
 
 func newWorld(policy Policy, seed uint64, machines []*cell.MachineInfo) (*world, error) {
-	w := &world{cell: state.New(), now: epoch}
-	w.planners = policy(w.cell, seed)
+	w := &world{World: simulation.New(state.New(), epoch, policy, seed)}
 	return w, w.do(func(tx *state.Tx) error {
 		tx.Found("simulated", identity.Identity{Name: admin})
 		for i, info := range machines {
@@ -68,18 +54,9 @@ func newWorld(policy Policy, seed uint64, machines []*cell.MachineInfo) (*world,
 	})
 }
 
-func (w *world) do(command func(*state.Tx) error) error {
-	tx := w.cell.Begin(w.now)
-	err := tx.Run(admin, command)
-	changes := tx.Commit()
-	for _, p := range w.planners {
-		p.Observe(changes)
-	}
-	if w.watch != nil {
-		w.watch(changes)
-	}
-	return err
-}
+func (w *world) do(command func(*state.Tx) error) error { return w.Do(admin, command) }
+
+func (w *world) schedule() error { return w.Schedule(context.Background()) }
 
 // submit gives the job a name of its own, and its owner quotas that limit nothing.
 func (w *world) submit(spec *cell.JobSpec) (*state.Job, error) {
@@ -97,39 +74,7 @@ func (w *world) submit(spec *cell.JobSpec) (*state.Job, error) {
 		}
 		return err
 	})
-	return w.cell.JobNamed(spec.JobName()), err
-}
-
-// schedule goes on until no planner has anything to claim. Victims stop at once.
-func (w *world) schedule() error {
-	for turn, idle := 0, 0; idle < len(w.planners); {
-		proposal := w.planners[turn].Plan(w.now)
-		if proposal.Empty() {
-			turn, idle = (turn+1)%len(w.planners), idle+1
-			continue
-		}
-		idle = 0
-		if err := w.do(func(tx *state.Tx) error { return accept(tx, proposal) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func accept(tx *state.Tx, proposal state.Proposal) error {
-	if tx.Accept(proposal).Conflicts > 0 {
-		return errors.New("the cell refused a claim that nothing competed with, which is a bug in the scheduler")
-	}
-	for _, claim := range proposal.Claims {
-		for _, id := range claim.Victims {
-			reportStopped(tx, claim.Machine, id)
-		}
-	}
-	return nil
-}
-
-func reportStopped(tx *state.Tx, machine string, placementID uint64) {
-	tx.Report(tx.Machine(machine), placementID, &cell.Progress{Phase: cell.Progress_ENDED, Exit: &cell.Exit{Cause: cell.Exit_STOPPED}})
+	return w.Cell.JobNamed(spec.JobName()), err
 }
 
 // firstSeed is that of the published runs.
