@@ -79,7 +79,7 @@ func (schedulingAPI) Claim(ctx context.Context, request *protocol.ClaimRequest) 
 	if err != nil {
 		return nil, err
 	}
-	c.meters.countClaims("outside/"+name, verdicts.Outcome)
+	c.meters.countClaims(c.meters.outsiderLabel(name), verdicts.Outcome)
 	return &protocol.ClaimReply{Refusals: verdicts.Refusals, Sequence: c.sequence()}, nil
 }
 

@@ -188,6 +188,7 @@ func (r *replica) backUpRegularly(ctx context.Context) error {
 		case ctx.Err() != nil:
 		case err != nil:
 			wait = min(every, 10*backupRetry)
+			r.meters.backupFailures.Inc()
 			r.log.Warn("could not write a backup", "dir", dir, "error", err)
 		case len(saved.Contents.MissingPackages) > 0:
 			r.log.Warn("wrote a backup that lacks packages which no master has", "file", path, "packages", saved.Contents.MissingPackages)

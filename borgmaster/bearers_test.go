@@ -132,7 +132,7 @@ func TestHTTPBelievesOnlyAnAPITokenOrACertificate(t *testing.T) {
 		wantResponse(t, fetch(t, m, uncertified(m), "GET /v1/jobs", "", headers...), 401, message)
 	}
 	wantResponse(t, fetch(t, m, uncertified(m), "GET /v1/openapi.json", ""), 200, `"/v1/jobs/{owner}/{name}"`)
-	wantResponse(t, fetch(t, m, uncertified(m), "POST /v1/login", strings.Repeat(" ", 20000)), 413, "at most 16KiB")
+	wantResponse(t, fetch(t, m, uncertified(m), "POST /v1/login", strings.Repeat(" ", 20000)), 413, "limit of 16KiB")
 
 	credentials, err := identity.LoadCredentials(m.AdminFile())
 	check(t, err)

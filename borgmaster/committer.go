@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"borgcell/borgmaster/control"
+	"borgcell/borgmaster/monitor"
 	"borgcell/cell/api"
 	"borgcell/schedulers"
 	"borgcell/state"
@@ -26,6 +27,7 @@ type committer struct {
 	view    *state.View
 	writer  *store.Writer
 	metrics *metrics
+	waits   *monitor.Waits
 	// Unbuffered, so that a command is either taken and answered, or never taken.
 	commands chan *command
 	stopped  chan struct{}
@@ -34,7 +36,10 @@ type committer struct {
 // newCommitter takes over publishing to a view that stands at the writer's head.
 func newCommitter(view *state.View, writer *store.Writer, metrics *metrics) *committer {
 	own, _ := view.Copy()
-	return &committer{cell: own, view: view, writer: writer, metrics: metrics, commands: make(chan *command), stopped: make(chan struct{})}
+	return &committer{
+		cell: own, view: view, writer: writer, metrics: metrics, waits: monitor.NewWaits(own, time.Now(), metrics.pendingSeconds),
+		commands: make(chan *command), stopped: make(chan struct{}),
+	}
 }
 
 type command struct {
@@ -133,6 +138,8 @@ func (c *committer) commit(ctx context.Context, changes *state.Changes, awaited 
 	}
 	if !changes.Empty() {
 		c.view.Publish(changes, position(c.cell.Meta(), c.writer.Head()))
+		c.waits.Follow(c.cell, changes, time.Now())
+		c.metrics.countEvents(changes.Events)
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ func (m *Master) newHTTPServer() *http.Server {
 	mux.HandleFunc("GET /healthz", m.serveHealth)
 	mux.Handle(gateway.Prefix, gateway.New(m.connectHTTP))
 	mux.Handle("GET /metrics", m.guardHTTP(promhttp.HandlerFor(m.meters.registry, promhttp.HandlerOpts{})))
+	mux.Handle("GET /metrics/tasks", m.guardHTTP(promhttp.HandlerFor(m.meters.perTask, promhttp.HandlerOpts{})))
+	mux.Handle("GET /targets", m.guardHTTP(http.HandlerFunc(m.serveTargets)))
 	mux.Handle("GET /debug/pprof/", m.guardHTTP(http.HandlerFunc(pprof.Index)))
 	mux.Handle("GET /debug/pprof/profile", m.guardHTTP(http.HandlerFunc(pprof.Profile)))
 	return &http.Server{

@@ -191,7 +191,8 @@ func (m *Master) serve() error {
 		return err
 	}
 	grpcServer := m.limited(api.NewServer(nil, m.inProcess.credentials(m.keyring.AsMaster()),
-		grpc.ChainUnaryInterceptor(m.identifyUnary, m.routeUnary), grpc.ChainStreamInterceptor(m.limitStream, m.identifyStream, m.guardStream),
+		grpc.ChainUnaryInterceptor(m.meters.countUnary, m.identifyUnary, m.routeUnary),
+		grpc.ChainStreamInterceptor(m.meters.countStream, m.limitStream, m.identifyStream, m.guardStream),
 		grpc.StaticStreamWindowSize(api.Window), grpc.StaticConnWindowSize(api.Window), grpc.NumStreamWorkers(warmHandlers), grpc.MaxHeaderListSize(maxHeaderSize)))
 	api.RegisterMasterServer(grpcServer, userAPI{})
 	api.RegisterEnrolmentServer(grpcServer, machineAPI{})

@@ -63,7 +63,7 @@ func (m *Master) loadReplica() (*replica, error) {
 	r.reporter, r.names = newReporter(r), names.NewIndex(r.view)
 	r.shard = link.NewShard(link.Config{
 		View: r.view, Names: r.names, Keyring: m.keyring, Authority: m.folder.authority, Self: m.member.ID(), Masters: m.addresses,
-		Commit: r.reporter.commit, Detour: r.detour, Log: m.log, Polls: m.meters.polls, Failures: m.meters.pollFailures,
+		Commit: r.reporter.commit, Detour: r.detour, Log: m.log, Polls: m.meters.polls, Failures: m.meters.pollFailures, Latency: m.meters.pollSeconds,
 	})
 	r.parts, r.over = errgroup.WithContext(m.alive)
 	for _, part := range []func(context.Context) error{r.keepCurrent, r.recordHistory, r.pruneHistory, r.mirrorPackages, r.names.Run, r.noteCaughtUp, r.shard.Run, r.reporter.run, r.sweep, r.backUpRegularly} {

@@ -55,6 +55,9 @@ func (m *Machine) Inside(allocID uint64) *cell.Load {
 	return &cell.Load{}
 }
 
+// HasTasksInAllocs reports whether anything is inside any of them.
+func (m *Machine) HasTasksInAllocs() bool { return len(m.allocs) > 0 }
+
 // count adds (1) or takes away (-1) a placement.
 func (m *Machine) count(p *cell.Placement, v *version, sign int) {
 	if p.Opportunistic() { // An unknown one gives way like any other.

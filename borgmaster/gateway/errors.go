@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"borgcell/cell/api"
 )
 
 func noRoute(r *http.Request, httpStatus int) error {
@@ -21,13 +24,13 @@ func noRoute(r *http.Request, httpStatus int) error {
 	return &runtime.HTTPStatusError{HTTPStatus: httpStatus, Err: err}
 }
 
-// refuse sends the status of an error, and returns the body.
-func (x *exchange) refuse(err error) []byte {
+// Refuse answers a request with an error that has a gRPC code.
+func Refuse(w http.ResponseWriter, err error) {
 	httpStatus := runtime.HTTPStatusFromCode(status.Code(err))
 	if chosen, ok := errors.AsType[*runtime.HTTPStatusError](err); ok {
 		httpStatus = chosen.HTTPStatus
 	}
-	header := x.writer.Header()
+	header := w.Header()
 	switch status.Code(err) {
 	case codes.FailedPrecondition: // The request is sound, and the state of the cell is in its way.
 		httpStatus = http.StatusConflict
@@ -36,9 +39,13 @@ func (x *exchange) refuse(err error) []byte {
 	case codes.Unavailable:
 		header.Set("Retry-After", "1")
 	}
+	if wait, busy := api.RetryAfter(err); busy {
+		httpStatus = http.StatusTooManyRequests
+		header.Set("Retry-After", strconv.Itoa(int(wait.Seconds())+1))
+	}
 	header.Set("Content-Type", jsonType)
-	x.writer.WriteHeader(httpStatus)
-	return describeError(err)
+	w.WriteHeader(httpStatus)
+	_, _ = w.Write(describeError(err)) // The caller has gone.
 }
 
 // flagsAsFields puts what a caller can send in the place of the flags of borgcfg that the master recommends.

@@ -104,7 +104,7 @@ func TestNothingInARequestIsIgnored(t *testing.T) {
 		{"POST jobs", `{"jobs": [{"nmae": "web"}]}`, 400, `unknown field "nmae"`},
 		{"POST jobs", `{} {}`, 400, "after top-level value"},
 		{"POST jobs", `service(name = "web")`, 400, "not this route's JSON"},
-		{"POST jobs", strings.Repeat(" ", api.MaxMessageSize+1), 413, "at most 32MiB"},
+		{"POST jobs", strings.Repeat(" ", api.MaxMessageSize+1), 413, "limit of 32MiB"},
 		{"POST jobs/a/b/rollback?dry_run=true", ``, 400, "takes dry_run in its body"},
 		{"DELETE volumes/a/b", `{"dry_run": true}`, 400, "takes no body"},
 		{"DELETE volumes/a/b?dry_run.x=true", ``, 400, "dry_run"},

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -28,7 +29,7 @@ const (
 	bodyPatience  = time.Minute
 )
 
-// streamsIn holds the paths whose bodies are streams. The bound is on each of their messages.
+// streamsIn holds the paths whose bodies are streams.
 var streamsIn = map[string]bool{"/v1/exec": true, "/v1/packages": true}
 
 // strict refuses unknown fields.
@@ -43,46 +44,50 @@ func (*codec) Delimiter() []byte                         { return nil }
 // body stands in for that of the request. It looks empty to whoever only drains it.
 type body struct {
 	io.ReadCloser
-	fail  func(error)
-	limit int64
+	fail func(error)
 	// unread is all of a body that is no stream, until it is decoded.
 	unread   []byte
 	messages *json.Decoder
-	budget   io.LimitedReader
 }
 
 func (x *exchange) openBody(limit int64) (err error) {
-	x.body = &body{ReadCloser: http.NoBody, fail: x.fail, limit: limit, budget: io.LimitedReader{R: x.request.Body, N: limit + 1}}
+	bounded := http.MaxBytesReader(nil, x.request.Body, limit)
+	x.body = &body{ReadCloser: http.NoBody, fail: x.fail}
 	x.request.Body = x.body
 	// These fail only where HTTP/2, or a test's recorder, has no need of them.
 	control := http.NewResponseController(x.writer)
 	if streamsIn[x.request.URL.Path] {
-		if x.body.messages = json.NewDecoder(&x.body.budget); x.request.ProtoMajor == 1 {
+		if x.body.messages = json.NewDecoder(bounded); x.request.ProtoMajor == 1 {
 			_ = control.EnableFullDuplex()
 			x.writer.Header().Set("Connection", "close") // The call may end before its body does.
 		}
 		return nil
 	}
-	if x.request.ContentLength > limit {
-		return tooLarge(limit)
-	}
 	_ = control.SetReadDeadline(time.Now().Add(bodyPatience))
-	data, err := io.ReadAll(&x.body.budget)
-	switch {
-	case err != nil:
-		return status.Errorf(codes.InvalidArgument, "the body did not arrive: %v", err)
-	case x.body.budget.N == 0:
-		return tooLarge(limit)
+	data, err := io.ReadAll(bounded)
+	if err != nil {
+		return cmp.Or(overLimit(err), status.Errorf(codes.InvalidArgument, "the body did not arrive: %v", err))
 	}
 	_ = control.SetReadDeadline(time.Time{})
 	x.body.unread = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	return nil
 }
 
-func tooLarge(limit int64) error {
+// TooLarge is the error for a body over a limit.
+func TooLarge(limit int64) error {
 	return &runtime.HTTPStatusError{
-		HTTPStatus: http.StatusRequestEntityTooLarge, Err: status.Errorf(codes.InvalidArgument, "a message is at most %s here", cell.FormatSize(limit)),
+		HTTPStatus: http.StatusRequestEntityTooLarge, Err: status.Errorf(codes.InvalidArgument, "the request is over the limit of %s", cell.FormatSize(limit)),
 	}
+}
+
+// overLimit returns nil unless it is one of the server's limits that kept a body from being read.
+func overLimit(err error) error {
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return TooLarge(large.Limit)
+	} else if _, busy := api.RetryAfter(err); busy {
+		return err
+	}
+	return nil
 }
 
 // Decode reads the next message. It reports a bad one by itself, since the route of a stream would only log it.
@@ -107,11 +112,8 @@ func (b *body) next() (data json.RawMessage, err error) {
 		err, b.unread = json.Unmarshal(b.unread, &data), nil
 		return data, invalidBody(err)
 	}
-	b.budget.N = b.limit + 1
-	if err = b.messages.Decode(&data); err != nil && b.budget.N == 0 {
-		return nil, tooLarge(b.limit)
-	}
-	return data, invalidBody(err)
+	err = b.messages.Decode(&data)
+	return data, cmp.Or(overLimit(err), invalidBody(err))
 }
 
 // namesACount keeps a forgotten field from scaling a job to zero. What is malformed is left to the decoder.

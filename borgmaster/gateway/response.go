@@ -111,7 +111,7 @@ func (x *exchange) finish() {
 	var end []byte
 	switch {
 	case err != nil && !x.begun:
-		end = x.refuse(err)
+		Refuse(x.writer, err)
 	case err != nil && x.form == form.Lines:
 		end = describeError(err)
 	case err != nil: // Only a broken transfer can tell the caller that what they have is not all.

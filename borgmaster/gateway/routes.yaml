@@ -51,7 +51,9 @@ http:
 
     # The cell
     - {selector: borgcell.api.Master.Describe, get: "/v1/cell"}
+    - {selector: borgcell.api.Master.Health, get: "/v1/status"}
     - {selector: borgcell.api.Master.Query, get: "/v1/query", additional_bindings: [{post: "/v1/query", body: "*"}]}
+    - {selector: borgcell.api.Master.WhatIf, post: "/v1/whatif", body: "*"}
     - {selector: borgcell.api.Master.ListEvents, get: "/v1/events", additional_bindings: [{get: "/v1/jobs/{name=*/*}/events"}]}
     - {selector: borgcell.api.Master.ReadSeries, get: "/v1/series"}
     - {selector: borgcell.api.Master.ListCharges, get: "/v1/charges"}

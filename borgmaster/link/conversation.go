@@ -38,6 +38,9 @@ type conversation struct {
 	// surveyed is set once the borglet has been asked for a survey.
 	surveyed bool
 	listings listings
+	// timed is the number of the first unanswered request with new tasks, or zero, and timedSince when it was sent.
+	timed      uint64
+	timedSince time.Time
 
 	// The leader has been told of info and of lends under this assignment. It may have missed them under an earlier one.
 	under *api.Assignment
@@ -116,6 +119,19 @@ func (t *conversation) addUnknown(c *state.Cell, m *state.Machine, request *api.
 		if stopTold, told := t.told[id]; !told || stopTold != unknown.Placement.Stopping() {
 			request.Placements, t.told[id] = append(request.Placements, unknown.Placement), unknown.Placement.Stopping()
 		}
+	}
+}
+
+func (t *conversation) noteSent(request *api.PollRequest) {
+	if t.timed == 0 && slices.ContainsFunc(request.Placements, func(p *cell.Placement) bool { return p.Progress == nil && !p.Stopping() }) {
+		t.timed, t.timedSince = request.Number, time.Now()
+	}
+}
+
+func (t *conversation) noteAnswer(reply *api.PollReply) {
+	if t.shard.Polls.Inc(); t.timed != 0 && reply.Answers >= t.timed {
+		t.shard.Latency.Observe(time.Since(t.timedSince).Seconds())
+		t.timed = 0
 	}
 }
 

@@ -142,6 +142,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 			if !waiting {
 				deadline.Reset(talk.wait + pollSlack)
 			}
+			talk.noteSent(request)
 			// A failed send fails the receiver too, which learns the cause.
 			if waiting = true; stream.Send(request) == nil && more {
 				continue
@@ -158,7 +159,7 @@ func (l *link) poll(parent context.Context) (answered bool, err error) {
 			}
 		case reply := <-replies:
 			deadline.Stop() // A slow commit is not the machine's fault.
-			l.shard.Polls.Inc()
+			talk.noteAnswer(reply)
 			if err := talk.hear(ctx, reply); err != nil {
 				return answered, err
 			}

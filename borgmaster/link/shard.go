@@ -38,6 +38,8 @@ type Config struct {
 	Detour          func(ctx context.Context, machine string) uint64
 	Log             *slog.Logger
 	Polls, Failures prometheus.Counter
+	// Latency gets the time that a machine takes to answer a poll with new tasks. It may hold any other on purpose.
+	Latency prometheus.Observer
 }
 
 // Shard keeps one link to each machine in a master's share.

@@ -26,7 +26,7 @@ service(name = "busy", command = "exec nice sh -c 'while :; do :; done'")`))
 	about, err := r.Client.Describe(r.ctx, &api.DescribeRequest{})
 	r.check(err)
 	gauge := func(name, task string) float64 {
-		_, body, err := r.get(&http.Transport{TLSClientConfig: r.showing(r.Admin, "")}, "https://"+about.Masters[0].HttpAddress+"/metrics", "")
+		_, body, err := r.get(&http.Transport{TLSClientConfig: r.showing(r.Admin, "")}, "https://"+about.Masters[0].HttpAddress+"/metrics/tasks", "")
 		r.check(err)
 		match := regexp.MustCompile(fmt.Sprintf(`(?m)^%s\{machine="m1",task=%q\} (\S+)$`, name, task)).FindStringSubmatch(body)
 		if match == nil {
