@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"borgcell/borgmaster/usage"
+	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
@@ -96,10 +97,7 @@ func (userAPI) ListCharges(ctx context.Context, request *api.ChargesRequest) (*a
 		return nil, status.Error(codes.InvalidArgument, "charges by job are for one owner: name it")
 	}
 	now := time.Now()
-	since, until, err := periodOf(request.Since, request.Until, now, func(until time.Time) time.Time {
-		year, month, _ := until.Add(-time.Nanosecond).UTC().Date() // So that the first of a month ends the one before.
-		return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)
-	})
+	since, until, err := periodOf(request.Since, request.Until, now, func(until time.Time) time.Time { return cell.MonthBefore(until.UTC()) })
 	if err != nil {
 		return nil, err
 	}

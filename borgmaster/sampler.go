@@ -99,7 +99,7 @@ func (s *sampler) take(ctx context.Context) (next time.Time, err error) {
 	s.view.Read(func(view *state.Cell) { step = usage.Step(view) })
 	now := time.Now()
 	if s.recorder == nil {
-		if s.recorder, err = usage.Open(ctx, s.member.ReadAnnex, s.writeAnnex); status.Code(err) == codes.FailedPrecondition {
+		if s.recorder, err = usage.Open(ctx, s.member.ReadAnnex, s.writer.WriteAnnex); status.Code(err) == codes.FailedPrecondition {
 			return now.Add(time.Minute), err
 		} else if err != nil {
 			return now.Add(step), err
@@ -134,16 +134,6 @@ func (s *sampler) take(ctx context.Context) (next time.Time, err error) {
 		return end, s.book(ctx)
 	}
 	return end, nil
-}
-
-func (s *sampler) writeAnnex(ctx context.Context, changes []usage.Change) error {
-	return s.writer.WriteAnnex(ctx, func(yield func(string, []byte) bool) {
-		for _, change := range changes {
-			if !yield(change.Key, change.Value) {
-				return
-			}
-		}
-	})
 }
 
 // book fails only as the term ends.

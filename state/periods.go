@@ -220,7 +220,7 @@ func (s *Statement) Each(since, until time.Time, add func(MeterKey, quota.Accrua
 			return err
 		}
 	}
-	if from <= s.openMs && to == s.nowMs {
+	if from <= s.openMs && from < to && to == s.nowMs {
 		for _, meter := range s.meters {
 			add(meter.key(), meter.reading(s.openMs, s.nowMs))
 		}

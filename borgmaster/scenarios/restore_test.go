@@ -19,9 +19,16 @@ import (
 // restore goes back to the backup. The machines go on running what they ran.
 func (w *world) restore() {
 	lost := *w
-	w.lost, w.disk, w.feed, w.workers = &lost, maps.Clone(w.backup), nil, nil
+	w.lost, w.disk, w.feed, w.times = &lost, maps.Clone(w.backup), nil, nil
 	w.cell, w.now = w.reload(), w.now.Add(time.Second)
-	w.must(func(tx *state.Tx) { tx.Restore(identity.Identity{Name: admin, KeyID: "new key"}, w.now) })
+	w.must(func(tx *state.Tx) {
+		tx.Restore(identity.Identity{Name: admin, KeyID: "new key"}, cmp.Or(w.backedUp, w.now))
+	})
+	w.restartSchedulers()
+}
+
+func (w *world) restartSchedulers() {
+	w.workers = nil
 	for _, policy := range []schedulers.Policy{schedulers.Service, schedulers.Batch} {
 		w.workers = append(w.workers, &worker{Scheduler: schedulers.New(policy, w.reload(), 0), seen: len(w.feed)})
 	}

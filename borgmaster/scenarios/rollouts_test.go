@@ -34,7 +34,9 @@ func (s *step) rolling() error {
 	case "roll":
 		s.roll(job)
 	case "replace", "move", "keep":
-		s.must(func(tx *state.Tx) { s.say("%t", replacers[s.data.Cmd](tx, job.Placement(name.Index), cell.Stop{Cause: cell.CauseDrain, Reason: "by hand"})) })
+		s.must(func(tx *state.Tx) {
+			s.say("%t", replacers[s.data.Cmd](tx, job.Placement(name.Index), cell.Stop{Cause: cell.CauseDrain, Reason: "by hand"}))
+		})
 	case "restart":
 		return s.do(s.actor(), func(tx *state.Tx) error {
 			_, err := tx.Restart(name)

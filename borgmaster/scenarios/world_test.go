@@ -29,6 +29,8 @@ type world struct {
 	cell *state.Cell
 	now  time.Time
 	feed []*state.Changes
+	// times holds that of each commit in the feed.
+	times []time.Time
 	// disk holds what etcd would.
 	disk    map[string][]byte
 	workers []*worker
@@ -39,6 +41,8 @@ type world struct {
 	// backup is a copy of the disk, and lost the world that went on after it.
 	backup map[string][]byte
 	lost   *world
+	// backedUp is zero where the backup is taken to be as new as the restore.
+	backedUp time.Time
 	// overgrown holds the indexes of the tasks that use too much to be resized.
 	overgrown map[uint32]bool
 	market    *outsiders.Market
@@ -81,7 +85,7 @@ func (w *world) do(actor string, command func(*state.Tx) error) error {
 			w.disk[record.Key()], _ = proto.Marshal(record)
 		}
 	}
-	w.feed = append(w.feed, changes)
+	w.feed, w.times = append(w.feed, changes), append(w.times, w.now)
 	if w.unverified {
 		return err
 	}

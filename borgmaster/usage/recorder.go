@@ -2,27 +2,28 @@ package usage
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
 )
 
-// Change sets a key, or with a nil Value deletes it.
-type Change struct {
-	Key   string
-	Value []byte
-}
+// Writer sets keys, and deletes those whose value is nil, in order. If it fails, it may have changed the first few.
+type Writer func(context.Context, iter.Seq2[string, []byte]) error
 
-// Writer makes changes in order. If it fails, it may have made the first few.
-type Writer func(context.Context, []Change) error
+type change struct {
+	key   string
+	value []byte
+}
 
 // Recorder stores frames. There is one at a time, and after an error it must be opened anew.
 type Recorder struct {
-	read    Reader
-	write   Writer
-	shelves map[shelf][]head
+	read       Reader
+	write      Writer
+	shelves    map[shelf][]head
+	shelfBytes int
 	// pending puts a head before its parts and deletes it after them, so that no part is ever forgotten.
-	pending []Change
+	pending []change
 }
 
 // Open goes on from what is stored. It refuses another format.
@@ -30,7 +31,7 @@ func Open(ctx context.Context, read Reader, write Writer) (*Recorder, error) {
 	if err := checkFormat(ctx, read); err != nil {
 		return nil, err
 	}
-	r := &Recorder{read: read, write: write, shelves: map[shelf][]head{}, pending: []Change{{formatKey, []byte(strconv.Itoa(Format))}}}
+	r := &Recorder{read: read, write: write, shelfBytes: shelfBytes, shelves: map[shelf][]head{}, pending: []change{{formatKey, []byte(strconv.Itoa(Format))}}}
 	for f := range families {
 		for tier := range tiers {
 			heads, err := shelf{f, tier}.heads(ctx, read, 0)
@@ -80,7 +81,13 @@ func (r *Recorder) Append(ctx context.Context, frame *Frame, start, end time.Tim
 func (r *Recorder) flush(ctx context.Context) error {
 	changes := r.pending
 	r.pending = nil
-	return r.write(ctx, changes)
+	return r.write(ctx, func(yield func(string, []byte) bool) {
+		for _, c := range changes {
+			if !yield(c.key, c.value) {
+				return
+			}
+		}
+	})
 }
 
 // average makes the frames of a shelf whose time is over. It reads the finer ones back, so a new leader goes on where the last left off.
@@ -138,19 +145,19 @@ func (r *Recorder) put(frame *Frame, h head) {
 	for _, part := range parts {
 		h.bytes += len(part)
 	}
-	r.pending = append(r.pending, Change{h.headKey(h.start), h.encode()})
+	r.pending = append(r.pending, change{h.headKey(h.start), h.encode()})
 	for i, part := range parts {
 		if part == nil {
 			part = []byte{}
 		}
-		r.pending = append(r.pending, Change{h.partKey(h.parts, i, h.start), part})
+		r.pending = append(r.pending, change{h.partKey(h.parts, i, h.start), part})
 	}
 	heads, bytes := append(r.shelves[h.shelf], h), 0
 	for _, kept := range heads {
 		bytes += kept.bytes
 	}
 	r.shelves[h.shelf] = heads
-	for needed := max(len(r.unaveraged(h.shelf)), 1); len(heads) > needed && (len(heads) > tiers[h.tier].frames || bytes > shelfBytes); heads = heads[1:] {
+	for needed := max(len(r.unaveraged(h.shelf)), 1); len(heads) > needed && (len(heads) > tiers[h.tier].frames || bytes > r.shelfBytes); heads = heads[1:] {
 		bytes -= heads[0].bytes
 		r.drop(heads[0])
 	}
@@ -168,7 +175,7 @@ func (r *Recorder) dropAfter(s shelf, now int64) {
 
 func (r *Recorder) drop(h head) {
 	for i := range h.parts {
-		r.pending = append(r.pending, Change{Key: h.partKey(h.parts, i, h.start)})
+		r.pending = append(r.pending, change{key: h.partKey(h.parts, i, h.start)})
 	}
-	r.pending = append(r.pending, Change{Key: h.headKey(h.start)})
+	r.pending = append(r.pending, change{key: h.headKey(h.start)})
 }

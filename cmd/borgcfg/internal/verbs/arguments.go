@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"borgcell/cell"
 	"borgcell/cmd/internal/operate"
@@ -101,6 +102,14 @@ func parsePositiveDuration(text string) (*durationpb.Duration, error) {
 		err = errors.New("must be more than zero")
 	}
 	return durationpb.New(duration), err
+}
+
+// momentFlag leaves its target nil unless it is given.
+func momentFlag(target **timestamppb.Timestamp, now time.Time) parsedFlag {
+	return flagOf(target, "TIME", func(text string) (*timestamppb.Timestamp, error) {
+		at, err := cell.ParseMoment(text, now)
+		return timestamppb.New(at), err
+	})
 }
 
 // limitFlag sets one of the limits, and leaves it absent unless it is given.

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -16,17 +15,13 @@ func (a *app) addEventFilters(verb *cobra.Command) *api.ListEventsRequest {
 	name := func(check func(string) error) func(string) (string, error) {
 		return func(text string) (string, error) { return text, check(text) }
 	}
-	moment := func(text string) (*timestamppb.Timestamp, error) {
-		at, err := cell.ParseMoment(text, now)
-		return timestamppb.New(at), err
-	}
 	flags.Var(flagOf(&filter.Machine, "MACHINE", name(cell.CheckMachineName)), "machine", "only those of this machine, and of tasks on it")
 	flags.Var(flagOf(&filter.Owner, "OWNER", name(cell.CheckLabel)), "owner", "only those of this owner's jobs, secrets, volumes and quota")
 	flags.StringVar(&filter.Actor, "actor", "", "only what this `USER` did")
 	flags.StringSliceVar(&filter.Kinds, "kind", nil, "only these `KINDS`, such as submitted,evicted")
 	flags.StringSliceVar(&filter.Causes, "cause", nil, "only tasks that were stopped, or ended, for these `CAUSES`, such as preempted,drain")
-	flags.Var(flagOf(&filter.Since, "TIME", moment), "since", "from this time on: "+cell.MomentForms)
-	flags.Var(flagOf(&filter.Until, "TIME", moment), "until", "before this time")
+	flags.Var(momentFlag(&filter.Since, now), "since", "from this time on: "+cell.MomentForms)
+	flags.Var(momentFlag(&filter.Until, now), "until", "before this time")
 	completeFlag(verb, "machine", a.completeEach(a.machineNames))
 	completeFlag(verb, "owner", a.completeEach(a.ownerNames))
 	completeFlag(verb, "actor", a.completeEach(a.userNames))

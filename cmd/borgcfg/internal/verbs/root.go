@@ -62,7 +62,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 	}{
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale(), a.rerun(), a.trigger()}},
 		{"Rollouts:", []*cobra.Command{a.restart(), a.rollback(), a.pause(), a.resume(), a.promote()}},
-		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.why(), a.logs(), a.exec(), a.cp()}},
+		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.usage(), a.why(), a.logs(), a.exec(), a.cp()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
 		{"Operating:", []*cobra.Command{a.token(), a.ca(), a.drain(), a.undrain(), a.forget(), a.master(), a.backup(), a.unknownVerbs()}},

@@ -24,7 +24,7 @@ A task's reservation is what is kept for it. In the production band and above it
 from the request towards what the task needs, and other work runs in the difference.
 The totals are of all the tasks, shown or not.`,
 		Example:           "  borgcfg top\n  borgcfg top crunch --sort ram --limit 5",
-		SuggestFor:        []string{"usage", "stats"},
+		SuggestFor:        []string{"stats"},
 		Args:              takes(0, subjectOperand),
 		ValidArgsFunction: a.completeFirst(a.subjectNames),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
