@@ -1,10 +1,8 @@
 package borgmaster
 
 import (
-	"cmp"
 	"context"
 	"net"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -102,18 +100,25 @@ func (userAPI) Forget(ctx context.Context, request *api.ForgetRequest) (*api.For
 }
 
 func (userAPI) ListMachines(request *api.ListRequest, stream api.Master_ListMachinesServer) error {
-	c := callOf(stream.Context())
-	usage := c.usageOf(stream.Context(), func(view *state.Cell, want func(string)) {
+	ctx := stream.Context()
+	c := callOf(ctx)
+	var names []string
+	usage := c.usageOf(ctx, func(view *state.Cell, want func(string)) {
 		for m := range view.Machines() {
 			if request.Name == "" || request.Name == m.Name {
 				want(m.Name)
+				names = append(names, m.Name)
 			}
 		}
 	})
-	return list(stream.Context(), func(view *state.Cell) ([]*api.MachineStatus, error) {
-		machines := slices.SortedFunc(view.Machines(), func(a, b *state.Machine) int { return cmp.Compare(a.Name, b.Name) })
-		return named("machine", request.Name, machines, (*state.Machine).GetName, func(m *state.Machine) *api.MachineStatus {
-			return views.Machine(m, usage[m.Name])
-		})
-	}, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
+	machines := describeInTurns(c.view, names, func(view *state.Cell, name string) *api.MachineStatus {
+		if m := view.Machine(name); m != nil {
+			return views.Machine(m, usage[name])
+		}
+		return nil
+	})
+	if request.Name != "" && machines == nil {
+		return status.Errorf(codes.NotFound, "there is no machine %q", request.Name)
+	}
+	return sendPages(machines, func(page []*api.MachineStatus) error { return stream.Send(&api.MachinePage{Machines: page}) })
 }

@@ -3,21 +3,17 @@ package borgmaster
 import (
 	"cmp"
 	"context"
-	"maps"
-	"math"
 	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"borgcell/borgmaster/query"
 	"borgcell/borgmaster/views"
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
 )
-
-// indexesPerRead bounds how long a listing holds the view when few tasks match.
-const indexesPerRead = 16 * pageSize
 
 // taskRange is the tasks of a job from one index up to another.
 type taskRange struct {
@@ -51,89 +47,37 @@ func allTasks(job *state.Job) taskRange {
 	return tasks
 }
 
-func (userAPI) ListTasks(request *api.ListTasksRequest, stream api.Master_ListTasksServer) error {
-	ctx := stream.Context()
-	c := callOf(ctx)
-	var ranges []taskRange
-	_, err := c.read(ctx, func(view *state.Cell) error {
-		if request.Name == "" {
+// taskRanges returns, in order, the tasks that a name stands for: with none, those of all jobs that are not down.
+func (c call) taskRanges(ctx context.Context, text string) (ranges []query.Range, err error) {
+	add := func(tasks taskRange) {
+		ranges = append(ranges, query.Range{Job: tasks.job, First: tasks.first, End: tasks.end})
+	}
+	_, err = c.read(ctx, func(view *state.Cell) error {
+		if text == "" {
 			jobs, err := findJobs(view, nil)
 			for _, job := range jobs {
-				ranges = append(ranges, allTasks(job))
+				add(allTasks(job))
 			}
 			return err
 		}
-		name, err := c.parseName(request.Name)
+		name, err := c.parseName(text)
 		if err != nil {
 			return err
 		}
 		tasks, err := findTasks(view, name)
-		if ranges = append(ranges, tasks); err == nil {
+		if add(tasks); err == nil {
 			for _, run := range view.LiveRuns(view.JobNamed(tasks.job)) {
-				ranges = append(ranges, allTasks(run))
+				add(allTasks(run))
 			}
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(ranges, func(a, b taskRange) int { return cmp.Compare(a.job, b.job) })
-	left := int(cmp.Or(request.Limit, math.MaxInt32))
-	for _, tasks := range ranges {
-		for tasks.first < tasks.end && left > 0 {
-			page, err := c.nextTasks(ctx, &tasks, request.States, min(left, pageSize))
-			if err == nil && len(page) > 0 {
-				err = stream.Send(&api.TaskPage{Tasks: page})
-			}
-			if err != nil {
-				return err
-			}
-			left -= len(page)
-		}
-	}
-	return nil
+	slices.SortFunc(ranges, func(a, b query.Range) int { return cmp.Compare(a.Job, b.Job) })
+	return ranges, err
 }
 
-// nextTasks describes up to limit tasks from the start of the range, and moves the range past them.
-func (c call) nextTasks(ctx context.Context, tasks *taskRange, states []string, limit int) ([]*api.TaskStatus, error) {
-	var page []*api.TaskStatus
-	var record *cell.Job
-	finished := map[uint32]*api.TaskStatus{}
-	head := c.view.Read(func(view *state.Cell) {
-		job := view.JobNamed(tasks.job)
-		if job == nil || len(states) > 0 && !slices.ContainsFunc(states, func(state string) bool { return views.MayHaveTasks(job, state) }) {
-			tasks.first = tasks.end
-			return
-		}
-		record = job.Job
-		for end := min(tasks.end, tasks.first+indexesPerRead); tasks.first < end && len(page) < limit; tasks.first++ {
-			taskState := views.TaskState(job, tasks.first)
-			if taskState == "" || len(states) > 0 && !slices.Contains(states, taskState) {
-				continue
-			}
-			if page = append(page, views.Task(view, job, tasks.first)); views.Finished(taskState) {
-				finished[tasks.first] = page[len(page)-1]
-			}
-		}
-	})
-	if len(finished) == 0 {
-		return page, nil
-	}
-	indexes := slices.Sorted(maps.Keys(finished))
-	ended, err := c.endedPlacements(ctx, head.Position, record, indexes[0], indexes[len(indexes)-1])
-	c.view.Read(func(view *state.Cell) {
-		for _, p := range ended { // The last of each task prevails.
-			if task := finished[p.Index]; task != nil && views.MayHaveEnded(task, p) {
-				var keepMs int64
-				if m := view.Machine(p.Machine); m != nil {
-					keepMs = m.Info.KeepFinishedMs
-				}
-				views.AddEnd(task, p, keepMs)
-			}
-		}
-	})
-	return page, err
+func (userAPI) ListTasks(request *api.ListTasksRequest, stream api.Master_ListTasksServer) error {
+	return query.ListTasks(stream.Context(), callOf(stream.Context()).querySource(), request, stream.Send)
 }
 
 // endedPlacements returns at least those that had ended by a position.

@@ -32,28 +32,26 @@ func sortJobs(jobs []*api.JobStatus) {
 func (userAPI) ListJobs(request *api.ListRequest, stream api.Master_ListJobsServer) error {
 	ctx := stream.Context()
 	c := callOf(ctx)
-	var jobs []*api.JobStatus
-	_, err := c.read(ctx, func(view *state.Cell) error {
+	var names []string
+	_, err := c.read(ctx, func(view *state.Cell) (err error) {
 		if request.Name == "" {
 			for job := range view.Jobs() {
-				jobs = append(jobs, views.Job(view, job))
+				names = append(names, job.Name)
 			}
-			return nil
-		}
-		names, err := c.jobNames(request.Name)
-		if err != nil {
-			return err
-		}
-		job, err := view.FindJob(names[0])
-		if err == nil {
-			jobs = append(jobs, views.Job(view, job))
+		} else if names, err = c.jobNames(request.Name); err == nil {
+			_, err = view.FindJob(names[0])
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	sortJobs(jobs)
+	jobs := describeInTurns(c.view, names, func(view *state.Cell, name string) *api.JobStatus {
+		if job := view.JobNamed(name); job != nil {
+			return views.Job(view, job)
+		}
+		return nil
+	})
 	return sendPages(jobs, func(page []*api.JobStatus) error { return stream.Send(&api.JobPage{Jobs: page}) })
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -80,6 +81,21 @@ func list[T any](ctx context.Context, gather func(*state.Cell) ([]T, error), sen
 		return err
 	}
 	return sendPages(items, send)
+}
+
+// describeInTurns holds the view for a few names at a time, so that a large cell's list does not hold up commits. It leaves out nil, for what has gone since.
+func describeInTurns[Status any](view *state.View, names []string, describe func(*state.Cell, string) *Status) (statuses []*Status) {
+	slices.Sort(names)
+	for some := range slices.Chunk(names, 64) {
+		view.Read(func(c *state.Cell) {
+			for _, name := range some {
+				if status := describe(c, name); status != nil {
+					statuses = append(statuses, status)
+				}
+			}
+		})
+	}
+	return statuses
 }
 
 // named describes all the items, or if wanted is not empty the one of that name.

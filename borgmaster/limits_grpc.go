@@ -62,6 +62,9 @@ func (s limitedStream) RecvMsg(message any) error { return s.receive(message) }
 
 // withinLimits runs handle within its caller's limits. It has to read its requests with the function that it is given.
 func (m *Master) withinLimits(ctx context.Context, method string, streams bool, receive func(any) error, handle func(receive func(any) error) error) error {
+	if originOf(ctx) == queryOrigin {
+		return handle(receive)
+	}
 	identified, _ := m.withBearer(ctx) // A token that will be refused makes a stranger.
 	l, who := m.limits, callerOf(identified)
 	pool, account := l.users, accountOf(who)

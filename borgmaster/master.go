@@ -21,6 +21,7 @@ import (
 
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/packages"
+	"borgcell/borgmaster/query"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/schedulers/protocol"
@@ -61,6 +62,8 @@ type Master struct {
 	meters   *metrics
 	limits   *limits
 	replica  atomic.Pointer[replica]
+	// queryBudget is shared by all queries.
+	queryBudget query.Budget
 	// inProcess is how the JSON API and the web UI reach the gRPC one.
 	inProcess inProcess
 	// joined is set if this start is the first of a master that joins.

@@ -54,16 +54,27 @@ var facts = map[string]fact{
 
 const attrsVariable = "attrs"
 
+// Sizes holds the constants that an expression may name.
+var Sizes = map[string]int64{"KiB": cell.KiB, "MiB": cell.MiB, "GiB": cell.GiB, "TiB": cell.TiB}
+
+// Language returns the functions and limits that queries share with job files.
+func Language() []cel.EnvOption {
+	return []cel.EnvOption{cel.CrossTypeNumericComparisons(true), cel.ParserExpressionSizeLimit(MaxLength), cel.ASTValidators(cel.ValidateRegexLiterals()), ext.Strings()}
+}
+
+// Facts yields the name of each fact of a machine, such as machine.cpu, and how to read it.
+func Facts(yield func(string, func(*cell.Machine) ref.Val) bool) {
+	for name, fact := range facts {
+		if !yield(name, fact.value) {
+			return
+		}
+	}
+}
+
 var environment = sync.OnceValues(func() (*cel.Env, error) {
-	options := []cel.EnvOption{
-		cel.Variable(attrsVariable, cel.MapType(cel.StringType, cel.StringType)),
-		cel.Constant("MiB", cel.IntType, types.Int(cell.MiB)),
-		cel.Constant("GiB", cel.IntType, types.Int(cell.GiB)),
-		cel.Constant("TiB", cel.IntType, types.Int(cell.TiB)),
-		cel.CrossTypeNumericComparisons(true),
-		cel.ParserExpressionSizeLimit(MaxLength),
-		cel.ASTValidators(cel.ValidateRegexLiterals()),
-		ext.Strings(),
+	options := append(Language(), cel.Variable(attrsVariable, cel.MapType(cel.StringType, cel.StringType)))
+	for name, bytes := range Sizes {
+		options = append(options, cel.Constant(name, cel.IntType, types.Int(bytes)))
 	}
 	for name, fact := range facts {
 		options = append(options, cel.Variable(name, fact.kind))
@@ -100,12 +111,8 @@ func compile(text string) (*expr, error) {
 	if !tree.OutputType().IsExactType(cel.BoolType) {
 		return nil, errors.New(`it must be true or false, as in attrs.zone == "a"`)
 	}
-	cost, err := env.EstimateCost(tree, sizeEstimate{})
-	if err != nil {
+	if err := CheckCost(env, tree); err != nil {
 		return nil, err
-	}
-	if cost.Max > MaxCost {
-		return nil, fmt.Errorf("it could take more than the limit of %d steps to evaluate: nest fewer loops", MaxCost)
 	}
 	program, err := env.Program(tree, cel.CostLimit(MaxCost), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
@@ -114,6 +121,15 @@ func compile(text string) (*expr, error) {
 	result := &expr{program: program, inputs: inputsOf(tree)}
 	compiled.Add(text, result)
 	return result, nil
+}
+
+// CheckCost refuses an expression that could go over MaxCost.
+func CheckCost(env *cel.Env, tree *cel.Ast) error {
+	cost, err := env.EstimateCost(tree, sizeEstimate{})
+	if err == nil && cost.Max > MaxCost {
+		return fmt.Errorf("it could take more than the limit of %d steps to evaluate: nest fewer loops", MaxCost)
+	}
+	return err
 }
 
 func explain(problem *cel.Error) error {

@@ -59,18 +59,35 @@ func Job(c *state.Cell, job *state.Job) *api.JobStatus {
 	counts := &api.TaskCounts{}
 	countTasks(job, counts)
 	if c.UnreachableCount() > 0 {
-		for p := range job.Placements() {
-			if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
-				counts.Unreachable++
-			}
-		}
+		counts.Unreachable = countUnreachable(c, job)
 	}
 	return addCron(c, job, &api.JobStatus{
 		Name: job.Name, Kind: job.Spec.Kind.Word(), State: jobState(job, counts), Priority: job.Spec.GetPriority(),
 		Version: job.Version, Replicas: job.Size(), EveryMachine: job.Spec.EveryMachine, Labels: job.Spec.Labels, Tasks: counts, ChangedBy: job.ChangedBy,
 		Submitted: timestamp(job.SubmittedMs), Ended: timestamp(job.EndedMs), Failure: failureOf(job, counts), Rollout: rolloutOf(job),
 		After: waitOf(c, job), Halted: job.Halted, OutputBytes: job.OutputBytes(),
+		Owner: job.Spec.Owner, Band: cell.BandOf(job.Spec.GetPriority()).String(), PerTask: job.Spec.Resources, Requested: job.Used.Resources(),
 	})
+}
+
+// countUnreachable goes by machine, since a large job has far fewer of those than tasks.
+func countUnreachable(c *state.Cell, job *state.Job) (count uint32) {
+	for m := range job.Machines() {
+		if !m.Unreachable {
+			continue
+		}
+		for _, p := range m.Placements {
+			if p.JobId == job.Id && p.Leaving == nil && !p.Stopping() && !p.Lost {
+				count++
+			}
+		}
+	}
+	for _, p := range job.Leaving() {
+		if !p.Stopping() && !p.Lost && c.Machine(p.Machine).Unreachable {
+			count++
+		}
+	}
+	return count
 }
 
 func jobState(job *state.Job, counts *api.TaskCounts) string {

@@ -28,6 +28,8 @@ func Machine(m *state.Machine, usage *cell.Usage) *api.MachineStatus {
 		KeepFinished: durationpb.New(time.Duration(m.Info.KeepFinishedMs) * time.Millisecond), Ephemeral: m.Info.Ephemeral, Runtime: cmp.Or(m.Info.Runtime, "none"),
 		Version: m.Info.Version,
 	}
+	status.CpuFraction = float64(status.Used.CpuMillis) / float64(max(m.Capacity[cell.CPU], 1))
+	status.RamFraction = float64(status.Used.RamBytes) / float64(max(m.Capacity[cell.RAM], 1))
 	if m.Unreachable && m.Drain != nil {
 		status.Notes = append(status.Notes, "unreachable")
 	}

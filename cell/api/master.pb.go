@@ -2006,7 +2006,7 @@ type QueryRequest struct {
 	Offset uint32 `protobuf:"varint,9,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Go on past the limit, to count all that match.
 	Count bool `protobuf:"varint,10,opt,name=count,proto3" json:"count,omitempty"`
-	// Keep the stream open, and send the whole answer again whenever it differs.
+	// Keep the stream open, and send the whole answer again whenever it differs. Of unsorted events, only the new ones follow.
 	Watch bool `protobuf:"varint,11,opt,name=watch,proto3" json:"watch,omitempty"`
 	// For events: which to look among. Its name and limit are not read.
 	Events *ListEventsRequest `protobuf:"bytes,12,opt,name=events,proto3" json:"events,omitempty"`

@@ -28,6 +28,9 @@ const (
 	MapType      = "map"
 )
 
+// MostWatched is the most rows that a watch follows.
+const MostWatched = 10_000
+
 // StatusesOf unpacks the rows of a query that has no columns.
 func StatusesOf[T proto.Message](rows []*QueryRow) ([]T, error) {
 	statuses := make([]T, len(rows))
@@ -83,4 +86,13 @@ func formatNumber(number float64, as string) string {
 		return cell.FormatDuration(time.Duration(math.Round(number)) * time.Second)
 	}
 	return rounded(number, 1000)
+}
+
+// AddressOf describes a healthy task.
+func AddressOf(endpoint *cell.Endpoint) *AddressStatus {
+	address := &AddressStatus{Index: endpoint.Index, Host: endpoint.Host, Ports: map[string]uint32{}}
+	for _, port := range endpoint.Ports {
+		address.Ports[port.Name] = port.Number
+	}
+	return address
 }

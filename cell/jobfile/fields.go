@@ -244,7 +244,7 @@ func likelyField(keyword string) string {
 		}
 		names = append(names, f.name)
 	}
-	return nearest(keyword, names)
+	return cell.Nearest(keyword, names)
 }
 
 func (f *field) members() []string {

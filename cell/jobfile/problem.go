@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"borgcell/cell"
 )
 
 // Place is a line of a file, or all of it if Line is zero.
@@ -82,23 +82,10 @@ func (problems Problems) tidy(main string) Problems {
 	return problems
 }
 
-// nearest returns the candidate that word is most likely a misspelling of, or "".
-func nearest(word string, candidates []string) string {
-	const longestName = 64
-	if len(word) > longestName {
-		return ""
-	}
-	best, bound := "", min(3, (len(word)+2)/3)+1
-	for _, candidate := range candidates {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); distance < bound {
-			best, bound = candidate, distance
-		}
-	}
-	return best
-}
-
 // suggest returns the end of a message about an unknown word.
-func suggest(word string, candidates []string) string { return didYouMean(nearest(word, candidates)) }
+func suggest(word string, candidates []string) string {
+	return didYouMean(cell.Nearest(word, candidates))
+}
 
 func didYouMean(word string) string {
 	if word == "" {

@@ -13,6 +13,8 @@ import (
 	starresolve "go.starlark.net/resolve"
 	"go.starlark.net/starlark"
 	"go.starlark.net/syntax"
+
+	"borgcell/cell"
 )
 
 const (
@@ -145,7 +147,7 @@ func (e *evaluator) index(m *module, tree *syntax.File) {
 		if uses[callee.Name] > 0 || e.builtins.Has(callee.Name) || starlark.Universe.Has(callee.Name) {
 			continue
 		}
-		if meant := nearest(callee.Name, []string{"service", "batch"}); meant != "" {
+		if meant := cell.Nearest(callee.Name, []string{"service", "batch"}); meant != "" {
 			e.fail(placeOf(callee.NamePos), "undefined: %s%s", callee.Name, didYouMean(meant))
 			callee.Name = meant
 		}

@@ -37,8 +37,11 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 	file := &api.JobFile{Jobs: []*cell.JobSpec{{Kind: cell.JobSpec_SERVICE, Owner: "ann", Name: "web", Shell: "true"}}}
 	digest, list := strings.Repeat("ab", 32), []guardedCall{{everyUser, &api.ListRequest{}}}
 	return map[string][]guardedCall{
-		"Describe":       {{everyUser, &api.DescribeRequest{}}},
-		"Query":          {{everyUser, &api.QueryRequest{Kind: "tasks"}}},
+		"Describe": {{everyUser, &api.DescribeRequest{}}},
+		"Query": {
+			{everyUser, &api.QueryRequest{Kind: "tasks"}}, {everyUser, &api.QueryRequest{Kind: "jobs"}}, {everyUser, &api.QueryRequest{Kind: "events"}},
+			{owners, &api.QueryRequest{Kind: "versions", Name: job, Columns: "spec.shell"}}, {admins, &api.QueryRequest{Kind: "tokens"}},
+		},
 		"ListJobs":       list,
 		"ListMachines":   list,
 		"ListUsers":      list,

@@ -2,56 +2,36 @@ package verbs
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"borgcell/cell"
+	"borgcell/cell/api"
 	"borgcell/cmd/borgcfg/internal/view"
 )
 
-var errShownOnce = errors.New("the list has been shown")
-
 // getAddresses is the part of get that shows what the name service says of a job.
 func (a *app) getAddresses() *cobra.Command {
-	var watch bool
-	verb := &cobra.Command{
-		Use: "addresses JOB", Aliases: []string{"address", "endpoints"}, Short: "Where a job's healthy tasks are, as DNS and templates have it",
-		Args: takes(1, jobOperand), ValidArgsFunction: a.completeFirst(a.jobNames),
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			err := a.session.WatchAddresses(ctx, args[0], func(list cell.Endpoints) error {
-				if err := a.showAddresses(list, watch); err != nil || watch {
-					return err
-				}
-				return errShownOnce
-			})
-			if errors.Is(err, errShownOnce) {
-				return nil
-			}
-			return err
-		}),
-	}
-	verb.Flags().BoolVarP(&watch, "watch", "w", false, "show them again whenever they change; as JSON, one array on each line")
-	return verb
+	q := kind(a, "addresses", "Where a job's healthy tasks are, as DNS and templates have it", nil, nil, view.Addresses)
+	q.requires(jobOperand, a.jobNames)
+	q.Aliases, q.nothing = []string{"address", "endpoints"}, "No task is healthy."
+	q.Flag("watch").Usage = "show them again whenever they change; as JSON, one array on each line"
+	// What configures a proxy wants each list whole, and at once.
+	q.watchAll = func(ctx context.Context) error { return a.session.WatchAddresses(ctx, q.request.Name, a.showAddresses) }
+	return q.Command
 }
 
-func (a *app) showAddresses(list cell.Endpoints, watch bool) error {
-	switch {
-	case a.output.isJSON() && watch:
-		line, _ := view.AddressesJSON(list).MarshalJSON() // It holds only strings and numbers.
-		_, err := fmt.Fprintf(a.console.Out, "%s\n", line)
-		return err
-	case a.output.isJSON():
-		return view.WriteJSON(a.console.Out, view.AddressesJSON(list))
-	case watch:
-		a.console.Say("%s: %s", time.Now().Format("15:04:05.000"), cell.Count(len(list), "healthy task"))
-	case len(list) == 0:
-		a.console.Say("No task is healthy.")
+func (a *app) showAddresses(list cell.Endpoints) error {
+	addresses := make([]*api.AddressStatus, len(list))
+	for i, endpoint := range list {
+		addresses[i] = api.AddressOf(endpoint)
 	}
-	if len(list) == 0 {
+	if a.output.isJSON() {
+		return view.WriteJSONLine(a.console.Out, view.Array(addresses))
+	}
+	if a.console.Say("%s: %s", time.Now().Format("15:04:05.000"), cell.Count(len(list), "healthy task")); len(list) == 0 {
 		return nil
 	}
-	return view.Addresses(list).Write(a.console.Out)
+	return view.Addresses(addresses).Write(a.console.Out)
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell/api"
 	"borgcell/cmd/borgcfg/internal/view"
@@ -14,48 +13,35 @@ import (
 )
 
 func (a *app) get() *cobra.Command {
-	var limit uint32
-	var filter *api.ListEventsRequest
-	events := kind(a, "events", "The latest events of the cell, a job or a task, oldest first", &subjectOperand, a.subjectNames, view.Events,
-		func(ctx context.Context, name string) ([]*api.EventStatus, error) {
-			if limit == 0 {
-				return nil, nil
-			}
-			filter.Name, filter.Limit = name, limit
-			return operate.List(ctx, a.session, a.session.Master.ListEvents, filter, (*api.EventPage).GetEvents)
-		})
-	filter = a.addEventFilters(events)
-	events.Flags().Uint32Var(&limit, "limit", 100, "show the latest `N`")
 	verb := family("get KIND [NAME]", "List jobs, tasks, machines, users, quotas and more", "KIND",
-		kind(a, "jobs", "Jobs, with how their tasks stand", &jobOperand, a.jobNames, view.Jobs,
-			func(ctx context.Context, name string) ([]*api.JobStatus, error) { return a.session.Jobs(ctx, name) }),
-		kind(a, "tasks", "The tasks of a job, or of all that are not down", &subjectOperand, a.subjectNames, view.Tasks,
-			func(ctx context.Context, name string) ([]*api.TaskStatus, error) {
-				return a.tasks(ctx, &api.ListTasksRequest{Name: name})
-			}),
+		kind(a, "jobs", "Jobs, with how their tasks stand", &jobOperand, a.jobNames, view.Jobs).Command,
+		kind(a, "tasks", "The tasks of a job, or of all that are not down", &subjectOperand, a.subjectNames, view.Tasks).Command,
 		a.getVersions(),
-		kind(a, "allocs", "The allocs of a set, or of all, with the tasks inside", &operand{"SET", jobOperand.check}, a.allocSetNames, view.Allocs, a.allocs),
+		kind(a, "allocs", "The allocs of a set, or of all, with the tasks inside", &operand{"SET", jobOperand.check}, a.allocSetNames, view.Allocs).Command,
 		a.getVolumes(),
 		a.getSecrets(),
-		kind(a, "machines", "Machines, with what is allocated on them", &machineOperand, a.machineNames, view.Machines, a.machines),
-		kind(a, "masters", "The cell's masters", nil, nil, view.Masters,
-			func(ctx context.Context, _ string) ([]*api.MasterStatus, error) {
-				about, err := a.describe(ctx)
-				return about.GetMasters(), err
-			}),
-		events,
+		kind(a, "machines", "Machines, with what is allocated on them", &machineOperand, a.machineNames, view.Machines).Command,
+		kind(a, "masters", "The cell's masters", nil, nil, view.Masters).Command,
+		a.getEvents(),
 		a.getAddresses(),
-		kind(a, "users", "Users, with their roles and teams", &userOperand, a.userNames, view.Users, a.users),
-		kind(a, "teams", "Teams, with their members and shares", &teamOperand, a.teamNames, view.Teams, a.teams),
-		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas, a.quotas),
-		kind(a, "pools", "Pools of machines, with who may use them", &poolOperand, a.poolNames, view.Pools, a.pools),
-		kind(a, "schedulers", "Outside schedulers, with whether they are connected", &schedulerOperand, a.userNames, view.Schedulers, a.schedulers),
-		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens, a.tokens),
-		kind(a, "unknown tasks", "Tasks that machines run and a restored cell does not know", &subjectOperand, a.unknownNames, view.Unknown, a.unknown),
+		kind(a, "users", "Users, with their roles and teams", &userOperand, a.userNames, view.Users).Command,
+		kind(a, "teams", "Teams, with their members and shares", &teamOperand, a.teamNames, view.Teams).Command,
+		kind(a, "quotas", "What each owner uses, and was granted, in each band", &ownerOperand, a.ownerNames, view.Quotas).Command,
+		kind(a, "pools", "Pools of machines, with who may use them", &poolOperand, a.poolNames, view.Pools).Command,
+		kind(a, "schedulers", "Outside schedulers, with whether they are connected", &schedulerOperand, a.userNames, view.Schedulers).Command,
+		kind(a, "tokens", "Tokens that have not expired", &tokenOperand, a.tokenIDs, view.Tokens).Command,
+		kind(a, "unknown tasks", "Tasks that machines run and a restored cell does not know", &subjectOperand, a.unknownNames, view.Unknown).Command,
 	)
 	verb.SuggestFor = []string{"list", "ls", "ps", "jobs", "tasks", "machines", "events"}
 	a.addOutput(verb)
 	return verb
+}
+
+func (a *app) getEvents() *cobra.Command {
+	q := kind(a, "events", "The latest events of the cell, a job or a task, oldest first", &subjectOperand, a.subjectNames, view.Events)
+	q.request.Events = a.addEventFilters(q.Command)
+	q.Flag("limit").Usage = "show the latest `N` (default 100), or the first N of what is sorted or grouped"
+	return q.Command
 }
 
 // family makes a verb that only chooses between others.
@@ -72,33 +58,6 @@ func family(use, short, what string, members ...*cobra.Command) *cobra.Command {
 			return fmt.Errorf("%q is not one of: %s; did you mean %s?", args[0], choices, likely[0])
 		}
 		return fmt.Errorf("%q is not one of: %s", args[0], choices)
-	}
-	return verb
-}
-
-// kind makes the part of get that lists one kind of thing. If it has a filter, that may name what to list.
-func kind[T proto.Message](a *app, noun, short string, filter *operand, names nameSource, table func([]T) *view.Table, list func(ctx context.Context, name string) ([]T, error)) *cobra.Command {
-	plural, _, _ := strings.Cut(noun, " ")
-	verb := &cobra.Command{
-		Use: plural, Aliases: []string{strings.TrimSuffix(plural, "s")}, Short: short,
-		Args: takes(0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			items, err := list(ctx, strings.Join(args, ""))
-			switch {
-			case err != nil:
-				return err
-			case a.output.isJSON():
-				return view.WriteJSON(a.console.Out, view.Array(items))
-			case len(items) == 0:
-				a.console.Say("No %s.", noun)
-				return nil
-			}
-			return table(items).Write(a.console.Out)
-		}),
-	}
-	if filter != nil {
-		verb.Use += " [" + filter.name + "]"
-		verb.Args, verb.ValidArgsFunction = takes(0, *filter), a.completeFirst(names)
 	}
 	return verb
 }

@@ -124,10 +124,7 @@ func (a *app) promote() *cobra.Command {
 }
 
 func (a *app) getVersions() *cobra.Command {
-	verb := kind(a, "versions", "The versions that a service can be rolled back to", nil, nil, view.Versions,
-		func(ctx context.Context, job string) ([]*api.VersionStatus, error) {
-			return operate.List(ctx, a.session, a.session.Master.ListVersions, &api.ListRequest{Name: job}, (*api.VersionPage).GetVersions)
-		})
-	verb.Use, verb.Args, verb.ValidArgsFunction = "versions JOB", takes(1, jobOperand), a.completeFirst(a.jobNames)
-	return verb
+	verb := kind(a, "versions", "The versions that a service can be rolled back to", nil, nil, view.Versions)
+	verb.requires(jobOperand, a.jobNames)
+	return verb.Command
 }

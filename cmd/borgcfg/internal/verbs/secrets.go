@@ -43,7 +43,7 @@ func (a *app) secret() *cobra.Command {
 }
 
 func (a *app) getSecrets() *cobra.Command {
-	return kind(a, "secrets", "Your secrets and your teams', without their values", &secretOperand, a.secretNames, view.Secrets, a.secrets)
+	return kind(a, "secrets", "Your secrets and your teams', without their values", &secretOperand, a.secretNames, view.Secrets).Command
 }
 
 func (a *app) secrets(ctx context.Context, name string) ([]*api.SecretStatus, error) {

@@ -63,7 +63,7 @@ func (a *app) confirmDeletion(ctx context.Context, name, machine string) error {
 }
 
 func (a *app) getVolumes() *cobra.Command {
-	return kind(a, "volumes", "Volumes, with their machines and the tasks that have them", &volumeOperand, a.volumeNames, view.Volumes, a.volumes)
+	return kind(a, "volumes", "Volumes, with their machines and the tasks that have them", &volumeOperand, a.volumeNames, view.Volumes).Command
 }
 
 func (a *app) volumes(ctx context.Context, name string) ([]*api.VolumeStatus, error) {

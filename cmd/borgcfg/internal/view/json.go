@@ -25,6 +25,41 @@ func WriteJSON(w io.Writer, value json.Marshaler) error {
 	return err
 }
 
+// WriteJSONLine writes value on one line.
+func WriteJSONLine(w io.Writer, value json.Marshaler) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// ArrayWriter writes what WriteJSON would of an array, an item at a time.
+type ArrayWriter struct {
+	Out   io.Writer
+	begun bool
+}
+
+// Add writes some items.
+func (a *ArrayWriter) Add(items []json.Marshaler) error {
+	var text bytes.Buffer
+	for _, item := range items {
+		data, err := item.MarshalJSON()
+		if text.WriteString(map[bool]string{false: "[\n  ", true: ",\n  "}[a.begun]); err == nil {
+			a.begun, err = true, json.Indent(&text, data, "  ", "  ")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err := text.WriteTo(a.Out)
+	return err
+}
+
+// Close ends the array.
+func (a *ArrayWriter) Close() error {
+	_, err := io.WriteString(a.Out, map[bool]string{false: "[]\n", true: "\n]\n"}[a.begun])
+	return err
+}
+
 // An object is a message as JSON, with every field, so that scripts need not know the defaults.
 type object struct{ proto.Message }
 

@@ -18,14 +18,22 @@ import (
 // Jobs makes the table of `get jobs`.
 func Jobs(jobs []*api.JobStatus) *Table {
 	return tableOf(jobs, func(job *api.JobStatus) []string {
-		return []string{job.Name, job.Kind, job.State, fmt.Sprint(job.Priority), fmt.Sprint(job.Version), age(job.Submitted), operate.Summary(job)}
-	}, "NAME", "KIND", "STATE", "PRIORITY", "VERSION", "AGE", "TASKS")
+		return []string{job.Name, job.Kind, job.State, fmt.Sprint(job.Priority), fmt.Sprint(job.Version), age(job.Submitted), unfinishedRollout(job), operate.Summary(job)}
+	}, "NAME", "KIND", "STATE", "PRIORITY", "VERSION", "AGE", "ROLLOUT", "TASKS")
+}
+
+func unfinishedRollout(job *api.JobStatus) string {
+	if !operate.Unfinished(job) {
+		return ""
+	}
+	return job.Rollout.State
 }
 
 // Tasks makes the table of `get tasks`.
 func Tasks(tasks []*api.TaskStatus) *Table {
 	tasks = withOthers(tasks)
 	version := versionIfMixed(tasks)
+	var lastWhy string
 	return tableOf(tasks, func(task *api.TaskStatus) []string {
 		var exitCode, ran string
 		if task.ExitCode != nil {
@@ -42,8 +50,13 @@ func Tasks(tasks []*api.TaskStatus) *Table {
 		if task.State == "succeeded" {
 			reason = ""
 		}
-		return []string{task.Name, task.State, task.Health, task.Machine, task.Alloc, numbers(task.Gpus), version(task), unlessZero(task.Attempt), ran, exitCode, addresses, reason}
-	}, "NAME", "STATE", "HEALTH", "MACHINE", "ALLOC", "GPUS", "VERSION", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON")
+		why := task.Why
+		if why != "" && why == lastWhy { // It is long, and the same for all of a job's tasks.
+			why = "as above"
+		}
+		lastWhy = task.Why
+		return []string{task.Name, task.State, task.Health, task.Machine, task.Alloc, numbers(task.Gpus), version(task), unlessZero(task.Attempt), ran, exitCode, addresses, reason, why}
+	}, "NAME", "STATE", "HEALTH", "MACHINE", "ALLOC", "GPUS", "VERSION", "ATTEMPT", "TIME", "EXIT", "PORTS", "REASON", "WHY")
 }
 
 // Machines makes the table of `get machines`.
