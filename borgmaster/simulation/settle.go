@@ -76,9 +76,12 @@ func (w *World) giveUpLost(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// patience gives the new tasks of rollouts the time to count as healthy.
+// patience gives the new tasks of rollouts the time to count as healthy, and tasks that are astray the time to be moved.
 func (w *World) patience() time.Duration {
 	var longest time.Duration
+	if len(w.Cell.Astray()) > 0 {
+		longest = control.LeastStay
+	}
 	for _, job := range w.Cell.Rolling() {
 		if job.Rollout.GetState() == cell.Rollout_ROLLING {
 			longest = max(longest, job.Spec.Update.GetHealthyFor().AsDuration())

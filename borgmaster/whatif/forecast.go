@@ -1,6 +1,7 @@
 package whatif
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"sort"
@@ -12,7 +13,7 @@ import (
 	"borgcell/state"
 )
 
-func (t *trial) forecast(s *submission) *api.JobForecast {
+func (t *trial) forecast(ctx context.Context, s *submission) *api.JobForecast {
 	f, job := &api.JobForecast{Job: s.name}, t.Cell.JobNamed(s.runs)
 	if job == nil {
 		f.Verdict, f.Summary = "idle", s.name+" is a cron job, and no run of it is simulated."
@@ -30,7 +31,7 @@ func (t *trial) forecast(s *submission) *api.JobForecast {
 		f.Why = schedulers.Explain(t.Cell, job, t.Now)
 		f.Why.Rollout = control.ExplainRollout(t.Cell, job, t.Now)
 	}
-	if !t.reply.Incomplete {
+	if !t.reply.Incomplete && ctx.Err() == nil {
 		f.More = t.headroom(job)
 	}
 	return f

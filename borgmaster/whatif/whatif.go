@@ -101,7 +101,7 @@ func Answer(ctx context.Context, c *state.Cell, question Question) (*api.WhatIfR
 	}
 	t.reportDisplaced()
 	for _, s := range t.submitted {
-		t.reply.Jobs = append(t.reply.Jobs, t.forecast(s))
+		t.reply.Jobs = append(t.reply.Jobs, t.forecast(ctx, s))
 	}
 	return t.reply, nil
 }

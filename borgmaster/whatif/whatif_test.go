@@ -282,7 +282,7 @@ for i in range(%d):
 				name    string
 				request *api.WhatIfRequest
 			}{
-				{"evict", &api.WhatIfRequest{Submit: bed.file(fmt.Sprintf(`svc("web", cpu = 16, replicas = %d, ports = ["http"])`, machines/10))}},
+				{"up", &api.WhatIfRequest{Submit: bed.file(fmt.Sprintf(`svc("web", cpu = 16, replicas = %d, ports = ["http"])`, machines/10))}},
 				{"drain", &api.WhatIfRequest{Drain: []string{"m1"}}},
 				{"lose-1%", &api.WhatIfRequest{Lose: []string{`machine.name.endsWith("00") || machine.name == "m0"`}}},
 				{"lose-zone", &api.WhatIfRequest{Lose: []string{`attrs.zone == "a"`}}},

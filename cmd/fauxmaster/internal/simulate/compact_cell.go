@@ -188,16 +188,24 @@ func (p *packing) try(co *cohort, more []*cell.Machine) (*state.Cell, error) {
 				tx.FollowMachines(job)
 			}
 		})
-		if err := w.Schedule(context.Background()); err != nil {
+		err := w.Schedule(context.Background())
+		if err == nil && len(c.Astray()) > 0 { // A later task has broken the rule of an earlier, which control then moves.
+			err = w.Settle(context.Background())
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	return c, nil
 }
 
+// pendingIn also counts the machines on which a job stays against its rule on neighbours.
 func pendingIn(c *state.Cell) (tasks int) {
 	for job := range c.Jobs() {
 		tasks += int(job.Pending())
+	}
+	for _, job := range c.Astray() {
+		tasks += len(job.Strayed())
 	}
 	return tasks
 }
