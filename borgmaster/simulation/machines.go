@@ -116,7 +116,7 @@ func makeVolumes(tx *state.Tx, m *state.Machine, p *cell.Placement) {
 func (w *World) Lose(machines []*state.Machine) {
 	w.Must(func(tx *state.Tx) {
 		for _, m := range machines {
-			tx.Cell.Apply(&state.Record{Kind: &state.Record_Silence{Silence: &state.Silence{Machine: m.Name}}})
+			tx.Apply(&state.Record{Kind: &state.Record_Silence{Silence: &state.Silence{Machine: m.Name}}})
 			tx.Missed(m, "it is lost")
 		}
 	})
