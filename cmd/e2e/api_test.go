@@ -95,6 +95,7 @@ func TestHTTPStreamsAsItGoesAndShowsWhatBorgcfgDoes(t *testing.T) {
 	var served map[string]any
 	r.check(json.Unmarshal([]byte(r.borgcfg("get", "tasks", "talk", "-o", "json")), &shown))
 	r.check(json.NewDecoder(send("GET", "tasks/admin/talk/0", "", 200)).Decode(&served))
+	served["used"] = shown[0]["used"] // Only a query has it.
 	if difference := cmp.Diff(shown[0], served); difference != "" {
 		t.Error(difference)
 	}

@@ -4,11 +4,11 @@ package view
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"borgcell/cell/api/apijson"
 )
 
 // WriteJSON writes value indented, which also undoes the spacing that protojson varies on purpose.
@@ -63,23 +63,7 @@ func (a *ArrayWriter) Close() error {
 // An object is a message as JSON, with every field, so that scripts need not know the defaults.
 type object struct{ proto.Message }
 
-func (o object) MarshalJSON() ([]byte, error) {
-	message := o.ProtoReflect()
-	if !message.IsValid() {
-		return []byte("null"), nil
-	}
-	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(o.Message)
-	if err != nil {
-		return nil, err
-	}
-	// protojson leaves out optional fields even so, and exit_code is one.
-	for fields, i := message.Descriptor().Fields(), 0; i < fields.Len(); i++ {
-		if field := fields.Get(i); field.HasOptionalKeyword() && !message.Has(field) {
-			data = fmt.Appendf(data[:len(data)-1], ",%q:null}", field.Name())
-		}
-	}
-	return data, nil
-}
+func (o object) MarshalJSON() ([]byte, error) { return apijson.Marshal(o.Message) }
 
 type array[T proto.Message] []T
 
