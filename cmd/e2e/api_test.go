@@ -52,7 +52,7 @@ func TestTheCurlCommandsOfTheManualWork(t *testing.T) {
 	script := strings.Replace(r.shownIn("api.md", "sh"), "borgcfg wait hello\n", "borgcfg wait hello\nuntil borgcfg logs hello/1 | grep -q from; do sleep 0.05; done\n", 1)
 	wantText(t, r.expect(0, r.inFolder("bash", "-eo", "pipefail", "-c", script)),
 		`"action":"CREATE"`, `"before":1,"after":2`, "{\"jobs\":[\n{\"name\":\"admin/hello\"", "\n{\"name\":\"admin/hello\",\"kind\":\"service\",\"state\":\"running\"",
-		`{"name":"admin/hello/1","state":"running"`, "\nhello from 1\n", `"stdout":"aGkK"`, `"end":{"code":0`, `{"jobs":["admin/hello"]}`)
+		`{"name":"admin/hello/1","state":"running"`, `"values":["running",2]`, "\nhello from 1\n", `"stdout":"aGkK"`, `"end":{"code":0`, `{"jobs":["admin/hello"]}`)
 }
 
 func TestHTTPStreamsAsItGoesAndShowsWhatBorgcfgDoes(t *testing.T) {
