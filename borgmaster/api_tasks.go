@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -47,13 +48,16 @@ func allTasks(job *state.Job) taskRange {
 	return tasks
 }
 
-// taskRanges returns, in order, the tasks that a name stands for: with none, those of all jobs that are not down.
+// taskRanges returns, in order, the tasks that a name stands for: with none, those of all jobs
+// that are not down, and with @MACHINE those that are placed there.
 func (c call) taskRanges(ctx context.Context, text string) (ranges []query.Range, err error) {
 	add := func(tasks taskRange) {
 		ranges = append(ranges, query.Range{Job: tasks.job, First: tasks.first, End: tasks.end})
 	}
 	_, err = c.read(ctx, func(view *state.Cell) error {
-		if text == "" {
+		if machine, found := strings.CutPrefix(text, "@"); found {
+			return tasksOn(view, machine, add)
+		} else if text == "" {
 			jobs, err := findJobs(view, nil)
 			for _, job := range jobs {
 				add(allTasks(job))
@@ -72,8 +76,19 @@ func (c call) taskRanges(ctx context.Context, text string) (ranges []query.Range
 		}
 		return err
 	})
-	slices.SortFunc(ranges, func(a, b query.Range) int { return cmp.Compare(a.Job, b.Job) })
-	return ranges, err
+	slices.SortFunc(ranges, func(a, b query.Range) int { return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.First, b.First)) })
+	return slices.Compact(ranges), err // A task that is being replaced may be on one machine twice.
+}
+
+func tasksOn(view *state.Cell, machine string, add func(taskRange)) error {
+	m := view.Machine(machine)
+	if m == nil {
+		return status.Errorf(codes.NotFound, "there is no machine %q", machine)
+	}
+	for _, p := range m.Placements {
+		add(taskRange{view.Job(p.JobId).Name, p.Index, p.Index + 1})
+	}
+	return nil
 }
 
 func (userAPI) ListTasks(request *api.ListTasksRequest, stream api.Master_ListTasksServer) error {

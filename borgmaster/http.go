@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"borgcell/borgmaster/gateway"
+	"borgcell/borgmaster/sigma"
 	"borgcell/cell/identity"
 	"borgcell/state"
 )
@@ -17,6 +18,7 @@ import (
 func (m *Master) newHTTPServer() *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", m.serveHealth)
+	mux.Handle("/", sigma.New(sigmaCell{m}))
 	mux.Handle(gateway.Prefix, gateway.New(m.connectHTTP))
 	mux.Handle("GET /metrics", m.guardHTTP(promhttp.HandlerFor(m.meters.registry, promhttp.HandlerOpts{})))
 	mux.Handle("GET /metrics/tasks", m.guardHTTP(promhttp.HandlerFor(m.meters.perTask, promhttp.HandlerOpts{})))

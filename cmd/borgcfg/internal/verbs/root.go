@@ -19,8 +19,9 @@ import (
 // An app is what the verbs share.
 type app struct {
 	console *console.Console
-	// session is set by connect.
+	// session and keyring are set by connect.
 	session *operate.Session
+	keyring *identity.Keyring
 	// user is the owner that goes without saying, and self whom the credentials speak for: that user, or a task of that owner.
 	user   string
 	self   identity.Identity
@@ -62,7 +63,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or an invalid file, 3 refused,
 	}{
 		{"Jobs:", []*cobra.Command{a.up(), a.diff(), a.render(), a.down(), a.run(), a.wait(), a.scale(), a.rerun(), a.trigger()}},
 		{"Rollouts:", []*cobra.Command{a.restart(), a.rollback(), a.pause(), a.resume(), a.promote()}},
-		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.usage(), a.why(), a.logs(), a.exec(), a.cp()}},
+		{"Looking:", []*cobra.Command{a.get(), a.status(), a.top(), a.usage(), a.why(), a.logs(), a.exec(), a.cp(), a.ui()}},
 		{"Data:", []*cobra.Command{a.secret(), a.volume()}},
 		{"Sharing:", []*cobra.Command{a.login(), a.userVerbs(), a.team(), a.quota(), a.pool()}},
 		{"Operating:", []*cobra.Command{a.token(), a.ca(), a.drain(), a.undrain(), a.forget(), a.master(), a.backup(), a.unknownVerbs()}},
@@ -106,7 +107,7 @@ func (a *app) connect() error {
 	if err := checkNotExpired(path, keyring); err != nil {
 		return err
 	}
-	a.user, a.self = keyring.Self.Owner(), keyring.Self
+	a.user, a.self, a.keyring = keyring.Self.Owner(), keyring.Self, keyring
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}
 	a.finishRenewal = renewInPassing(a.session.Master, path, credentials.Key, keyring)
 	return nil

@@ -128,7 +128,7 @@ func (c *Cell) startMachine(ctx context.Context, config borglet.Config) error {
 func (c *Cell) Announce() string {
 	if c.leaveCredentials() {
 		if _, found, err := client.FindCredentials(); err == nil && found.CA == c.admin.CA {
-			return "In another terminal, borgcfg finds it: try `borgcfg status`."
+			return "In another terminal, borgcfg finds it: try `borgcfg status`, or `borgcfg ui` for a browser."
 		}
 	}
 	return fmt.Sprintf("To use it, run: export %s=%q", client.ConfigVariable, c.Master.AdminFile())
