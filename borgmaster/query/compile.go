@@ -18,6 +18,7 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 
+	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/constraints"
 )
@@ -230,7 +231,7 @@ func (t *translation) rewriteLiteral(e ast.Expr, expected string) (unit string) 
 	case v.form == numberForm:
 		t.setConstant(e, v)
 	case v.form == textForm && expected == api.TimeType:
-		at, err := parseTime(v.text, t.now)
+		at, err := cell.ParseMoment(v.text, t.now)
 		t.fail(err)
 		t.setConstant(e, value{form: timeForm, number: float64(at.UnixMilli())})
 		return expected

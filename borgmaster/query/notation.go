@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"time"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -83,14 +82,4 @@ func parseQuantity(written, unit string) (value, string, error) {
 		}
 	}
 	return value{}, "", fmt.Errorf("%s is neither a size, such as 2GiB, nor a duration, such as 1h30m", written)
-}
-
-// parseTime reads a time in now's zone, unless it names another.
-func parseTime(written string, now time.Time) (time.Time, error) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, written, now.Location()); err == nil {
-			return at, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf(`%q is not a time: write one such as "2027-01-31 22:00", or now - 2h`, written)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -194,7 +195,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		{Where: `has(1)`}:                              "takes one field",
 		{Where: `used.ram > 2GiBs`}:                    "is not a size",
 		{Where: `index > 2x`}:                          "neither a size",
-		{Where: `started > "noon"`}:                    "is not a time",
+		{Where: `started > "9999"`}:                    "is ambiguous",
 		{Where: `name.matches("(")`}:                   "matches",
 		{Where: `name.begins("a")`}:                    "no function 'begins'",
 		{Where: "size(" + loop + ") > 0"}:              "limit of 100000 steps",
@@ -378,11 +379,22 @@ func BenchmarkMillionTasks(b *testing.B) {
 		{"one job", &api.QueryRequest{Kind: "tasks", Name: "ann/job7"}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
+			before := processorTime(b)
 			for b.Loop() {
 				if _, err := bed.ask(c.request); err != nil {
 					b.Fatal(err)
 				}
 			}
+			b.ReportMetric((processorTime(b)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 		})
 	}
+}
+
+// processorTime includes the garbage collector's, and leaves out what other programs take.
+func processorTime(b *testing.B) time.Duration {
+	var used syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &used); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }

@@ -62,13 +62,19 @@ func fetchJobUsage(r *run, rows []row, _ needs) error {
 		u.summed, u.byJob = map[string]bool{}, map[string]*jobUsage{}
 	}
 	var machines []string
+	want := func(machine string) {
+		if !u.summed[machine] {
+			u.summed[machine], machines = true, append(machines, machine)
+		}
+	}
 	for i := range rows {
 		r.View.Read(func(c *state.Cell) {
 			if job := c.JobNamed(rows[i].status.(*api.JobStatus).Name); job != nil && len(u.summed) < c.MachineCount() {
 				for m := range job.Machines() {
-					if !u.summed[m.Name] {
-						u.summed[m.Name], machines = true, append(machines, m.Name)
-					}
+					want(m.Name)
+				}
+				for _, p := range job.Leaving() {
+					want(p.Machine)
 				}
 			}
 		})

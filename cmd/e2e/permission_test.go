@@ -40,7 +40,7 @@ func callsAgainstAnn(tokenID string, key identity.Key) map[string][]guardedCall 
 		"Describe": {{everyUser, &api.DescribeRequest{}}},
 		"Query": {
 			{everyUser, &api.QueryRequest{Kind: "tasks"}}, {everyUser, &api.QueryRequest{Kind: "jobs"}}, {everyUser, &api.QueryRequest{Kind: "events"}},
-			{owners, &api.QueryRequest{Kind: "versions", Name: job, Columns: "spec.shell"}}, {admins, &api.QueryRequest{Kind: "tokens"}},
+			{owners, &api.QueryRequest{Kind: "versions", Name: job, Columns: "spec.shell"}}, {everyUser, &api.QueryRequest{Kind: "tokens"}},
 		},
 		"ListJobs":       list,
 		"ListMachines":   list,
