@@ -65,13 +65,10 @@ func (machineAPI) StoreOutputs(stream api.Enrolment_StoreOutputsServer) error {
 	key, reply := packages.Key{Digest: first.Digest}, &api.StoreOutputsReply{Collected: &cell.Collected{Digest: first.Digest, Bytes: first.Bytes}}
 	err = c.readOwnPlacement(first.PlacementId, func(view *state.Cell, job *state.Job, _ *cell.Placement) error {
 		key.Owner, reply.Awaited, reply.Collected.Incarnation = job.Spec.Owner, view.OutputsAwaited(job), view.Meta().Incarnation
-		switch {
-		case len(job.Spec.Outputs) == 0:
+		if len(job.Spec.Outputs) == 0 {
 			return status.Errorf(codes.PermissionDenied, "%s declares no outputs", job.Name)
-		case first.Bytes > cell.MaxTaskOutputsSize || job.OutputBytes()+first.Bytes > cell.MaxJobOutputsSize:
-			return status.Errorf(codes.InvalidArgument, "they would be over the limit of %s for a task, or %s for a job", cell.FormatSize(cell.MaxTaskOutputsSize), cell.FormatSize(cell.MaxJobOutputsSize))
 		}
-		return key.Check()
+		return cmp.Or(view.RoomForOutputs(job, first.Bytes), key.Check())
 	})
 	if err != nil {
 		return err

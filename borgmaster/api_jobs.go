@@ -132,8 +132,12 @@ func (userAPI) Stop(ctx context.Context, request *api.StopRequest) (*api.StopRep
 	}
 	reply := &api.StopReply{Jobs: jobs}
 	return reply, c.write(ctx, request.RequestId, reply, func(tx *state.Tx) error {
+		stop := tx.Stop
+		if request.Forget {
+			stop = tx.ForgetJob
+		}
 		for _, job := range jobs {
-			if err := tx.Stop(job); err != nil {
+			if err := stop(job); err != nil {
 				return err
 			}
 		}

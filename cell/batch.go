@@ -11,6 +11,8 @@ const (
 	MaxLinesSize       = 64 * MiB
 	MaxTaskOutputsSize = GiB
 	MaxJobOutputsSize  = 16 * GiB
+	// MaxOwnerOutputsSize bounds what is kept for all of an owner's jobs.
+	MaxOwnerOutputsSize = 256 * GiB
 	// MaxTasksWithOutputs is lower than MaxReplicas, since each leaves a record and a file on every master.
 	MaxTasksWithOutputs = 100_000
 )

@@ -1,17 +1,21 @@
 package cell
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
-const maxLabelLength = 63
+const maxLabelLength, maxMachineNameLength = 63, 200
 
 var (
 	labelPattern   = regexp.MustCompile(`^[a-z]([a-z0-9-]*[a-z0-9])?$`)
 	machinePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)*$`)
+	marks          = regexp.MustCompile(`[\p{Mn}\p{Cf}]`)
 	notLabelChars  = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
@@ -20,16 +24,17 @@ func CheckLabel(name string) error {
 	if len(name) <= maxLabelLength && labelPattern.MatchString(name) {
 		return nil
 	}
-	rule := fmt.Sprintf("%s is not a valid name: use up to %d lower-case letters, digits and hyphens, starting with a letter", quote(name), maxLabelLength)
-	if valid := NearestLabel(name); valid != "" {
-		return fmt.Errorf("%s, such as %q", rule, valid)
-	}
-	return fmt.Errorf("%s", rule)
+	return fmt.Errorf("%s is not a valid name: use up to %d lower-case letters, digits and hyphens, starting with a letter, such as %q",
+		quote(name), maxLabelLength, cmp.Or(NearestLabel(name), "name-1"))
 }
+
+// plainLetters spells what is not a plain letter with accents.
+var plainLetters = strings.NewReplacer("ß", "ss", "æ", "ae", "œ", "oe", "ø", "o", "ł", "l", "đ", "d", "ı", "i")
 
 // NearestLabel makes a valid label of name, or returns "" if nothing of it can be used.
 func NearestLabel(name string) string {
-	label := strings.Trim(notLabelChars.ReplaceAllString(strings.ToLower(name), "-"), "-")
+	plain := plainLetters.Replace(strings.ToLower(marks.ReplaceAllString(norm.NFKD.String(name), "")))
+	label := strings.Trim(notLabelChars.ReplaceAllString(plain, "-"), "-")
 	if label != "" && label[0] <= '9' {
 		label = "n" + label
 	}
@@ -38,10 +43,24 @@ func NearestLabel(name string) string {
 
 // CheckMachineName checks the name of a machine: a host name in lower case.
 func CheckMachineName(name string) error {
-	if len(name) > 200 || !machinePattern.MatchString(name) {
-		return fmt.Errorf("%q is not a valid machine name: use lower-case letters, digits, hyphens and dots", name)
+	if len(name) > maxMachineNameLength || !machinePattern.MatchString(name) {
+		return fmt.Errorf("%s is not a valid machine name: use up to %d lower-case letters, digits, hyphens and dots, such as %q", quote(name), maxMachineNameLength, nearestMachineName(name))
 	}
 	return nil
+}
+
+func nearestMachineName(name string) string {
+	var labels []string
+	length := 0
+	for part := range strings.SplitSeq(strings.ToLower(name), ".") {
+		if !machinePattern.MatchString(part) {
+			part = NearestLabel(part)
+		}
+		if length += len(part) + 1; part != "" && length <= maxMachineNameLength {
+			labels = append(labels, part)
+		}
+	}
+	return cmp.Or(strings.Join(labels, "."), "machine-1")
 }
 
 // Name names a job, or one of its tasks.

@@ -53,8 +53,8 @@ func (v *validator) secrets() {
 		case file == "" && env == "":
 			v.fail("secrets", name, "%s needs a file or an env to appear as", quote(name))
 		case env == "":
-		case !isKey(env):
-			v.fail("secrets", name, "%s is not a variable's name: %s", quote(env), keyRule)
+		case CheckKey("a variable", env) != nil:
+			v.fail("secrets", name, "%v", CheckKey("a variable", env))
 		case strings.HasPrefix(env, reservedPrefix):
 			v.fail("secrets", name, "%s is reserved: the cell sets the variables that start with %s", quote(env), reservedPrefix)
 		case plain || variables[env]:

@@ -58,6 +58,8 @@ func ParseSize(text string) (int64, error) {
 func likelySize(number float64) string {
 	written := strconv.FormatFloat(number, 'f', -1, 64)
 	switch {
+	case number < 0.001:
+		return "1MiB"
 	case number <= 32:
 		return written + "GiB"
 	case number < float64(MiB):
@@ -124,6 +126,9 @@ func ParseDuration(text string) (time.Duration, error) {
 		rest = "" // Not a duration, rather than one with the digits run together.
 	}
 	if bareNumber.MatchString(rest) && rest != "0" {
+		if _, err := ParseDuration(rest + "s"); err != nil {
+			return 0, fmt.Errorf("the duration %s has no unit, and as seconds is over the limit of %s", rest, FormatDuration(maxDuration))
+		}
 		return 0, fmt.Errorf("the duration %s has no unit: did you mean \"%ss\"?", rest, rest)
 	}
 	var days float64

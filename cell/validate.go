@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
@@ -19,13 +18,15 @@ const (
 	MaxJobsPerFile = 10_000
 	// MaxPackageSize bounds a package's archive.
 	MaxPackageSize = 2 * GiB
+	// MaxUnpackedSize and MaxUnpackedEntries bound what is in a package, or in a task's outputs.
+	MaxUnpackedSize    = 8 * GiB
+	MaxUnpackedEntries = 1_000_000
 	// MaxSpecSize bounds one job's encoded spec, which holds its files.
 	MaxSpecSize = MiB
 	// MaxFileSpecSize bounds those of one file together. A dry run answers with each twice, before and after, in one message.
 	MaxFileSpecSize = 12 * MiB
 
 	maxLabels         = 64
-	maxKeyLength      = 253
 	maxLabelValueSize = 1024
 )
 
@@ -159,9 +160,9 @@ func (v *validator) labels() {
 		return
 	}
 	for _, key := range sortedKeys(v.spec.Labels) {
-		switch value := v.spec.Labels[key]; {
-		case !isKey(key):
-			v.fail("labels", key, "%s is not a label's name: %s", quote(key), keyRule)
+		switch value, err := v.spec.Labels[key], CheckKey("a label", key); {
+		case err != nil:
+			v.fail("labels", key, "%v", err)
 		case len(value) > maxLabelValueSize:
 			v.fail("labels", key, "the value of %s is over the limit of %d bytes", quote(key), maxLabelValueSize)
 		default:
@@ -222,14 +223,6 @@ func (v *validator) validText(field, element, text string) bool {
 		v.fail(field, element, "%s is not valid UTF-8", quote(text))
 	}
 	return valid
-}
-
-const keyRule = `write one word without "="`
-
-// isKey reports whether text can be the KEY of KEY=VALUE. Any script will do.
-func isKey(text string) bool {
-	return text != "" && len(text) <= maxKeyLength && utf8.ValidString(text) &&
-		!strings.ContainsFunc(text, func(r rune) bool { return r == '=' || unicode.IsSpace(r) || unicode.IsControl(r) })
 }
 
 // quote writes text for a message, cut short if it is long.

@@ -56,8 +56,8 @@ func (v *validator) placement() {
 	}
 	if v.atMost("spread", len(s.Spread), maxSpreadKeys) {
 		for i, key := range s.Spread {
-			if !isKey(key) {
-				v.fail("spread", key, "%s is not an attribute's name: %s", quote(key), keyRule)
+			if err := CheckKey("an attribute", key); err != nil {
+				v.fail("spread", key, "%v", err)
 			} else if slices.Contains(s.Spread[:i], key) {
 				v.fail("spread", key, "%s is listed twice", quote(key))
 			}

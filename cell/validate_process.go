@@ -74,8 +74,8 @@ func (v *validator) environment() {
 	}
 	for _, name := range sortedKeys(v.spec.Env) {
 		switch {
-		case !isKey(name):
-			v.fail("env", name, "%s is not a variable's name: %s", quote(name), keyRule)
+		case CheckKey("a variable", name) != nil:
+			v.fail("env", name, "%v", CheckKey("a variable", name))
 		case strings.HasPrefix(name, reservedPrefix):
 			v.fail("env", name, "%s is reserved: the cell sets the variables that start with %s", quote(name), reservedPrefix)
 		default:

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/state"
@@ -102,7 +104,7 @@ func describeMountCause(refusal state.Refusal, t *tally) (word, predicate string
 func changeForMount(cause state.Cause, mount *cell.Mount, example *state.Machine) string {
 	switch cause {
 	case state.PathBarred:
-		return fmt.Sprintf("Have an operator start the borglet of %s, and any like it, with --allow-path %s", example.Name, mount.HostPath)
+		return fmt.Sprintf("Have an operator start the borglet of %s, and any like it, with --allow-path %s", example.Name, shellescape.Quote(mount.HostPath))
 	case state.PathWritten:
 		return "Give " + mount.HostPath + " read_only = True"
 	}

@@ -76,6 +76,8 @@ type Cell struct {
 	stakes       map[stakeKey]*stake
 	poolCapacity map[string]cell.Amount
 	accounts     map[AccountKey]*Account
+	// outputBytes sums the outputs that are kept for each owner.
+	outputBytes map[string]int64
 
 	// stamp rises with every change to a machine or to what is on it.
 	stamp uint32

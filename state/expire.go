@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
@@ -108,6 +110,22 @@ func (tx *Tx) removeOldJobs(passed func(int64) bool) {
 			tx.removeJob(job)
 		}
 	}
+}
+
+// ForgetJob removes a job that has ended before its time, which makes room for other outputs.
+func (tx *Tx) ForgetJob(name string) error {
+	job, err := tx.OwnJob(tx.actor, name)
+	switch {
+	case err != nil:
+		return err
+	case job.EndedMs == 0:
+		return status.Errorf(codes.FailedPrecondition, "%s has not ended: take it down first", name)
+	case len(tx.waiters[name]) > 0:
+		return status.Errorf(codes.FailedPrecondition, "%s is still needed by %s", name, jobSet(tx.waiters[name]).sorted()[0].Name)
+	}
+	tx.logJob("down", job, "the job was forgotten, with its results and outputs")
+	tx.removeJob(job)
+	return nil
 }
 
 // removeJob forgets a job that has ended.

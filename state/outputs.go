@@ -27,9 +27,12 @@ type outputs struct {
 func outputRecord(o *cell.Output) *Record { return &Record{Kind: &Record_Output{o}} }
 
 func (c *Cell) setOutput(output *cell.Output, keep bool) *cell.Output {
-	all := &c.jobs[output.JobId].outputs
+	job := c.jobs[output.JobId]
+	all := &job.outputs
 	count := func(o *cell.Output, sign int64) {
 		all.bytes += sign * o.Bytes
+		owned := c.outputBytes[job.Spec.Owner] + sign*o.Bytes
+		swap(&c.outputBytes, job.Spec.Owner, owned, owned != 0)
 		sum := all.byMachine[o.Machine] + sign*o.Bytes
 		swap(&all.byMachine, o.Machine, sum, sum != 0)
 	}
@@ -54,6 +57,17 @@ func (j *Job) OutputBytes() int64 { return j.outputs.bytes }
 
 // OutputBytesByMachine yields how much of them was made on each machine, by name.
 func (j *Job) OutputBytesByMachine() iter.Seq2[string, int64] { return maps.All(j.outputs.byMachine) }
+
+// RoomForOutputs refuses those of one more task, of that size, if they would go over a limit.
+func (c *Cell) RoomForOutputs(job *Job, bytes int64) error {
+	switch owner := job.Spec.Owner; {
+	case bytes > cell.MaxTaskOutputsSize || job.outputs.bytes+bytes > cell.MaxJobOutputsSize:
+		return status.Errorf(codes.InvalidArgument, "they would be over the limit of %s for a task, or %s for a job", cell.FormatSize(cell.MaxTaskOutputsSize), cell.FormatSize(cell.MaxJobOutputsSize))
+	case c.outputBytes[owner]+bytes > cell.MaxOwnerOutputsSize:
+		return status.Errorf(codes.InvalidArgument, "they would be over the limit of %s for all the jobs of %s: make room with `borgcfg down --forget` on jobs that have ended", cell.FormatSize(cell.MaxOwnerOutputsSize), owner)
+	}
+	return nil
+}
 
 // OutputsAwaited reports whether a job waits to take them as input.
 func (c *Cell) OutputsAwaited(job *Job) bool {

@@ -9,6 +9,9 @@ func (c *Cell) verifyPipelines(rebuilt *Cell) error {
 	if len(c.waiters) != len(rebuilt.waiters) {
 		return fmt.Errorf("%d jobs are waited for, and should be %d", len(c.waiters), len(rebuilt.waiters))
 	}
+	if !maps.Equal(c.outputBytes, rebuilt.outputBytes) {
+		return fmt.Errorf("owners have outputs of %v, and should have %v", c.outputBytes, rebuilt.outputBytes)
+	}
 	for _, job := range c.jobs {
 		own, recounted := job.outputs, rebuilt.jobs[job.Id].outputs
 		kept := job.results.succeeded * uint32(min(len(job.Spec.Outputs), 1))

@@ -28,19 +28,12 @@ const (
 // TokenVariable is the environment variable that stands in for --join.
 const TokenVariable = "BORG_JOIN"
 
-// ReadToken reads the value of --join: a token, or @ and the file that holds one.
+// ReadToken reads the value of --join: see identity.ReadToken.
 func ReadToken(text string) (identity.Token, error) {
-	if path, isFile := strings.CutPrefix(text, "@"); isFile {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return identity.Token{}, err
-		}
-		text = string(data)
-	}
 	if strings.TrimSpace(text) == "" {
 		return identity.Token{}, errors.New("a token from `borgcfg token create machine` is needed")
 	}
-	return identity.ParseToken(text)
+	return identity.ReadToken(text, os.Stdin)
 }
 
 // Error is a failed call, in words for an operator.

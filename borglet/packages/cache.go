@@ -81,7 +81,7 @@ type download struct {
 }
 
 func (d *download) Write(data []byte) (int, error) {
-	if d.size += int64(len(data)); d.size > MaxSize {
+	if d.size += int64(len(data)); d.size > cell.MaxUnpackedSize {
 		return 0, Unusable(errTooLarge)
 	}
 	if err := disk.Admit(d.file.Name(), int64(len(data))); err != nil {

@@ -32,7 +32,7 @@ func serve(archive []byte, count *int) Fetch {
 func bomb(t *testing.T) []byte {
 	var archive bytes.Buffer
 	zipper := gzip.NewWriter(&archive)
-	check(t, tar.NewWriter(zipper).WriteHeader(&tar.Header{Name: "p", Size: MaxSize + 1}))
+	check(t, tar.NewWriter(zipper).WriteHeader(&tar.Header{Name: "p", Size: cell.MaxUnpackedSize + 1}))
 	check(t, zipper.Close())
 	return archive.Bytes()
 }

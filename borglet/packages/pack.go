@@ -48,7 +48,7 @@ func Pack(ctx context.Context, dir string, paths []string, to io.Writer) error {
 		return err
 	}
 	zipped, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // It fails only for a level that is none.
-	p := &packer{ctx: ctx, root: root, owner: ownerOf(info), entries: tar.NewWriter(zipped), room: MaxSize}
+	p := &packer{ctx: ctx, root: root, owner: ownerOf(info), entries: tar.NewWriter(zipped), room: cell.MaxUnpackedSize}
 	for _, name := range paths {
 		if err := p.add(name); err != nil {
 			return err
@@ -60,7 +60,7 @@ func Pack(ctx context.Context, dir string, paths []string, to io.Writer) error {
 func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
 
 func (p *packer) add(name string) error {
-	if p.count++; p.count > MaxEntries {
+	if p.count++; p.count > cell.MaxUnpackedEntries {
 		return errTooLarge
 	} else if err := p.ctx.Err(); err != nil {
 		return err
@@ -108,7 +108,7 @@ func (p *packer) addFolder(name string, header *tar.Header, folder *os.File, inf
 	}
 	p.above = append(p.above, info)
 	defer func() { p.above = p.above[:len(p.above)-1] }()
-	children, err := folder.Readdirnames(MaxEntries)
+	children, err := folder.Readdirnames(cell.MaxUnpackedEntries)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}

@@ -16,13 +16,7 @@ import (
 	"borgcell/cell"
 )
 
-// Limits on one unpacked package.
-const (
-	MaxSize    = 8 * cell.GiB
-	MaxEntries = 1_000_000
-)
-
-var errTooLarge = fmt.Errorf("it is larger than %s, or has more than %d entries", cell.FormatSize(MaxSize), MaxEntries)
+var errTooLarge = fmt.Errorf("it is larger than %s, or has more than %d entries", cell.FormatSize(cell.MaxUnpackedSize), cell.MaxUnpackedEntries)
 
 // unpack makes the folder dir and fills it from an archive whose entries all lie at or below name.
 func unpack(ctx context.Context, archive io.Reader, dir, name string) error {
@@ -43,7 +37,7 @@ func unpackAll(ctx context.Context, archive io.Reader, root *os.Root, name strin
 		return err
 	}
 	entries := tar.NewReader(unzipped)
-	for count, room := 0, MaxSize; ctx.Err() == nil; count++ {
+	for count, room := 0, cell.MaxUnpackedSize; ctx.Err() == nil; count++ {
 		header, err := entries.Next()
 		switch {
 		case errors.Is(err, io.EOF) && count == 0:
@@ -52,7 +46,7 @@ func unpackAll(ctx context.Context, archive io.Reader, root *os.Root, name strin
 			return nil
 		case err != nil:
 			return err
-		case header.Size > room || count == MaxEntries:
+		case header.Size > room || count == cell.MaxUnpackedEntries:
 			return errTooLarge
 		}
 		room -= max(header.Size, 0)

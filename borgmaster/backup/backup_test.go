@@ -27,7 +27,7 @@ import (
 
 var noon = time.Date(2030, 1, 10, 12, 0, 0, 0, time.UTC)
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -35,7 +35,7 @@ func check(t *testing.T, err error) {
 }
 
 // sample returns a cell whose jobs each have a file of fileSize bytes and share one package, and three commits of history.
-func sample(t *testing.T, jobs, fileSize int, archive []byte) (*state.Cell, Source) {
+func sample(t testing.TB, jobs, fileSize int, archive []byte) (*state.Cell, Source) {
 	t.Helper()
 	store, err := packages.Open(t.TempDir())
 	check(t, err)
@@ -66,7 +66,7 @@ func sample(t *testing.T, jobs, fileSize int, archive []byte) (*state.Cell, Sour
 	}
 }
 
-func written(t *testing.T, source Source) []byte {
+func written(t testing.TB, source Source) []byte {
 	t.Helper()
 	var file bytes.Buffer
 	_, err := Write(&file, source)

@@ -94,7 +94,7 @@ func TestPipelinesKeepTheirOrderAndComeToAnEnd(t *testing.T) {
 				}
 			},
 		}
-		for _, name := range []string{"down", "scale", "plan", "offer", "race", "obey", "exit", "time"} {
+		for _, name := range []string{"down", "forget job", "scale", "plan", "offer", "race", "obey", "exit", "time"} {
 			actions[name] = general[name]
 		}
 		t.Repeat(actions)

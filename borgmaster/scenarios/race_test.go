@@ -120,6 +120,9 @@ func racingActions(w *world) map[string]func(*rapid.T) {
 		"down": func(t *rapid.T) {
 			_ = w.do(admin, func(tx *state.Tx) error { return tx.Stop(anyFullName(t)) })
 		},
+		"forget job": func(t *rapid.T) {
+			_ = w.do(admin, func(tx *state.Tx) error { return tx.ForgetJob(anyFullName(t)) })
+		},
 		"scale": func(t *rapid.T) {
 			_ = w.do(admin, func(tx *state.Tx) error {
 				_, err := tx.Scale(anyFullName(t), rapid.Uint32Range(0, 10).Draw(t, "to"))

@@ -746,9 +746,11 @@ func (x *JobChange) GetForecast() *JobForecast {
 }
 
 type StopRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Jobs          []string               `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Jobs      []string               `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// Removes the jobs, which must have ended, with their results and outputs.
+	Forget        bool `protobuf:"varint,210,opt,name=forget,proto3" json:"forget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,6 +797,13 @@ func (x *StopRequest) GetJobs() []string {
 		return x.Jobs
 	}
 	return nil
+}
+
+func (x *StopRequest) GetForget() bool {
+	if x != nil {
+		return x.Forget
+	}
+	return false
 }
 
 type StopReply struct {
@@ -4654,11 +4663,12 @@ const file_cell_api_master_proto_rawDesc = "" +
 	"\aREPLACE\x10\x04\x12\n" +
 	"\n" +
 	"\x06ORPHAN\x10\x05\x12\t\n" +
-	"\x05PRUNE\x10\x06\"@\n" +
+	"\x05PRUNE\x10\x06\"Y\n" +
 	"\vStopRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
-	"\x04jobs\x18\x02 \x03(\tR\x04jobs\"\x1f\n" +
+	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x17\n" +
+	"\x06forget\x18\xd2\x01 \x01(\bR\x06forget\"\x1f\n" +
 	"\tStopReply\x12\x12\n" +
 	"\x04jobs\x18\x01 \x03(\tR\x04jobs\"s\n" +
 	"\fScaleRequest\x12\x1d\n" +

@@ -2,10 +2,13 @@ package identity
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
-	"os"
+	"io/fs"
+	"strings"
 
 	"borgcell/cell/durable"
+	"borgcell/cell/plaintext"
 )
 
 // Credentials is all that a user or machine needs to reach its cell. It is stored as JSON.
@@ -20,13 +23,18 @@ type Credentials struct {
 
 // LoadCredentials reads a file that Save wrote.
 func LoadCredentials(path string) (*Credentials, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
+	text, err := plaintext.ReadFile(path, maxFileSize)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return nil, err
 	}
 	var credentials Credentials
-	if err := json.Unmarshal(data, &credentials); err != nil {
-		return nil, fmt.Errorf("%s is not a credentials file: %w", path, err)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &credentials)
+	}
+	if err != nil && strings.Contains(text, tokenPrefix) {
+		return nil, fmt.Errorf("%s holds a token, not credentials: give that to `borgcfg login`", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s is not a credentials file: %w%s", path, err, plaintext.Hint(text))
 	}
 	return &credentials, nil
 }

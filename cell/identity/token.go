@@ -58,17 +58,12 @@ func (t Token) String() string {
 	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
 }
 
-// ParseToken reads a token, ignoring the spaces, line breaks and quotes that copying adds.
-func ParseToken(text string) (Token, error) {
-	word := strings.Trim(strings.Join(strings.Fields(text), ""), "\"'\ufeff")
-	encoded, ok := strings.CutPrefix(word, tokenPrefix)
-	if !ok {
-		return Token{}, errors.New("that is not a token: a token starts with " + tokenPrefix)
-	}
+// decodeToken reads what follows the prefix.
+func decodeToken(encoded string) (Token, bool) {
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	end := len(data) - crc32.Size
 	if err != nil || end <= sha256.Size+secretSize || binary.BigEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
-		return Token{}, errors.New("the token is incomplete or mistyped: copy it again")
+		return Token{}, false
 	}
 	incarnation, size := binary.Uvarint(data[sha256.Size+secretSize : end])
 	return Token{
@@ -76,7 +71,7 @@ func ParseToken(text string) (Token, error) {
 		CAHash:      [sha256.Size]byte(data),
 		Secret:      [secretSize]byte(data[sha256.Size:]),
 		Masters:     strings.Split(string(data[sha256.Size+secretSize+max(size, 0):end]), ","),
-	}, nil
+	}, true
 }
 
 // ToMaster is for dialling a master with no more to go on than the token.

@@ -102,6 +102,9 @@ func (a *Archive) writeEntries(entries *tar.Writer) error {
 	if err != nil {
 		return cause(err)
 	}
+	if err := checkUnpacked(root); err != nil {
+		return err
+	}
 	buffer := make([]byte, 256<<10)
 	return filepath.WalkDir(root, func(local string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -125,6 +128,23 @@ func (a *Archive) writeEntries(entries *tar.Writer) error {
 			return entries.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777})
 		}
 		return fmt.Errorf("%s is not a file, a folder or a symbolic link", local)
+	})
+}
+
+// checkUnpacked refuses what no machine would unpack, before any of it is read.
+func checkUnpacked(root string) error {
+	var size, entries int64
+	return filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() { // Packing will meet the error again.
+			size += info.Size()
+		}
+		if entries++; size > cell.MaxUnpackedSize || entries > cell.MaxUnpackedEntries {
+			return fmt.Errorf("it is over the limit of %s, or %d files and folders", cell.FormatSize(cell.MaxUnpackedSize), cell.MaxUnpackedEntries)
+		}
+		return nil
 	})
 }
 

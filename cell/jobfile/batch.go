@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	"go.starlark.net/starlark"
+	"google.golang.org/protobuf/proto"
 
 	"borgcell/cell"
+	"borgcell/cell/plaintext"
 )
 
 var afterField = field{
@@ -151,7 +153,11 @@ func line(args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) 
 
 // lines packs a for_each file as its lines alone, so that saving it in another editor changes no job.
 func (e *evaluator) lines(name string) (*cell.Lines, error) {
-	text, err := readText(resolve(filepath.Dir(e.name), name), cell.MaxLinesSize)
+	path := resolve(filepath.Dir(e.name), name)
+	if lines := e.lineFiles[path]; lines != nil {
+		return proto.CloneOf(lines), nil
+	}
+	text, err := plaintext.ReadFile(path, cell.MaxLinesSize)
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +172,9 @@ func (e *evaluator) lines(name string) (*cell.Lines, error) {
 		return nil, err
 	}
 	e.archives[archive.Digest] = archive
-	return &cell.Lines{File: archive.Package(), Count: uint32(len(lines))}, nil
+	e.warnOfPastedLines(path, text)
+	e.lineFiles[path] = &cell.Lines{File: archive.Package(), Count: uint32(len(lines))}
+	return e.lineFiles[path], nil
 }
 
 // checkCycles finds one among the file's own jobs. The master knows the rest.

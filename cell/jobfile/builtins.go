@@ -8,6 +8,7 @@ import (
 	"go.starlark.net/starlark"
 
 	"borgcell/cell"
+	"borgcell/cell/plaintext"
 )
 
 func (e *evaluator) predeclared() starlark.StringDict {
@@ -50,6 +51,7 @@ func (e *evaluator) predeclared() starlark.StringDict {
 			return call(args, kwargs)
 		})
 	}
+	addBounds(builtins)
 	return builtins
 }
 
@@ -103,6 +105,8 @@ func (e *evaluator) archive(name string) (*Archive, error) {
 	path := resolve(filepath.Dir(e.name), name)
 	result, done := e.packed[path]
 	if !done {
+		e.watchdog.packing.Store(true)
+		defer e.watchdog.packing.Store(false)
 		if result.archive, result.err = Pack(path); result.err == nil {
 			e.archives[result.archive.Digest] = result.archive
 		}
@@ -176,7 +180,7 @@ func (e *evaluator) read(args starlark.Tuple, kwargs []starlark.Tuple) (starlark
 	}
 	at := e.here().place()
 	path := resolve(filepath.Dir(at.File), name)
-	text, err := readText(path, cell.MaxSpecSize)
+	text, err := plaintext.ReadFile(path, cell.MaxSpecSize)
 	if err != nil {
 		e.fail(at, "cannot read %s: %v", path, cause(err))
 		text = "unread" // Not empty, which would be a second problem in a command.

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -16,6 +15,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/plaintext"
 )
 
 const maxFileSize = 32 * cell.MiB
@@ -28,6 +28,11 @@ type Options struct {
 	CheckCEL func(expr string) error
 	// Print, if set, receives what the file passes to print().
 	Print func(message string)
+	// Warn, if set, hears of what is valid but probably not meant.
+	Warn func(warning Problem)
+
+	// budget is nil but in tests.
+	budget *budget
 }
 
 // File is a valid job file.
@@ -41,7 +46,7 @@ type File struct {
 
 // Load reads the job file at path. Its error is always Problems.
 func Load(path string, options Options) (*File, error) {
-	text, err := readText(path, maxFileSize)
+	text, err := plaintext.ReadFile(path, maxFileSize)
 	file, err := parse(path, text, err, options)
 	if err != nil {
 		return nil, err
@@ -52,7 +57,7 @@ func Load(path string, options Options) (*File, error) {
 
 // Read is Load for a stream. Messages call it name, and paths in it are relative to name's folder.
 func Read(name string, source io.Reader, options Options) (*File, error) {
-	text, err := decodeText(source, maxFileSize)
+	text, err := plaintext.Read(source, maxFileSize)
 	return parse(name, text, err, options)
 }
 
@@ -64,8 +69,8 @@ func parse(name, text string, readErr error, options Options) (*File, error) {
 	// No Starlark program has a use for a brace at its start.
 	if strings.HasPrefix(strings.TrimSpace(text), "{") || strings.EqualFold(filepath.Ext(name), ".json") {
 		readJSON(b, text)
-	} else {
-		evaluate(b, text)
+	} else if abandoned := evaluate(b, text); abandoned != "" { // It may still be using b.
+		return nil, Problems{{Place: Place{File: name}, Message: tooCostly + ": " + abandoned}}
 	}
 	return b.finish()
 }
@@ -101,12 +106,13 @@ type builder struct {
 	archives map[string]*Archive
 	varsRead map[string]bool
 	problems Problems
+	warned   map[Place]bool
 	// cutShort says that not all of the file could be read, so nothing follows from what it lacks.
 	cutShort bool
 }
 
 func newBuilder(name string, options Options) *builder {
-	return &builder{name: name, options: options, archives: map[string]*Archive{}, varsRead: map[string]bool{}}
+	return &builder{name: name, options: options, archives: map[string]*Archive{}, varsRead: map[string]bool{}, warned: map[Place]bool{}}
 }
 
 func (b *builder) fail(at Place, format string, args ...any) {
@@ -115,7 +121,6 @@ func (b *builder) fail(at Place, format string, args ...any) {
 
 func (b *builder) finish() (*File, error) {
 	file := &File{Spec: &api.JobFile{Cell: b.cell}, Archives: b.archives}
-	b.checkJobs()
 	for _, job := range b.drafts {
 		file.Spec.Jobs = append(file.Spec.Jobs, job.spec)
 	}
@@ -123,6 +128,8 @@ func (b *builder) finish() (*File, error) {
 	if size := int64(proto.Size(file.Spec)); size > cell.MaxFileSpecSize {
 		b.fail(whole, "the jobs take %s together, over the limit of %s: split the file, or ship large files as packages",
 			cell.FormatSize(size), cell.FormatSize(cell.MaxFileSpecSize))
+	} else { // That limit bounds this work too.
+		b.checkJobs()
 	}
 	if !b.cutShort {
 		if len(b.drafts) == 0 && len(b.problems) == 0 {
@@ -137,6 +144,9 @@ func (b *builder) finish() (*File, error) {
 	if len(b.problems) > 0 {
 		return nil, b.problems.tidy(b.name)
 	}
+	for _, job := range b.drafts {
+		b.warnOfPasting(job)
+	}
 	return file, nil
 }
 
@@ -146,7 +156,7 @@ func (b *builder) checkJobs() {
 		err, seen := verdicts[expr]
 		if !seen {
 			if err = b.options.CheckCEL(expr); err != nil {
-				err = fmt.Errorf("%w%s", err, lookalikeHint(expr))
+				err = fmt.Errorf("%w%s", err, plaintext.Hint(expr))
 			}
 			verdicts[expr] = err
 		}
@@ -191,13 +201,4 @@ func resolve(folder, name string) string {
 		return filepath.Clean(name)
 	}
 	return filepath.Join(folder, name)
-}
-
-func readText(path string, limit int64) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	return decodeText(file, limit)
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"borgcell/cell"
+	"borgcell/cell/plaintext"
 )
 
 // A member is one value of a JSON object or array.
@@ -60,7 +61,7 @@ func readJSON(b *builder, text string) {
 	}
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
 		at := r.place(max(0, int(bad.Offset)-1))
-		b.fail(at, "this is not valid JSON: %v%s", bad, lookalikeHint(lineOf(text, at.Line)))
+		b.fail(at, "this is not valid JSON: %v%s", bad, plaintext.Hint(lineOf(text, at.Line)))
 		b.cutShort = true
 		return
 	}

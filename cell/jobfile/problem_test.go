@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 )
 
 var templates = map[string]string{
@@ -90,6 +91,7 @@ a.borg:14: wealth_of: no such field`},
 	{"zero-width space", "\u200bbatch()", "a.borg:1: …invisible"},
 	{"UTF-16 with no mark", "b\x00a\x00", "a.borg:1: …UTF-16"},
 	{"backslash", `x = "\$HOME"`, "a.borg:1: …raw string"},
+	{"power", `x = "x" * 2**31`, "a.borg:1: …no powers"},
 	{"f-string", `batch(name = f"a")`, "a.borg:1: …no f-strings"},
 
 	{"JSON syntax", "{\"jobs\": [\n\n}", "a.borg:3: this is not valid JSON"},
@@ -152,7 +154,7 @@ func TestRunawayFilesMeetALimit(t *testing.T) {
 		"a.borg: …operations in a row":    "x = 1" + strings.Repeat("+1", 2*maxDepth),
 		"a.borg: …together, over the lim": "for i in range(13):\n  batch(name = 'j%d' % i, command = 'x', files = {'a': 'x' * 1000000})",
 	} {
-		_, err := read(text, nil)
+		_, err := Read("a.borg", strings.NewReader(text), Options{budget: &budget{maxMemory, time.Hour}})
 		expectProblems(t, err, want)
 	}
 }

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,13 +16,17 @@ import (
 	"go.starlark.net/syntax"
 
 	"borgcell/cell"
+	"borgcell/cell/plaintext"
 )
 
 const (
 	// maxSteps is far above what the most jobs need, and stops a runaway loop within seconds.
 	maxSteps = 50_000_000
 	// The parser bounds brackets, but not a + b + ..., on which the compiler would overflow its stack.
-	maxDepth = 10_000
+	maxDepth     = 10_000
+	maxLoadDepth = 100
+
+	tooCostly = "the file takes too much to evaluate"
 )
 
 var dialect = &syntax.FileOptions{Set: true, TopLevelControl: true, GlobalReassign: true}
@@ -33,12 +38,15 @@ var errReported = errors.New("the problem has been reported")
 type evaluator struct {
 	*builder
 	thread   *starlark.Thread
+	watchdog watchdog
 	builtins starlark.StringDict
 	modules  map[string]*module
 	// loading is the chain of files being evaluated, the job file first.
 	loading []string
 	owner   string
 	packed  map[string]packing
+	// lineFiles holds the files of for_each by path, so that each is read once.
+	lineFiles map[string]*cell.Lines
 	// missingVars are calls of var() that had nothing to return.
 	missingVars Problems
 }
@@ -49,8 +57,9 @@ type module struct {
 	calls map[[2]int32]*syntax.CallExpr
 }
 
-func evaluate(b *builder, text string) {
-	e := &evaluator{builder: b, modules: map[string]*module{}, packed: map[string]packing{}}
+// evaluate returns what watchdog.watch does.
+func evaluate(b *builder, text string) (abandoned string) {
+	e := &evaluator{builder: b, modules: map[string]*module{}, packed: map[string]packing{}, lineFiles: map[string]*cell.Lines{}}
 	e.builtins = e.predeclared()
 	e.thread = &starlark.Thread{
 		Load: e.load,
@@ -64,7 +73,11 @@ func evaluate(b *builder, text string) {
 		},
 	}
 	e.thread.SetMaxExecutionSteps(maxSteps)
-	_, err := e.run(b.name, text)
+	e.watchdog.budget = *cmp.Or(b.options.budget, &budget{maxMemory, maxTime})
+	var err error
+	if abandoned = e.watchdog.watch(e.thread, func() { _, err = e.run(b.name, text) }); abandoned != "" {
+		return abandoned
+	}
 	b.cutShort = err != nil
 	if len(e.missingVars) > 0 {
 		// Evaluation went on only to find the rest of them: all else followed from made-up values.
@@ -75,6 +88,7 @@ func evaluate(b *builder, text string) {
 			job.spec.Owner = e.owner
 		}
 	}
+	return ""
 }
 
 func (e *evaluator) run(path, text string) (starlark.StringDict, error) {
@@ -96,6 +110,7 @@ func (e *evaluator) run(path, text string) (starlark.StringDict, error) {
 		return nil, errReported
 	}
 	e.index(m, tree)
+	boundOperations(tree)
 	program, err := starlark.FileProgram(tree, e.builtins.Has)
 	if err != nil {
 		e.reportUnresolved(path, err)
@@ -177,7 +192,7 @@ func (e *evaluator) reportFailure(path string, err error) {
 	if failure, ok := errors.AsType[*starlark.EvalError](err); ok {
 		at = sourceFrames(failure.CallStack).place()
 	}
-	e.fail(at, "%s", strings.Replace(err.Error(), "Starlark computation cancelled", "the file takes too long to evaluate", 1))
+	e.fail(at, "%s", strings.Replace(err.Error(), "Starlark computation cancelled", tooCostly, 1))
 }
 
 var formatString = regexp.MustCompile(`(^|[^\w"'])f["']`)
@@ -186,16 +201,18 @@ func syntaxHint(bad syntax.Error, line string) string {
 	switch {
 	case strings.HasPrefix(bad.Msg, "unexpected input character"):
 		if character, err := strconv.Unquote(strings.TrimPrefix(bad.Msg, "unexpected input character ")); err == nil {
-			return lookalikeHint(character)
+			return plaintext.Hint(character)
 		}
 	case strings.Contains(bad.Msg, "escape sequence"):
 		return ` (for a backslash write \\, or use a raw string: r"...")`
+	case strings.Contains(line, "**") && strings.Contains(bad.Msg, "**"):
+		return " (Starlark has no powers: for 2**n write 1 << n)"
 	case strings.HasPrefix(bad.Msg, "got string literal") && formatString.MatchString(line):
 		return ` (Starlark has no f-strings: write "{}".format(value))`
 	case strings.HasSuffix(bad.Msg, "want ','") && !strings.HasPrefix(bad.Msg, "got '") && !strings.Contains(bad.Msg, "end of file"):
-		return " (is a comma missing before this?)" + lookalikeHint(line)
+		return " (is a comma missing before this?)" + plaintext.Hint(line)
 	}
-	return lookalikeHint(line)
+	return plaintext.Hint(line)
 }
 
 func (e *evaluator) load(_ *starlark.Thread, name string) (starlark.StringDict, error) {
@@ -206,8 +223,11 @@ func (e *evaluator) load(_ *starlark.Thread, name string) (starlark.StringDict, 
 	if m := e.modules[path]; m != nil {
 		return m.globals, nil
 	}
-	text, err := readText(path, maxFileSize)
-	if _, ok := errors.AsType[*notText](err); ok {
+	if len(e.loading) > maxLoadDepth {
+		return nil, fmt.Errorf("the loads are over the limit of %d deep", maxLoadDepth)
+	}
+	text, err := plaintext.ReadFile(path, maxFileSize)
+	if _, ok := errors.AsType[*plaintext.NotText](err); ok {
 		e.problems = append(e.problems, unreadable(path, err))
 		return nil, errReported
 	} else if err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"borgcell/borgmaster"
@@ -70,6 +71,6 @@ func describeRestore(out *console.Console, r *borgmaster.Restored, dir string) {
 	out.Say("  - Users, logins, tokens, quota and history. Machines that enrolled since need a new token.")
 	out.Say("")
 	out.Say("Make sure that the old masters stay stopped. Then run:")
-	out.Say("  borgmaster serve --dir %s", dir)
+	out.Say("  borgmaster serve --dir %s", shellescape.Quote(dir))
 	out.Say("It will be at %s. An admin's credentials are in %s.", r.Address, r.AdminFile)
 }

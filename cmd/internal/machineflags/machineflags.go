@@ -131,6 +131,9 @@ func parseAttrs(pairs []string) (map[string]string, error) {
 		if key = strings.TrimSpace(key); !found || key == "" || !utf8.ValidString(pair) {
 			return nil, fmt.Errorf("%q is not an attribute: write KEY=VALUE, such as zone=a", pair)
 		}
+		if err := cell.CheckKey("an attribute", key); err != nil {
+			return nil, err
+		}
 		attrs[key] = value
 	}
 	return attrs, nil

@@ -21,7 +21,10 @@ import (
 
 // Load reads job files, "-" being standard input. Its error holds the problems of all of them.
 func Load(c *console.Console, vars map[string]string, paths ...string) ([]*jobfile.File, error) {
-	options := jobfile.Options{Vars: vars, CheckCEL: constraints.Check, Print: func(message string) { c.Say("%s", message) }}
+	options := jobfile.Options{
+		Vars: vars, CheckCEL: constraints.Check,
+		Print: func(message string) { c.Say("%s", message) }, Warn: func(warning jobfile.Problem) { c.Say("%s", warning) },
+	}
 	var files []*jobfile.File
 	var problems jobfile.Problems
 	for _, path := range paths {

@@ -19,7 +19,7 @@ import (
 )
 
 func (a *app) down() *cobra.Command {
-	var detach bool
+	var detach, forget bool
 	var timeout time.Duration
 	verb := &cobra.Command{
 		Use:   "down JOB...",
@@ -42,10 +42,21 @@ A batch job that is down runs anew at the next up.`,
 				}
 				return nil
 			}
-			return a.attend(ctx, timeout, func(ctx context.Context) error { return a.session.WaitStopped(ctx, reply.Jobs) })
+			return a.attend(ctx, timeout, func(ctx context.Context) error {
+				if err := a.session.WaitStopped(ctx, reply.Jobs); err != nil || !forget {
+					return err
+				}
+				_, err := operate.Call(ctx, a.session, a.session.Master.Stop, &api.StopRequest{RequestId: operate.NewRequestID(), Jobs: slices.Compact(slices.Sorted(slices.Values(reply.Jobs))), Forget: true})
+				if err == nil {
+					a.console.Say("Forgot %s.", strings.Join(reply.Jobs, ", "))
+				}
+				return err
+			})
 		}),
 	}
 	addDetach(verb, &detach, &timeout)
+	verb.Flags().BoolVar(&forget, "forget", false, "then remove the jobs from the cell, with their results and outputs")
+	verb.MarkFlagsMutuallyExclusive("detach", "forget")
 	return verb
 }
 

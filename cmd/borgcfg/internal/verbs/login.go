@@ -3,7 +3,6 @@ package verbs
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -27,11 +26,11 @@ TOKEN may also be @FILE, or - for standard input. It works once.
 The credentials go to the file that ` + client.ConfigVariable + ` names, or else to borgcell/config.json
 in your configuration folder. Any that were there are kept beside it. The key
 is made here, and never leaves this computer.`,
-		Args:              takes(1, operand{"TOKEN", anything}),
+		Args:              takesMany(operand{"TOKEN", anything}),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: does(func(ctx context.Context, args []string) error {
 			token, err := interruptible(ctx, func() (identity.Token, error) {
-				token, err := readToken(args[0])
+				token, err := identity.ReadToken(strings.Join(args, " "), os.Stdin) // A shell splits a wrapped token, or a pasted command.
 				return token, exit.With(exit.Usage, err)
 			})
 			if err != nil {
@@ -40,19 +39,6 @@ is made here, and never leaves this computer.`,
 			return a.logIn(ctx, token)
 		}),
 	}
-}
-
-func readToken(argument string) (identity.Token, error) {
-	data, err := []byte(argument), error(nil)
-	if path, isFile := strings.CutPrefix(argument, "@"); isFile {
-		data, err = os.ReadFile(path)
-	} else if argument == "-" {
-		data, err = io.ReadAll(os.Stdin)
-	}
-	if err != nil {
-		return identity.Token{}, err
-	}
-	return identity.ParseToken(string(data))
 }
 
 func (a *app) logIn(ctx context.Context, token identity.Token) error {

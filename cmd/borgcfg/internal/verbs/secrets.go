@@ -3,18 +3,13 @@ package verbs
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cmd/borgcfg/internal/view"
-	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
 )
 
@@ -82,6 +77,9 @@ the new value as they would any change. Nothing reads a value back but a task.`,
 			reply, err := operate.Call(ctx, a.session, a.session.Master.SetSecret, request)
 			if err == nil {
 				a.reportSecret(reply)
+				if mark := editorsMark(request.Value); mark != "" {
+					a.console.Say("Warning: the value %s. Tasks get it as it is: set it again if that is not meant.", mark)
+				}
 			}
 			return err
 		}),
@@ -89,43 +87,6 @@ the new value as they would any change. Nothing reads a value back but a task.`,
 	verb.Flags().StringVarP(&file, "file", "f", "", "read the value from this `FILE`")
 	verb.Flags().BoolVar(&request.NoRollout, "no-rollout", false, "leave services on the old value until their next 'up'")
 	return verb
-}
-
-func (a *app) readSecret(ctx context.Context, file string) (value []byte, err error) {
-	source := os.Stdin
-	if file != "" && file != "-" {
-		if source, err = os.Open(file); err != nil {
-			return nil, exit.With(exit.Usage, err)
-		}
-		defer source.Close()
-	}
-	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(source, cell.MaxSecretSize+1)) }
-	if modes, err := term.GetState(int(source.Fd())); err == nil {
-		fmt.Fprint(a.console.Err, "Value: ")
-		defer fmt.Fprintln(a.console.Err)
-		defer term.Restore(int(source.Fd()), modes) //nolint:errcheck // After Ctrl-C nothing else turns the echo back on.
-		read = func() ([]byte, error) { return term.ReadPassword(int(source.Fd())) }
-	}
-	type outcome struct {
-		value []byte
-		err   error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		value, err := read()
-		done <- outcome{value, err}
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case got := <-done:
-		if size := int64(len(got.value)); got.err == nil && size == 0 {
-			got.err = errors.New("the value is empty, and nothing was stored")
-		} else if size > cell.MaxSecretSize {
-			got.err = fmt.Errorf("the value is over the limit of %s, and nothing was stored", cell.FormatSize(cell.MaxSecretSize))
-		}
-		return got.value, exit.With(exit.Usage, got.err)
-	}
 }
 
 func (a *app) reportSecret(reply *api.SetSecretReply) {

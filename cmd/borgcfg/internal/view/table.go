@@ -6,9 +6,8 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/width"
+	"github.com/rivo/uniseg"
 
 	"borgcell/cmd/internal/console"
 )
@@ -66,10 +65,10 @@ func (s *Sheet) Add(tables ...*Table) error {
 	for column, title := range header {
 		widest := s.widths[column]
 		for _, row := range rows {
-			widest = max(widest, displayWidth(row[column]))
+			widest = max(widest, uniseg.StringWidth(row[column]))
 		}
 		if widest > 0 || s.AllColumns {
-			grown, s.widths[column] = grown || s.widths[column] == 0, max(widest, displayWidth(title), 1)
+			grown, s.widths[column] = grown || s.widths[column] == 0, max(widest, uniseg.StringWidth(title), 1)
 		}
 	}
 	if grown {
@@ -80,7 +79,7 @@ func (s *Sheet) Add(tables ...*Table) error {
 		var line strings.Builder
 		for column, width := range s.widths {
 			if text := cmp.Or(row[column], "-"); width > 0 {
-				line.WriteString(text + strings.Repeat(" ", width-displayWidth(text)+2))
+				line.WriteString(text + strings.Repeat(" ", width-uniseg.StringWidth(text)+2))
 			}
 		}
 		if _, err := out.WriteString(strings.TrimRight(line.String(), " ") + "\n"); err != nil {
@@ -88,17 +87,4 @@ func (s *Sheet) Add(tables ...*Table) error {
 		}
 	}
 	return out.Flush()
-}
-
-// displayWidth counts the two columns that East Asian characters take, which text/tabwriter does not.
-func displayWidth(text string) int {
-	columns := 0
-	for _, r := range text {
-		if columns++; r >= utf8.RuneSelf {
-			if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-				columns++
-			}
-		}
-	}
-	return columns
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/gofrs/flock"
 
 	"borgcell/borglet"
@@ -96,7 +97,7 @@ func claim(dir string) error {
 		return nil
 	}
 	if _, err := os.Stat(filepath.Join(dir, "etcd")); err == nil {
-		return exit.Errorf(exit.Usage, "%s holds a cell that 'borgmaster serve' founded: go on with 'borgmaster serve --dir %[1]s', or give dev another folder", dir)
+		return exit.Errorf(exit.Usage, "%s holds a cell that 'borgmaster serve' founded: go on with `borgmaster serve --dir %s`, or give dev another folder", dir, shellescape.Quote(dir))
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -131,7 +132,7 @@ func (c *Cell) Announce() string {
 			return "In another terminal, borgcfg finds it: try `borgcfg status`, or `borgcfg ui` for a browser."
 		}
 	}
-	return fmt.Sprintf("To use it, run: export %s=%q", client.ConfigVariable, c.Master.AdminFile())
+	return fmt.Sprintf("To use it, run: export %s=%s", client.ConfigVariable, shellescape.Quote(c.Master.AdminFile()))
 }
 
 // leaveCredentials fails where there is no home, or while another dev cell has the place.

@@ -12,6 +12,9 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const gzipMagic = "\x1f\x8b"
@@ -77,7 +80,7 @@ func (l Layout) Read(path string, visit func(*Row)) error {
 	defer file.Close()
 	text, err := decompressed(file)
 	if err == nil {
-		err = l.readRows(text, visit)
+		err = l.readRows(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), visit)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
