@@ -28,8 +28,11 @@ import (
 // uncertified trusts the master, and shows it no certificate.
 func uncertified(m *Master) *tls.Config { return identity.NewToken(m.folder.authority, nil).ToMaster() }
 
+// answer is a response whose body is closed when the test ends.
+type answer struct{ *http.Response }
+
 // fetch sends "VERB PATH", with headers as names and values in turn.
-func fetch(t *testing.T, m *Master, config *tls.Config, line, body string, headers ...string) *http.Response {
+func fetch(t *testing.T, m *Master, config *tls.Config, line, body string, headers ...string) answer {
 	t.Helper()
 	verb, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequestWithContext(t.Context(), verb, "https://"+m.HTTPAddress()+path, strings.NewReader(body))
@@ -40,10 +43,10 @@ func fetch(t *testing.T, m *Master, config *tls.Config, line, body string, heade
 	response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
 	check(t, err)
 	t.Cleanup(func() { response.Body.Close() })
-	return response
+	return answer{response}
 }
 
-func wantResponse(t *testing.T, response *http.Response, status int, part string) string {
+func wantResponse(t *testing.T, response answer, status int, part string) string {
 	t.Helper()
 	body, err := io.ReadAll(response.Body)
 	if err != nil || response.StatusCode != status || !bytes.Contains(body, []byte(part)) {
@@ -64,7 +67,7 @@ func TestATokenSpeaksForItsUserOnAFollowerUntilItEndsInAnyWay(t *testing.T) {
 	follower, ctx := startFollower(t, leader), t.Context()
 	asAdmin := api.NewMasterClient(leader.connectionAs(adminOf(t, leader)))
 	asAnn := api.NewMasterClient(leader.connectionAs(addUser(t, leader, "ann")))
-	send := func(token, line, body string) *http.Response {
+	send := func(token, line, body string) answer {
 		return fetch(t, follower, uncertified(follower), line, body, "Authorization", "Bearer "+token)
 	}
 

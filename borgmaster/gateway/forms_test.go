@@ -101,7 +101,7 @@ func TestNothingInARequestIsIgnored(t *testing.T) {
 		{"POST jobs?dry_run=perhaps", `{}`, 400, "dry_run"},
 		{"POST jobs?dry_run=true;prune=true", `{}`, 400, "semicolon"},
 		{"POST jobs?file.cell=other", `{}`, 400, "takes file in its body"},
-		{"POST jobs", `{"jobs": [{"nmae": "web"}]}`, 400, `unknown field "nmae"`},
+		{"POST jobs", `{"jobs": [{"title": "web"}]}`, 400, `unknown field "title"`},
 		{"POST jobs", `{} {}`, 400, "after top-level value"},
 		{"POST jobs", `service(name = "web")`, 400, "not this route's JSON"},
 		{"POST jobs", strings.Repeat(" ", api.MaxMessageSize+1), 413, "limit of 32MiB"},

@@ -100,7 +100,9 @@ func TestATaskWaitsFromWhenItCouldBePlaced(t *testing.T) {
 	w := newWorld(t, 1)
 	var job *state.Job
 	service := func(replicas uint32) func(*state.Tx) {
-		return func(tx *state.Tx) { job = w.submit(tx, &cell.JobSpec{Kind: cell.JobSpec_SERVICE, Name: "web"}, replicas) }
+		return func(tx *state.Tx) {
+			job = w.submit(tx, &cell.JobSpec{Kind: cell.JobSpec_SERVICE, Name: "web"}, replicas)
+		}
 	}
 	w.after(0, service(2))
 	w.after(10, service(5))
