@@ -108,6 +108,10 @@ func (s *step) run() error {
 		return s.outside()
 	case "succeed", "start", "queues":
 		s.queueing()
+	case "history":
+		s.listHistory()
+	case "status":
+		s.sayHealth()
 	case "rerun":
 		return s.rerun()
 	case "collect":

@@ -46,6 +46,8 @@ type world struct {
 	// overgrown holds the indexes of the tasks that use too much to be resized.
 	overgrown map[uint32]bool
 	market    *outsiders.Market
+	// told is how much of the feed a story has listed the events of.
+	told int
 }
 
 // worker is a scheduler that sees the feed, and is heard, only when the test says so.
@@ -90,6 +92,7 @@ func (w *world) do(actor string, command func(*state.Tx) error) error {
 		return err
 	}
 	w.checkEvents(changes.Events)
+	w.examine(admin) // It must cope with any state.
 	if err := w.cell.Verify(); err != nil {
 		w.t.Fatalf("%v", err)
 	}
