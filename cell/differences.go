@@ -69,7 +69,7 @@ func (s *JobSpec) DifferencesFrom(older *JobSpec) *Differences {
 }
 
 var machineFieldNames = map[string]string{
-	"capacity": "", "attrs": "", "pool": "", "volumes": "", "port_low": "task_ports", "port_high": "task_ports", "keep_finished_ms": "keep_finished", "no_runtime": "runtime",
+	"capacity": "", "attrs": "", "pool": "", "condition": "", "volumes": "", "port_low": "task_ports", "port_high": "task_ports", "keep_finished_ms": "keep_finished", "no_runtime": "runtime",
 }
 
 // DifferencesFrom leaves out volumes, which have events of their own.
@@ -87,5 +87,12 @@ func (m *MachineInfo) DifferencesFrom(older *MachineInfo) *Differences {
 	}
 	d.values("pool", older.Pool, m.Pool)
 	d.others(older, m, machineFieldNames)
+	switch {
+	case m.Condition == older.Condition:
+	case m.Condition == "":
+		d.Names, d.Phrases = append(d.Names, "condition"), append(d.Phrases, "it takes tasks again")
+	default:
+		d.Names, d.Phrases = append(d.Names, "condition"), append(d.Phrases, "it takes no new tasks: "+m.Condition)
+	}
 	return d
 }

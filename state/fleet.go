@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -121,13 +120,7 @@ func (tx *Tx) Reached(m *Machine, info *cell.MachineInfo) error {
 		return err
 	}
 	if changed := info.DifferencesFrom(m.Info); changed.Names != nil {
-		message := changed.String()
-		if info.Condition != "" {
-			message = strings.TrimPrefix(message+": it takes no new tasks: "+info.Condition, "condition: ")
-		} else if m.Info.Condition != "" {
-			message = strings.TrimPrefix(message+": it takes tasks again", "condition: ")
-		}
-		tx.log(&cell.Event{Kind: "changed", Machine: m.Name, Changed: changed.Names, Message: message})
+		tx.log(&cell.Event{Kind: "changed", Machine: m.Name, Changed: changed.Names, Message: changed.String()})
 	}
 	tx.updateMachine(m, func(record *cell.Machine) { record.Info = info })
 	tx.takeStock(m)

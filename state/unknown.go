@@ -1,8 +1,8 @@
 package state
 
 import (
-	"iter"
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 

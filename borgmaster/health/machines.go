@@ -16,7 +16,9 @@ const (
 	lateDrain = time.Minute
 )
 
-func eventsOf(m *state.Machine) string { return "borgcfg get events --machine " + m.Name + " --limit 20" }
+func eventsOf(m *state.Machine) string {
+	return "borgcfg get events --machine " + m.Name + " --limit 20"
+}
 
 func (e *examination) machines() {
 	c := e.Cell

@@ -47,7 +47,7 @@ func (e *examination) quotas() {
 			}
 		}
 		if limit, _ := grant.Limits.Of(tightest); share >= nearlyUsed {
-			add(full, severe(share > 1, warning, notice), int64(100*share), fmt.Sprintf("has %s of %s in use, of %s", tightest.Format(used[tightest]), tightest, tightest.Format(limit)))
+			add(full, severe(share > 1, warning, notice), int64(100*share), fmt.Sprintf("is %.0f%% used: %s %s of %s", 100*share, tightest, tightest.Format(used[tightest]), tightest.Format(limit)))
 		}
 	}
 }

@@ -112,6 +112,7 @@ batch(name = "reads", command = "cat note.txt", packages = ["note.txt"], constra
 	r.check(ann.Save(r.configOf("ann")))
 	wantText(t, r.expect(0, r.as("ann", "get", "unknown")), fmt.Sprint(pids["admin/later/0"]), "the cell has no such job")
 	wantText(t, r.borgcfg("get", "machines"), "1.3/2", "runs 1 unknown task")
+	r.followAdvice("ann", "unknown_tasks")
 
 	// The machine that the backup lacks joins again. It has never had the package, which only the backup held.
 	r.borglets["m2"].Kill()
@@ -139,6 +140,7 @@ batch(name = "reads", command = "cat note.txt", packages = ["note.txt"], constra
 	wantText(t, r.expect(1, r.Command("borgcfg", "unknown", "stop", "web")), "no unknown task goes by admin/web")
 	wantText(t, r.borgcfg("unknown", "stop", "--all", "--machine", "m1"), "Stopping 0")
 	wantText(t, r.borgcfg("unknown", "stop", "far"), "Stopping 1 unknown task")
+	wantText(t, r.borgcfg("get", "events", "far", "--actor", "admin"), "told to stop")
 	r.await("the unknown task has gone", func() bool { return len(r.unknown()) == 0 })
 	if syscall.Kill(int(pids["admin/far/0"]), 0) == nil {
 		t.Error("the task that was stopped still runs")

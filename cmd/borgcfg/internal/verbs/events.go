@@ -1,9 +1,13 @@
 package verbs
 
 import (
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -29,4 +33,14 @@ func (a *app) addEventFilters(verb *cobra.Command) *api.ListEventsRequest {
 	completeFlag(verb, "cause", cobra.FixedCompletions(cell.EventCauses(), cobra.ShellCompDirectiveNoFileComp))
 	verb.Args = cobra.MatchAll(verb.Args, func(*cobra.Command, []string) error { return filter.Check() })
 	return filter
+}
+
+// pointToHistory adds to the error for a job that the cell has forgotten, if it still has events.
+func (a *app) pointToHistory(ctx context.Context, job string, err error) error {
+	if status.Code(err) == codes.NotFound {
+		if events, _ := a.events(ctx, job, 1); len(events) > 0 {
+			return fmt.Errorf("%s has ended, and only its history is left: borgcfg get events %[1]s", job)
+		}
+	}
+	return err
 }

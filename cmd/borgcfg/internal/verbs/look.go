@@ -45,7 +45,7 @@ func (a *app) write(report view.Report) error {
 func (a *app) jobReport(ctx context.Context, name string) (*view.JobReport, error) {
 	job, err := a.session.Job(ctx, name)
 	if err != nil {
-		return nil, err
+		return nil, a.pointToHistory(ctx, name, err)
 	}
 	report := &view.JobReport{Job: job}
 	group, ctx := errgroup.WithContext(ctx)
