@@ -60,8 +60,10 @@ func FuzzQuantities(f *testing.F) {
 				t.Errorf("the duration %q is %v, and reads back as %v, %v", text, duration, again, err)
 			}
 		}
-		if priority, ok := parsedOrHelped(t, ParsePriority, text); ok && priority > MaxPriority {
-			t.Errorf("the priority %q is %d", text, priority)
+		if priority, ok := parsedOrHelped(t, ParsePriority, text); ok {
+			if again, err := ParsePriority(strconv.FormatUint(uint64(priority), 10)); again != priority || err != nil {
+				t.Errorf("the priority %q is %d, and reads back as %d, %v", text, priority, again, err)
+			}
 		}
 	})
 }
