@@ -148,7 +148,7 @@ func gridStep(d cell.Dimension, least float64) float64 {
 }
 
 var timeSteps = []time.Duration{
-	15 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute, 15 * time.Minute, 30 * time.Minute,
+	15 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
 	time.Hour, 2 * time.Hour, 6 * time.Hour, 12 * time.Hour, cell.Day, 2 * cell.Day, 7 * cell.Day, 14 * cell.Day,
 }
 

@@ -51,7 +51,7 @@ func formatRounded(value float64) string {
 		return formatCount(int64(math.Round(value)))
 	case size >= 10:
 		scale = 10
-	case size < 0.1:
+	case size < 1:
 		scale = 1000
 	}
 	return strconv.FormatFloat(math.Round(value*scale)/scale, 'f', -1, 64)

@@ -16,6 +16,8 @@ let loading = new AbortController();
 let timer = 0;
 /** The path and query of the page on the screen. */
 let shown = "";
+/** What the banner says, for want of worse, until the user moves on. */
+let notice = "";
 
 /** @param {string} text "" hides the banner. */
 function warn(text) {
@@ -81,7 +83,7 @@ function show(page, url, why) {
   if (url !== shown) for (const form of document.forms) form.reset();
   document.title = page.title;
   shown = url;
-  warn("");
+  warn(notice);
   followLog();
   if (why === "return") scrollTo(0, history.state?.scroll ?? 0);
   else if (!samePath) scrollTo(0, 0);
@@ -91,6 +93,7 @@ function show(page, url, why) {
 
 /** @param {string} url */
 function visit(url) {
+  notice = "";
   history.replaceState({ scroll: scrollY }, "");
   history.pushState(null, "", url);
   load("visit");
@@ -140,5 +143,9 @@ document.addEventListener("visibilitychange", () => {
 
 history.scrollRestoration = "manual";
 const problem = document.body.dataset.login ? await logIn().catch(() => "Could not log in: the cell does not answer.") : "";
-if (problem && !hasSession()) showLoggedOut(problem);
-else await load("return").then(() => problem && warn(`${problem} You are still logged in as before.`));
+if (hasSession()) {
+  notice = problem && `${problem} You are still logged in as before.`;
+  load("return");
+} else {
+  showLoggedOut(problem);
+}
