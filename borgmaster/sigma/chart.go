@@ -179,14 +179,14 @@ func (p plot) timeMarks() (marks []mark) {
 func (p plot) hovers(d cell.Dimension, traces []trace) (marks []mark) {
 	for some := range slices.Chunk(p.points, len(p.points)/hoverColumns+1) {
 		point, start := some[len(some)/2], some[0].At.AsTime()
-		text := point.At.AsTime().In(p.zone).Format(clockLayout)
+		lines := []string{point.At.AsTime().In(p.zone).Format(clockLayout)}
 		for _, t := range traces {
 			if value, known := t.value(point); known && !point.Gap {
-				text += "\n" + t.Label + ": " + formatAmount(d, value)
+				lines = append(lines, t.Label+": "+formatAmount(d, value))
 			}
 		}
 		left, right := p.across(start), p.across(start.Add(time.Duration(len(some))*p.step))
-		marks = append(marks, mark{hundredths(left), hundredths(right - left), text})
+		marks = append(marks, mark{hundredths(left), hundredths(right - left), strings.Join(lines, "\n")})
 	}
 	return marks
 }

@@ -92,13 +92,13 @@ func splitQuestion(question string) (kind, where string) {
 
 // commandFor returns the same question for a shell.
 func commandFor(request *api.QueryRequest) string {
-	command := "borgcfg get " + request.Kind
+	words := []string{"borgcfg get", request.Kind}
 	for _, flag := range [][2]string{{"where", request.Where}, {"columns", request.Columns}, {"group-by", request.GroupBy}, {"sum", request.Sum}, {"sort", request.Sort}} {
 		if flag[1] != "" {
-			command += " --" + flag[0] + " '" + strings.ReplaceAll(flag[1], "'", `'\''`) + "'"
+			words = append(words, "--"+flag[0], "'"+strings.ReplaceAll(flag[1], "'", `'\''`)+"'")
 		}
 	}
-	return command
+	return strings.Join(words, " ")
 }
 
 func (v *visit) answer(request *api.QueryRequest) (answer, error) {
