@@ -202,8 +202,11 @@ func (r *round) hold(job *state.Job, prospects []*prospect) bool {
 	if !slices.ContainsFunc(prospects, func(p *prospect) bool { return p.readyBy.IsZero() }) {
 		readyBy = slices.MaxFunc(prospects, func(a, b *prospect) int { return a.readyBy.Compare(b.readyBy) }).readyBy.UnixMilli()
 	}
-	var holds []*cell.Hold
+	var holds, outranked []*cell.Hold
 	for _, p := range prospects {
+		if p.machine.Hold != nil {
+			outranked = append(outranked, p.machine.Hold)
+		}
 		holds = append(holds, &cell.Hold{Machine: p.machine.Name, JobId: job.Id, Version: job.Version, Tasks: p.tasks, SinceMs: r.now.UnixMilli(), ReadyByMs: readyBy})
 	}
 	if !r.tx.Hold(holds) {
@@ -211,8 +214,14 @@ func (r *round) hold(job *state.Job, prospects []*prospect) bool {
 		return false
 	}
 	r.holdCounts = nil
-	r.proposal.Holds = append(r.proposal.Holds, holds...)
+	// The committer grants holds after claims, and a later claim may count on the outranked ones having gone.
+	r.proposal.Releases, r.proposal.Holds = append(r.proposal.Releases, outranked...), append(r.proposal.Holds, holds...)
 	return true
+}
+
+// dropSpentHolds leaves out of the proposal those that a later claim of the round has used up.
+func (r *round) dropSpentHolds() {
+	r.proposal.Holds = slices.DeleteFunc(r.proposal.Holds, func(hold *cell.Hold) bool { return r.cell.Machine(hold.Machine).Hold != hold })
 }
 
 func (r *round) release(hold *cell.Hold) {

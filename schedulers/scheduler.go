@@ -255,6 +255,7 @@ func (s *Scheduler) Plan(now time.Time) state.Proposal {
 		r = s.newRound(tx)
 		r.reorderGangs()
 	}
+	r.dropSpentHolds()
 	r.dispatchShortTasks()
 	r.proposal.Repacks = s.reviewRepacks(tx)
 	if s.review.IsZero() && (s.holdsOnGuesses() || s.queues.mayReclaim(s.cell)) {

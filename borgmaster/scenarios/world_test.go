@@ -149,7 +149,11 @@ func (w *world) plan(worker *worker) {
 func (w *world) offer(worker *worker) {
 	var outcome state.Outcome
 	w.checkedID = w.cell.Meta().LastId
+	uncontested := worker.seen == len(w.feed)
 	w.must(func(tx *state.Tx) { outcome = tx.Accept(worker.proposal) })
+	if uncontested && outcome.Conflicts > 0 {
+		w.t.Fatalf("the cell refuses part of a proposal that nothing contests: %+v", worker.proposal)
+	}
 	for _, event := range w.feed[len(w.feed)-1].Events {
 		if event.Kind == "placed" {
 			w.checkFits(w.cell.JobNamed(event.Job), w.cell.Machine(event.Machine))
