@@ -125,7 +125,7 @@ func (d *division) bidsOf(f *framework) (bids []*bid) {
 // anchoredBids has one for each task, since its data may tie it to one machine.
 func (d *division) anchoredBids(whole bid) (bids []*bid) {
 	job := whole.jobs[0]
-	for index, ok := job.NextPending(0); ok && len(bids) < claimsPerTurn; index, ok = job.NextPending(index + 1) {
+	for index, ok := job.NextPending(0); ok && len(bids) < min(claimsPerTurn, int(job.Startable())); index, ok = job.NextPending(index + 1) {
 		anchor, one := d.cell.AnchorOf(job, index), whole
 		if one.next, one.anchored = index, true; anchor.Machine != nil {
 			one.machines = []*state.Machine{anchor.Machine}
@@ -141,7 +141,7 @@ func (b *bid) wanted() uint32 {
 	if b.anchored {
 		return 1
 	}
-	return b.jobs[0].Pending()
+	return b.jobs[0].Startable()
 }
 
 func (d *division) compare(a, b *bid) int {
@@ -186,24 +186,18 @@ func (d *division) allot(b *bid) (allotments []allotment) {
 	return allotments
 }
 
-// room returns how many more of a bid's tasks a machine, which may be nil, would take. Check vouches for the first. The rest
-// go by sums, so ports or the way that GPUs are split may yet have the committer refuse some.
+// room returns how many more of a bid's tasks a machine, which may be nil, would take. What other bids have been allotted
+// goes by sums, so their ports or GPUs may yet have the committer refuse some.
 func (d *division) room(b *bid, m *state.Machine) int64 {
 	job := b.jobs[0]
 	if m == nil || state.Check(job, m, d.now).Cause != state.Fits || b.framework.declined[m.Name].After(d.now) {
 		return 0
 	}
-	room, free := int64(cell.MaxReplicas), m.FreeFor(b.class).Minus(d.onMachine[m])
+	room, free := int64(d.cell.RoomOn(job, m, false, d.now))-b.onFirst, m.FreeFor(b.class).Minus(d.onMachine[m])
 	for dimension, need := range b.class.Demand {
 		if need > 0 {
 			room = min(room, free[dimension]/need)
 		}
-	}
-	if len(b.class.FixedPorts) > 0 {
-		room = min(room, 1-b.onFirst)
-	}
-	if limit := job.Spec.MaxPerMachine; limit > 0 {
-		room = min(room, int64(limit)-int64(job.CountOn(m))-b.onFirst)
 	}
 	return max(room, 0)
 }
