@@ -24,6 +24,8 @@ type turn struct {
 	chooser   *chooser
 	// sharedInputs is nil until nearInputs needs it.
 	sharedInputs map[string]int64
+	// provenFitsNowhere spares the search for stand-ins.
+	provenFitsNowhere bool
 	// fullAllocs holds the indexes of the allocs that have refused a task.
 	fullAllocs map[uint32]bool
 }

@@ -100,14 +100,11 @@ func (r *round) leastHarm(turn *turn, avoid []string) *eviction {
 	job, class, reclaims := turn.job, turn.job.Class, r.mayReclaim(turn)
 	var best *eviction
 	compared := 0
-	rankOf := func(m *state.Machine) rank {
-		return turn.chooser.rankOf(m)
-	}
 	weigh := func(plan *eviction) {
 		if job.AtLimitOn(plan.machine) {
 			return
 		}
-		plan.rank, plan.avoided = rankOf(plan.machine), slices.Contains(avoid, plan.machine.Name)
+		plan.rank, plan.avoided = turn.chooser.rankOf(plan.machine), slices.Contains(avoid, plan.machine.Name)
 		if best != nil && plan.level < best.level {
 			compared = 0
 		}
@@ -137,7 +134,7 @@ func (r *round) leastHarm(turn *turn, avoid []string) *eviction {
 		if best != nil && !best.avoided && next.level > best.level || enough && !hasWishes && best.rank.neighbours == 0 {
 			break
 		}
-		if enough && rankOf(next.machine).compare(best.rank) >= 0 {
+		if enough && turn.chooser.rankOf(next.machine).compare(best.rank) >= 0 {
 			continue
 		}
 		// Those passed over are all of this level, so the order holds.

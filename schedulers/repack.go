@@ -105,21 +105,15 @@ func clearingOn(c *state.Cell, job *state.Job, m *state.Machine, stuck map[uint6
 	mobile := slices.DeleteFunc(occupants, func(o state.Occupant) bool {
 		return stuck[o.Id] || c.Immovable(o.Placement, now) != "" || job.Class.Needs(o.Spec.JobName())
 	})
-	for _, occupant := range mobile {
-		trial.Remove(occupant)
-	}
-	if !trial.Fits(now) {
+	if trial.Remove(mobile...); !trial.Fits(now) {
 		return nil
 	}
 	// Sparing the small leaves the large to move, of which fewer are needed.
 	share := func(o state.Occupant) float64 { return o.Demand.DominantShare(m.Capacity) }
 	slices.SortStableFunc(mobile, func(a, b state.Occupant) int { return cmp.Compare(share(a), share(b)) })
-	result := &clearing{machine: m}
-	for _, occupant := range mobile {
-		if trial.Add(occupant); !trial.Fits(now) {
-			trial.Remove(occupant)
-			result.movers, result.size = append(result.movers, occupant), result.size+share(occupant)
-		}
+	result := &clearing{machine: m, movers: trial.Needed(mobile, now)}
+	for _, mover := range result.movers {
+		result.size += share(mover)
 	}
 	if slices.Reverse(result.movers); len(result.movers) == 0 || len(result.movers) > maxMoves {
 		return nil

@@ -86,11 +86,19 @@ func (r *round) takeTurn(turn *turn) bool {
 	})
 }
 
+// claim is for a choice that the cell is bound to grant.
 func (r *round) claim(turn *turn, claim state.Claim) bool {
+	granted := r.tryClaim(turn, claim)
+	if !granted {
+		r.Missteps++
+	}
+	return granted
+}
+
+func (r *round) tryClaim(turn *turn, claim state.Claim) bool {
 	claim.JobID, claim.Version = turn.job.Id, turn.job.Version
 	holds := r.cell.HoldCount()
 	if !r.tx.Place(claim) {
-		r.Missteps++
 		return false
 	}
 	if r.cell.HoldCount() != holds {
@@ -125,9 +133,14 @@ func (r *round) placeNext(turn *turn) bool {
 		claim.GPUs = turn.chooser.mix.gpus.devicesFor(job.Class.Demand, m)
 	}
 	claim.Machine = m.Name
+	if taken := r.claimStandIn(turn, claim); taken != nil {
+		m = taken
+	} else if !r.claim(turn, claim) {
+		return false
+	}
 	turn.chooser.spread.count(m, 1)
 	r.recent.add(m)
-	return r.claim(turn, claim)
+	return true
 }
 
 // closeFullMachines follows a search that failed. When room comes free in a full cell every

@@ -3,7 +3,6 @@
 package schedulers
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 
@@ -85,144 +84,6 @@ func New(policy Policy, own *state.Cell, seed uint64) *Scheduler {
 	return s
 }
 
-// Observe brings the scheduler's copy up to date with a commit.
-func (s *Scheduler) Observe(changes *state.Changes) {
-	changed := map[uint64]struct{}{}
-	for _, record := range changes.Records {
-		if m := record.GetMachine(); m != nil && record.Deleted {
-			s.packages.forget(s.cell.Machine(m.Name))
-			s.recent = recent{}
-			s.queues.wakeAnchored()
-		} else if m != nil {
-			s.repacker.noteMachine(s.cell.Machine(m.Name), m)
-		}
-		s.cell.Apply(record)
-		s.observe(record, changed)
-	}
-	s.reconsider(changed)
-}
-
-// observe follows a record that the copy has, and notes in changed the job that it may concern.
-func (s *Scheduler) observe(record *state.Record, changed map[uint64]struct{}) {
-	s.dispatcher.observe(s.cell, record)
-	s.disordered = s.disordered || record.GetHold() == nil
-	switch kind := record.Kind.(type) {
-	case *state.Record_Job:
-		changed[kind.Job.Id] = struct{}{}
-		if record.Deleted {
-			s.queues.remove(kind.Job.Id)
-			return
-		}
-		job := s.cell.Job(kind.Job.Id)
-		s.repacker.noteJob(job)
-		if s.mixes.noteJob(job); job.Spec.Kind == cell.JobSpec_ALLOC_SET {
-			s.queues.allocsChanged = true
-		}
-	case *state.Record_Results:
-		changed[kind.Results.JobId] = struct{}{}
-	case *state.Record_Task:
-		changed[kind.Task.JobId] = struct{}{}
-	case *state.Record_Placement:
-		if p := kind.Placement; record.Deleted || p.Progress == nil || p.Stopping() || p.Lost || p.Leaving != nil {
-			changed[p.JobId] = struct{}{}
-			s.observePlacement(p, record.Deleted)
-		} else if s.queues.byJob[p.JobId] != nil || s.dispatcher.queues.byJob[p.JobId] != nil { // It may have been lost until now.
-			changed[p.JobId] = struct{}{}
-		}
-		s.observeResize(kind.Placement)
-	case *state.Record_Machine:
-		s.mixes.news++
-		clear(s.domains)
-		s.queues.noteImproved(kind.Machine.Name, true)
-		s.doubt(kind.Machine.Name)
-	case *state.Record_Unknown:
-		s.queues.noteImproved(kind.Unknown.Placement.Machine, true)
-		s.queues.allocsChanged = true
-		s.doubt(kind.Unknown.Placement.Machine)
-	case *state.Record_Reclaimed:
-		s.queues.noteImproved(kind.Reclaimed.Machine, true)
-		s.doubt(kind.Reclaimed.Machine)
-	case *state.Record_Hold:
-		if record.Deleted {
-			s.queues.noteReleased(kind.Hold.Machine)
-		}
-	case *state.Record_Volume:
-		s.queues.wakeAnchored()
-	case *state.Record_Pool:
-		s.queues.wakeAll()
-		for hold := range s.cell.Holds() {
-			s.doubt(hold.Machine)
-		}
-	case *state.Record_Owner:
-		s.queues.wakeAll()
-	}
-}
-
-func (s *Scheduler) reconsider(changed map[uint64]struct{}) {
-	for id := range changed {
-		if job := s.cell.Job(id); job != nil {
-			s.consider(job)
-			s.repacker.doubt(job)
-		}
-	}
-}
-
-func (s *Scheduler) observePlacement(p *cell.Placement, deleted bool) {
-	if s.packages.note(s.cell, p); p.Opportunistic() { // It makes no difference to what else fits.
-		return
-	}
-	s.mixes.news++
-	kind := s.cell.VersionOf(p).Spec.Kind
-	if kind == cell.JobSpec_ALLOC_SET || p.AllocId != 0 || deleted && len(p.Ports) > 0 {
-		s.queues.allocsChanged = true
-	}
-	if deleted || p.Stopping() {
-		s.queues.noteImproved(p.Machine, kind != cell.JobSpec_BATCH)
-	} else {
-		s.queues.noteArrival(s.cell, p)
-		s.doubt(p.Machine)
-	}
-}
-
-// observeResize follows a placement that may have grown, or has confirmed that it has shrunk.
-func (s *Scheduler) observeResize(p *cell.Placement) {
-	if p.ResizedFrom != nil || p.Progress.GetResizedTo() != 0 {
-		s.queues.noteImproved(p.Machine, true)
-		s.doubt(p.Machine)
-	}
-}
-
-func (s *Scheduler) doubt(machine string) {
-	if m := s.cell.Machine(machine); m != nil && m.Hold != nil {
-		s.doubtful[machine] = struct{}{}
-	}
-}
-
-func (s *Scheduler) consider(job *state.Job) {
-	if s.policy.takes(job) && job.Spec.Opportunistic {
-		s.queues.remove(job.Id)
-		s.dispatcher.consider(s.cell, job)
-		return
-	}
-	if s.dispatcher.forget(job.Id); s.policy.takes(job) && job.Placeable() {
-		s.queues.add(job)
-	} else {
-		s.queues.remove(job.Id)
-	}
-}
-
-// Conflicted tells the scheduler that not all of its last proposal was granted, so room that it counted as taken may be free.
-func (s *Scheduler) Conflicted(proposal state.Proposal) {
-	for _, claim := range proposal.Claims {
-		s.queues.noteImproved(claim.Machine, true)
-		s.dispatcher.reopen(s.cell.Machine(claim.Machine))
-	}
-	for _, hold := range proposal.Holds {
-		s.queues.noteReleased(hold.Machine)
-	}
-	s.queues.allocsChanged, s.disordered = true, true
-}
-
 // Plan returns the next proposal. It is empty only if nothing can be done before the cell
 // changes or the time for a review comes. Its outcome must be observed before the next call.
 func (s *Scheduler) Plan(now time.Time) state.Proposal {
@@ -270,8 +131,8 @@ func (s *Scheduler) NextReview() time.Time {
 		return s.resume
 	}
 	next := earlier(earlier(s.review, s.repacker.due), s.dispatcher.due)
-	if due, needed := s.nextReordering(); needed && (next.IsZero() || due.Before(next)) {
-		return due
+	if due, needed := s.nextReordering(); needed {
+		return earlier(next, due)
 	}
 	return next
 }
@@ -285,59 +146,3 @@ func earlier(a, b time.Time) time.Time {
 }
 
 const reviewInterval = state.ReclaimAfter
-
-// Committer offers a proposal, and returns its outcome once that is in the feed.
-type Committer func(context.Context, state.Proposal) (state.Outcome, error)
-
-// Run schedules until ctx ends or a commit fails.
-func Run(ctx context.Context, policy Policy, view *state.View, commit Committer) error {
-	return Lender(nil).Run(ctx, policy, view, commit)
-}
-
-// Run is the package's Run, for a scheduler that lends its records between rounds.
-func (l Lender) Run(ctx context.Context, policy Policy, view *state.View, commit Committer) error {
-	own, seen := view.Copy()
-	s := New(policy, own, rand.Uint64())
-	review := time.NewTimer(0)
-	defer review.Stop()
-	catchUp := func() {
-		for next := seen.Next(); next != nil; next = seen.Next() {
-			s.Observe(next.Changes)
-			seen = next
-		}
-	}
-	lend := func(to chan<- []*state.Record) {
-		catchUp()
-		to <- own.Records()
-	}
-	for {
-		select {
-		case to := <-l:
-			lend(to)
-		default:
-		}
-		catchUp()
-		if proposal := s.Plan(time.Now()); !proposal.Empty() {
-			outcome, err := commit(ctx, proposal)
-			if err != nil {
-				return err
-			}
-			if outcome.Conflicts > 0 {
-				s.Conflicted(proposal)
-			}
-			continue
-		}
-		review.Stop()
-		if next := s.NextReview(); !next.IsZero() {
-			review.Reset(time.Until(next))
-		}
-		select {
-		case <-seen.Followed():
-		case <-review.C:
-		case to := <-l:
-			lend(to)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}

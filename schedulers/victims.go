@@ -21,12 +21,6 @@ func (v *victim) addTo(trial *state.Trial) {
 	}
 }
 
-func (v *victim) removeFrom(trial *state.Trial) {
-	for _, occupant := range v.occupants {
-		trial.Remove(occupant)
-	}
-}
-
 // evictionOn takes away all that may be evicted, and puts back all that the task leaves room for.
 func (r *round) evictionOn(m *state.Machine, class *state.Class, reclaims bool) *eviction {
 	if !m.KnowsItsRoom() {
@@ -36,7 +30,7 @@ func (r *round) evictionOn(m *state.Machine, class *state.Class, reclaims bool) 
 	trial, candidates := state.NewTrial(class, m, occupants), r.evictable(m, occupants, class, reclaims)
 	trial.Reclaims = reclaims
 	for _, candidate := range candidates {
-		candidate.removeFrom(trial)
+		trial.Remove(candidate.occupants...)
 	}
 	if !trial.Fits(r.now) {
 		return nil
@@ -50,7 +44,7 @@ func (r *round) evictionOn(m *state.Machine, class *state.Class, reclaims bool) 
 		if candidate.addTo(trial); trial.Fits(r.now) {
 			spared = append(spared, candidate)
 		} else {
-			candidate.removeFrom(trial)
+			trial.Remove(candidate.occupants...)
 			victims = append(victims, candidate)
 		}
 	}
@@ -74,11 +68,11 @@ func (r *round) cheapestInstead(trial *state.Trial, chosen *victim, spared []*vi
 			continue
 		}
 		chosen.addTo(trial)
-		if other.removeFrom(trial); trial.Fits(r.now) {
+		if trial.Remove(other.occupants...); trial.Fits(r.now) {
 			chosen, spared[i] = other, chosen
 		} else {
 			other.addTo(trial)
-			chosen.removeFrom(trial)
+			trial.Remove(chosen.occupants...)
 		}
 	}
 	return chosen

@@ -2,7 +2,6 @@ package schedulers
 
 import (
 	"fmt"
-	"strings"
 
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -28,12 +27,4 @@ func explainRestore(c *state.Cell, job *state.Job, explanation *api.Explanation,
 		return false
 	}
 	return true
-}
-
-func someOf(names []string) string {
-	text := strings.Join(names[:min(len(names), namedJobs)], ", ")
-	if more := len(names) - namedJobs; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
 }

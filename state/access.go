@@ -1,23 +1,13 @@
 package state
 
 import (
-	"crypto/subtle"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"borgcell/cell"
 	"borgcell/cell/identity"
-)
-
-// The kinds of token.
-const (
-	MachineToken = "machine"
-	MasterToken  = "master"
-	MetricsToken = "metrics"
-	LoginToken   = "login"
 )
 
 // The roles of users.
@@ -79,48 +69,38 @@ func (c *Cell) Honours(who identity.Identity) bool {
 	return false
 }
 
-// CreateToken records a token, unless it is there already. Only a login token or an api token has a user.
-func (tx *Tx) CreateToken(token identity.Token, kind, user string, ttl time.Duration) *Token {
-	if tx.tokens[token.ID()] == nil {
-		tx.put((&Token{Id: token.ID(), Kind: kind, User: user, Digest: token.Digest(), Creator: tx.actor, ExpiresMs: tx.now + ttl.Milliseconds()}).record())
-		tx.logToken("created", tx.tokens[token.ID()])
+// RoleOf returns the role of a user, or "task" for a task that has credentials.
+func (c *Cell) RoleOf(caller string) string {
+	if _, _, isTask := identity.ParseTaskName(caller); isTask {
+		return string(identity.Task)
 	}
-	return tx.tokens[token.ID()]
+	return c.users[caller].GetRole()
 }
 
-// RevokeToken ends a token. What was enrolled with it stays.
-func (tx *Tx) RevokeToken(id string) error {
-	token := tx.tokens[id]
-	if token == nil {
-		return status.Errorf(codes.NotFound, "there is no token with the id %q", id)
+// honoursTask holds for as long as that very placement is in the cell, so also through its grace.
+func (c *Cell) honoursTask(who identity.Identity) bool {
+	task, id, _ := identity.ParseTaskName(who.Name)
+	name, err := cell.ParseName(task, "")
+	job := c.jobsByName[name.JobName()]
+	if err != nil || job == nil || c.users[name.Owner].GetRevoked() {
+		return false
 	}
-	tx.remove(token.record())
-	tx.logToken("revoked", token)
+	staying, leaving := job.Pair(name.Index)
+	return id != 0 && (staying.GetId() == id || leaving.GetId() == id)
+}
+
+// taskMayActFor keeps a task to its owner's jobs, though that owner be an admin or in teams.
+func (c *Cell) taskMayActFor(task, owner string) error {
+	switch own := cell.OwnerOf(task); {
+	case own != owner:
+		return status.Errorf(codes.PermissionDenied, "the task %s may act only for its owner, %s, and not for %s", task, own, owner)
+	case c.users[own] != nil:
+		return c.MayActFor(own, own)
+	}
 	return nil
 }
 
-// CheckToken returns the record of a token that is valid and of the right kind.
-func (c *Cell) CheckToken(text, kind string, now time.Time) (*Token, error) {
-	shown, err := identity.ParseToken(text)
-	if err != nil {
-		return nil, status.Error(codes.PermissionDenied, err.Error())
-	}
-	token := c.tokens[shown.ID()]
-	switch {
-	case token == nil || subtle.ConstantTimeCompare(token.Digest, shown.Digest()) != 1 || now.UnixMilli() >= token.ExpiresMs:
-		who, command := "an admin", "token create "+kind
-		switch kind {
-		case LoginToken:
-			command = "user add NAME"
-		case APIToken:
-			who = "its user"
-		}
-		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: %s makes another with `borgcfg %s`", who, command)
-	case token.Kind != kind:
-		return nil, status.Errorf(codes.PermissionDenied, "that is a %s token, and a %s token is needed", token.Kind, kind)
-	}
-	return token, nil
+// endsCredentials reports whether a record, which has yet to be applied, is the end of a task that has credentials.
+func (c *Cell) endsCredentials(record *Record) bool {
+	return record.Deleted && record.GetPlacement() != nil && c.VersionOf(record.GetPlacement()).Spec.Credentials
 }
-
-// Tokens returns the tokens by id.
-func (c *Cell) Tokens() []*Token { return sortedValues(c.tokens) }

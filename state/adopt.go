@@ -189,12 +189,12 @@ func (c *Cell) clashes(m *Machine, unknown *cell.Unknown) bool {
 			return true
 		}
 		if other.AllocId == p.AllocId {
-			load.Add(c.occupant(other).Demand, other.Gpus, 1)
+			load.Add(c.Occupant(other).Demand, other.Gpus, 1)
 		}
 	}
 	space := m.Space
 	if p.AllocId != 0 {
-		if space = c.SpaceOf(m.Placements[p.AllocId]); !within(load.Amount, space.Capacity) {
+		if space = c.SpaceOf(m.Placements[p.AllocId]); !load.Amount.FitsIn(space.Capacity) {
 			return true
 		}
 	}

@@ -133,7 +133,7 @@ func (tx *Tx) rebindUnchanged(job *Job, change *api.JobChange, source string, ch
 		return
 	}
 	tx.Try(func() bool {
-		action, disrupted := api.JobChange_UNCHANGED, liveTasks(job)
+		action, disrupted := api.JobChange_UNCHANGED, job.LiveTasks()
 		if !job.Active() {
 			action = api.JobChange_RERUN
 		} else if before.Met {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,7 +21,7 @@ func (c *Cell) AllocSet(job *cell.JobSpec) *Job {
 
 // SpaceOf returns the room inside a placed alloc.
 func (c *Cell) SpaceOf(alloc *cell.Placement) cell.Space {
-	return allocs.Space(alloc, c.occupant(alloc).Demand)
+	return allocs.Space(alloc, c.Occupant(alloc).Demand)
 }
 
 // CheckAlloc is Check for a task that runs in an alloc. It also returns the alloc, unless the cause is NoAlloc.
@@ -90,7 +91,7 @@ func (tx *Tx) rebind(set *Job, replicas uint32) {
 	}
 	for _, alloc := range set.PlacementsByIndex() {
 		for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
-			if bound, _ := allocs.Bind(p.Index, replicas); bound != alloc.Index && !tx.occupant(p).EndsByItself() {
+			if bound, _ := allocs.Bind(p.Index, replicas); bound != alloc.Index && !tx.Occupant(p).EndsByItself() {
 				tx.StopPlacement(p, cell.Stop{Cause: cell.CauseAlloc, Reason: "it moves to " + cell.TaskName(set.Name, bound)})
 			}
 		}
@@ -100,17 +101,12 @@ func (tx *Tx) rebind(set *Job, replicas uint32) {
 // checkAllocs runs after the whole file is in, so that a job may come before its set.
 // A set in the file must also suit the jobs that other files run in it.
 func (c *Cell) checkAllocs(specs []*cell.JobSpec) error {
-	inside, sets := jobSet{}, map[string]bool{}
+	inside := jobSet{}
 	for _, spec := range specs {
-		job := c.jobsByName[spec.JobName()]
-		swap(&inside, job, struct{}{}, spec.Alloc != "" && job.Active())
-		swap(&sets, job.Name, true, spec.Kind == cell.JobSpec_ALLOC_SET)
-	}
-	if len(sets) > 0 {
-		for _, job := range c.jobs {
-			if job.Spec.Alloc != "" && job.Active() && sets[allocs.SetName(job.Spec)] {
-				inside[job] = struct{}{}
-			}
+		if job := c.jobsByName[spec.JobName()]; spec.Alloc != "" && job.Active() {
+			inside[job] = struct{}{}
+		} else if spec.Kind == cell.JobSpec_ALLOC_SET {
+			maps.Copy(inside, c.byAllocSet[job.Name])
 		}
 	}
 	for _, job := range inside.sorted() {

@@ -178,3 +178,8 @@ func (c *Cell) AnchorObstacle(p *cell.Placement, now time.Time) string {
 	}
 	return ""
 }
+
+// Tied reports whether a placement, or one inside it, has data on its machine.
+func (c *Cell) Tied(p *cell.Placement) bool {
+	return c.jobs[p.JobId].Spec.Anchored() || slices.ContainsFunc(c.machines[p.Machine].TasksInside(p.Id), c.Tied)
+}

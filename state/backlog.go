@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// QueueDepth is how many opportunistic tasks may wait on a machine for each that it has room to run.
-	QueueDepth = 8
-	// MaxBacklog bounds a machine's opportunistic tasks, however small they are.
-	MaxBacklog = 4096
+	// queueDepth is how many opportunistic tasks may wait on a machine for each that it has room to run.
+	queueDepth = 8
+	// maxBacklog bounds a machine's opportunistic tasks, however small they are.
+	maxBacklog = 4096
 
 	// runMemory is about how many of a job's latest runs make up its mean.
 	runMemory = 8
@@ -32,7 +32,7 @@ func (b *backlog) count(p *cell.Placement, demand cell.Amount, sign int) {
 func (c *Cell) Backlog(m *Machine) []Occupant {
 	tasks := make([]Occupant, 0, len(m.backlog.placements))
 	for id := range m.backlog.placements {
-		tasks = append(tasks, c.occupant(m.Placements[id]))
+		tasks = append(tasks, c.Occupant(m.Placements[id]))
 	}
 	return oldestFirst(tasks)
 }
@@ -54,7 +54,7 @@ func (m *Machine) SpareAfterBatch() cell.Amount {
 
 // QueueRoom returns the room that the tasks of an opportunistic class queue for.
 func (m *Machine) QueueRoom(class *Class) cell.Amount {
-	if spare := m.Spare(); within(class.Demand, spare) {
+	if spare := m.Spare(); class.Demand.FitsIn(spare) {
 		return spare
 	}
 	return m.SpareAfterBatch()
@@ -62,7 +62,7 @@ func (m *Machine) QueueRoom(class *Class) cell.Amount {
 
 // queueShortages takes the place of shortages for an opportunistic class. A hold is no obstacle, since the task gives way to the holder.
 func (m *Machine) queueShortages(class *Class, more more) bool {
-	room, roomy, full := m.QueueRoom(class), true, m.BacklogSize() >= MaxBacklog
+	room, roomy, full := m.QueueRoom(class), true, m.BacklogSize() >= maxBacklog
 	for d := range cell.Dimensions {
 		switch need := class.Demand[d]; {
 		case need == 0:
@@ -70,7 +70,7 @@ func (m *Machine) queueShortages(class *Class, more more) bool {
 			if roomy = false; !more(Refusal{Cause: NoRoom, Dimension: d}) {
 				return false
 			}
-		case m.backlog.demand[d]+need > room[d]/need*need*(1+QueueDepth):
+		case m.backlog.demand[d]+need > room[d]/need*need*(1+queueDepth):
 			full = true
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // Available reports whether a placement, which may be nil, can be relied on: it is Serving, has been for long enough, and is within reach.
 func (c *Cell) Available(p *cell.Placement, now time.Time) bool {
-	return p.Serving() && !c.machines[p.Machine].Unreachable && now.UnixMilli()-p.ReportedMs >= c.jobs[p.JobId].steadyTime(p).Milliseconds()
+	return c.matters(p) && now.UnixMilli()-p.ReportedMs >= c.jobs[p.JobId].steadyTime(p).Milliseconds()
 }
 
 func (j *Job) steadyTime(p *cell.Placement) time.Duration {
@@ -32,19 +32,16 @@ func (j *Job) steadyTime(p *cell.Placement) time.Duration {
 // Tasks that have never had a place are left out, or a job that is larger than its cell could never be changed.
 func (c *Cell) Unavailable(job *Job, now time.Time) []uint32 {
 	var indexes []uint32
-	note := func(index uint32) {
-		if staying, leaving := job.Pair(index); job.HasTask(index) && !c.Available(staying, now) && !c.Available(leaving, now) {
+	staying, leaving := job.Pairs()
+	for index := range job.Replicas {
+		if c.Available(staying[index], now) || c.Available(leaving[index], now) || !job.HasTask(index) {
+			continue
+		}
+		if staying[index] != nil || leaving[index] != nil || job.tasks[index] != nil {
 			indexes = append(indexes, index)
 		}
 	}
-	for p := range job.Placements() {
-		note(p.Index)
-	}
-	for index := range job.tasks {
-		note(index)
-	}
-	slices.Sort(indexes)
-	return slices.Compact(indexes)
+	return indexes
 }
 
 // Spare returns how many more of a service's tasks may be made unavailable now. Whatever stops a healthy
@@ -105,5 +102,5 @@ func (c *Cell) missed(p *cell.Placement, now time.Time) bool {
 
 // matters reports whether anybody could notice the loss of a placement.
 func (c *Cell) matters(p *cell.Placement) bool {
-	return p.Serving() && !c.machines[p.Machine].Unreachable
+	return p.Serving() && (c.unreachable == 0 || !c.machines[p.Machine].Unreachable)
 }

@@ -7,7 +7,6 @@ package state
 import (
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -48,19 +47,15 @@ type Cell struct {
 	versions   map[versionKey]*version
 	jobs       map[uint64]*Job
 	jobsByName map[string]*Job
-	// These hold only some jobs: the active, and those that are Rolling, and those with gated placements and deferred tasks.
-	bySource  map[string]jobSet
+	// These hold the jobs that are Rolling, and those with gated placements and deferred tasks.
 	rolling   jobSet
 	gated     jobSet
 	deferring jobSet
 	// replacing holds the jobs with placements that are leaving.
 	replacing jobSet
-	// autoscaled holds the active jobs that have autoscale.
-	autoscaled jobSet
-	endedJobs  int
-	// byScheduler holds the active jobs that name an outside scheduler.
-	byScheduler map[string]map[*Job]struct{}
+	endedJobs int
 
+	directory
 	waits
 	standings standings
 	// repacks holds those of the holds whose room is made by moves.
@@ -81,8 +76,7 @@ type Cell struct {
 
 	// stamp rises with every change to a machine or to what is on it.
 	stamp uint32
-	// nextDue is no later than the earliest deadline in any record.
-	nextDue int64
+	deadlines
 }
 
 type jobSet map[*Job]struct{}
@@ -98,10 +92,10 @@ func New() *Cell {
 		owners: map[string]*Owner{}, users: map[string]*User{}, tokens: map[string]*Token{}, receipts: map[string]*Receipt{},
 		machines: map[string]*Machine{}, versions: map[versionKey]*version{},
 		jobs: map[uint64]*Job{}, jobsByName: map[string]*Job{},
-		bySource: map[string]jobSet{}, rolling: jobSet{}, deferring: jobSet{},
+		rolling: jobSet{}, deferring: jobSet{},
 		classes: map[string]*Class{}, sets: map[string]*sharedSet{}, accounts: map[AccountKey]*Account{},
 		stakes: map[stakeKey]*stake{}, poolCapacity: map[string]cell.Amount{},
-		nextDue: math.MaxInt64, crons: newCrons(),
+		deadlines: newDeadlines(), crons: newCrons(),
 	}
 }
 
@@ -123,11 +117,10 @@ func (c *Cell) apply(record *Record) *Record {
 	case *Record_User:
 		return undo(record, swap(&c.users, kind.User.Name, kind.User, keep), (*User).record)
 	case *Record_Token:
-		c.dueBy(kind.Token.ExpiresMs)
+		c.credentialsDue.by(kind.Token.ExpiresMs)
 		return undo(record, swap(&c.tokens, kind.Token.Id, kind.Token, keep), (*Token).record)
 	case *Record_Receipt:
-		c.dueBy(kind.Receipt.ExpiresMs)
-		return undo(record, swap(&c.receipts, kind.Receipt.Id, kind.Receipt, keep), (*Receipt).record)
+		return undo(record, c.setReceipt(kind.Receipt, keep), (*Receipt).record)
 	case *Record_Quota:
 		return undo(record, swap(&c.quotas, AccountKey{kind.Quota.Owner, cell.Band(kind.Quota.Band)}, kind.Quota, keep), quotaRecord)
 	case *Record_Pool:
@@ -139,7 +132,7 @@ func (c *Cell) apply(record *Record) *Record {
 	case *Record_Hold:
 		return undo(record, c.setHold(kind.Hold, keep), holdRecord)
 	case *Record_Departure:
-		c.dueBy(kind.Departure.ExpiresMs)
+		c.credentialsDue.by(kind.Departure.ExpiresMs)
 		return undo(record, swap(&c.departures, kind.Departure.id(), kind.Departure, keep), (*Departure).record)
 	case *Record_Unknown:
 		return undo(record, c.setUnknown(kind.Unknown, keep), unknownRecord)
@@ -178,20 +171,6 @@ func undo[T any](record *Record, old *T, wrap func(*T) *Record) *Record {
 		return &Record{Kind: record.Kind, Deleted: true}
 	}
 	return wrap(old)
-}
-
-// swap stores or deletes a value, and returns the one that was there. It makes the map when first needed.
-func swap[K comparable, V any, M ~map[K]V](table *M, key K, value V, keep bool) V {
-	old := (*table)[key]
-	switch {
-	case !keep:
-		delete(*table, key)
-	case *table == nil:
-		*table = M{key: value}
-	default:
-		(*table)[key] = value
-	}
-	return old
 }
 
 // Records returns every record, each after those that it refers to.

@@ -168,9 +168,12 @@ func (m *Machine) heldAgainst(class *Class, used, prod cell.Amount, now time.Tim
 	case class.Demand[cell.GPU] > 0 && holder.Demand[cell.GPU] > 0: // Sums cannot tell whether a whole device would be left.
 		return true
 	}
-	short := !within(class.Demand, m.free(holder, used, prod).Minus(holder.Demand.Times(int64(m.Hold.Tasks))))
+	short := !class.Demand.FitsIn(m.free(holder, used, prod).Minus(holder.Demand.Times(int64(m.Hold.Tasks))))
 	return short || slices.ContainsFunc(class.FixedPorts, holder.fixesPort)
 }
 
-// within goes by sums alone. Asking for none of something fits even where that is overdrawn.
-func within(demand, room cell.Amount) bool { return demand.FitsIn(room) }
+// runsImage is the part of objections that is only for a class of containers.
+func (m *Machine) runsImage(class *Class, more more) bool {
+	builtForIt := len(class.Architectures) == 0 || slices.Contains(class.Architectures, m.Info.Arch)
+	return (m.Info.Runtime != "" || more(Refusal{Cause: NoRuntime})) && (builtForIt || more(Refusal{Cause: OtherArchitecture}))
+}

@@ -102,7 +102,7 @@ func (c *Cell) RunsGoing(job *Job) []string {
 // tasksOfRuns counts what taking a cron job down would stop.
 func (c *Cell) tasksOfRuns(job *Job) (tasks uint32) {
 	for _, run := range c.LiveRuns(job) {
-		tasks += liveTasks(run)
+		tasks += run.LiveTasks()
 	}
 	return tasks
 }

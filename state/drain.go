@@ -81,7 +81,7 @@ func (tx *Tx) Undrain(name string) (bool, error) {
 	tx.updateMachine(m, func(record *cell.Machine) { record.Drain = nil })
 	for _, p := range sortedValues(m.Placements) {
 		// An alloc comes before its tasks, which stay only if it does.
-		if strings.HasSuffix(p.Leaving.GetReason(), DrainReason(name)) && m.Placements[p.AllocId].GetLeaving() == nil {
+		if strings.HasSuffix(p.Leaving.GetReason(), drainReason(name)) && m.Placements[p.AllocId].GetLeaving() == nil {
 			tx.KeepPlacement(p)
 		}
 	}
@@ -89,12 +89,12 @@ func (tx *Tx) Undrain(name string) (bool, error) {
 	return true, nil
 }
 
-// DrainReason is why tasks leave a machine that is drained.
-func DrainReason(machine string) string { return "its machine, " + machine + ", is drained" }
+// drainReason is why tasks leave a machine that is drained.
+func drainReason(machine string) string { return "its machine, " + machine + ", is drained" }
 
 // DrainStop is the same with its cause.
 func (m *Machine) DrainStop() cell.Stop {
-	return cell.Stop{Cause: cell.CauseDrain, Reason: DrainReason(m.Name), By: m.Drain.GetBy()}
+	return cell.Stop{Cause: cell.CauseDrain, Reason: drainReason(m.Name), By: m.Drain.GetBy()}
 }
 
 // TurnOut stops a placement on a draining machine, with its gang if it is in one. That spends no retry.

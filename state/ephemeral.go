@@ -17,8 +17,8 @@ func (c *Cell) departure(name, keyID string) *Departure {
 	return c.departures[(&Departure{Machine: name, KeyId: keyID}).id()]
 }
 
-// MayReturn reports whether the holder of a certificate is an ephemeral machine that was lately forgotten by itself.
-func (c *Cell) MayReturn(who identity.Identity) bool {
+// mayReturn reports whether the holder of a certificate is an ephemeral machine that was lately forgotten by itself.
+func (c *Cell) mayReturn(who identity.Identity) bool {
 	return who.Kind == identity.Machine && c.departure(who.Name, who.KeyID) != nil
 }
 

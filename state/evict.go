@@ -68,7 +68,7 @@ func (tx *Tx) makeRoom(job *Job, m *Machine, claim Claim) (staying *cell.Load) {
 			if p == nil || p.Stopping() { // It has gone by itself, which does as well.
 				continue
 			}
-			switch victim := tx.occupant(p); {
+			switch victim := tx.Occupant(p); {
 			case p.AllocId != 0:
 				return false
 			case cell.Evicts(class.Priority, victim.Priority()):
@@ -106,5 +106,12 @@ func (c *Cell) Victims(m *Machine) []*cell.Placement {
 	}
 	return slices.DeleteFunc(sortedValues(m.Placements), func(p *cell.Placement) bool {
 		return !p.Evicted || c.VersionOf(p).Spec.Kind == cell.JobSpec_ALLOC_SET
+	})
+}
+
+// Outlasting returns the machine's occupants that a task of the class would not evict.
+func (c *Cell) Outlasting(class *Class, m *Machine) []Occupant {
+	return slices.DeleteFunc(c.Occupants(m), func(o Occupant) bool {
+		return cell.Evicts(class.Priority, o.Priority()) && !c.Spares(o, class)
 	})
 }

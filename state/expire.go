@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/RaduBerinde/btreemap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -18,10 +19,41 @@ const (
 	maxEndedJobs = 50_000
 )
 
-func (c *Cell) dueBy(deadline int64) {
+// deadlines spares Expire a look at anything of which none is due.
+type deadlines struct {
+	credentialsDue, quarantinesDue, deferralsDue, removalsDue dueTime
+	// receiptsByExpiry is exact, since in a busy cell some are always due.
+	receiptsByExpiry *btreemap.BTreeMap[*Receipt, struct{}]
+}
+
+func newDeadlines() deadlines {
+	return deadlines{receiptsByExpiry: btreemap.New[*Receipt, struct{}](16, func(a, b *Receipt) int {
+		return cmp.Or(cmp.Compare(a.ExpiresMs, b.ExpiresMs), cmp.Compare(a.Id, b.Id))
+	})}
+}
+
+// dueTime is no later than the earliest deadline in any record of some kind.
+type dueTime int64
+
+func (d *dueTime) by(deadline int64) {
 	if deadline != 0 {
-		c.nextDue = min(c.nextDue, deadline)
+		*d = min(*d, dueTime(deadline))
 	}
+}
+
+// sweep calls walk if the time has come, which must ask of each deadline of the kind whether it has passed.
+func (d *dueTime) sweep(now int64, walk func(passed func(deadline int64) bool)) {
+	if now < int64(*d) {
+		return
+	}
+	next := dueTime(math.MaxInt64)
+	walk(func(deadline int64) bool {
+		if deadline > now {
+			next.by(deadline)
+		}
+		return deadline != 0 && deadline <= now
+	})
+	*d = next
 }
 
 func (c *Cell) removalTime(job *Job) int64 {
@@ -34,40 +66,30 @@ func (c *Cell) removalTime(job *Job) int64 {
 
 // Expire acts on every deadline that has passed. It costs nothing until one has.
 func (tx *Tx) Expire() {
-	if tx.now < tx.nextDue {
-		return
-	}
-	next := int64(math.MaxInt64)
-	passed := func(deadline int64) bool {
-		if deadline > tx.now {
-			next = min(next, deadline)
+	for {
+		receipt, _, found := tx.receiptsByExpiry.Min()
+		if !found || receipt.ExpiresMs > tx.now {
+			break
 		}
-		return deadline != 0 && deadline <= tx.now
+		tx.remove(receipt.record())
 	}
-	var due []*Record
-	for _, token := range tx.tokens {
+	tx.credentialsDue.sweep(tx.now, tx.endCredentials)
+	tx.quarantinesDue.sweep(tx.now, tx.endQuarantines)
+	tx.deferralsDue.sweep(tx.now, tx.endDeferrals)
+	tx.removalsDue.sweep(tx.now, tx.removeOldJobs)
+}
+
+func (tx *Tx) endCredentials(passed func(int64) bool) {
+	for _, token := range tx.Tokens() {
 		if passed(token.ExpiresMs) {
-			due = append(due, token.record())
+			tx.remove(token.record())
 		}
 	}
-	for _, receipt := range tx.receipts {
-		if passed(receipt.ExpiresMs) {
-			due = append(due, receipt.record())
-		}
-	}
-	for _, departure := range tx.departures {
+	for _, departure := range sortedValues(tx.departures) {
 		if passed(departure.ExpiresMs) {
-			due = append(due, departure.record())
+			tx.remove(departure.record())
 		}
 	}
-	slices.SortFunc(due, func(a, b *Record) int { return cmp.Compare(a.Key(), b.Key()) })
-	for _, record := range due {
-		tx.remove(record)
-	}
-	tx.endQuarantines(passed)
-	tx.endDeferrals(passed)
-	tx.removeOldJobs(passed)
-	tx.nextDue = next
 }
 
 func (tx *Tx) endQuarantines(passed func(int64) bool) {

@@ -37,7 +37,7 @@ func (c *Cell) CheckMachineName(name, keyID string) error {
 // CheckAdmission refuses a machine that is not known, and has no valid token either.
 func (c *Cell) CheckAdmission(who identity.Identity, token string, now time.Time) error {
 	switch {
-	case c.Honours(who) || c.MayReturn(who):
+	case c.Honours(who) || c.mayReturn(who):
 	case token == "":
 		return status.Errorf(codes.PermissionDenied, "the cell has forgotten the machine %s: start it with a new --join token", who.Name)
 	default:

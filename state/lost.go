@@ -122,3 +122,9 @@ func (tx *Tx) endSilence(m *Machine) {
 		}
 	}
 }
+
+// Pinned reports whether a placement must not be replaced while it might be running, for its own sake or its alloc's.
+func (c *Cell) Pinned(p *cell.Placement) bool {
+	alloc := c.machines[p.Machine].Placements[p.AllocId]
+	return c.pinned(p) || alloc != nil && c.pinned(alloc)
+}

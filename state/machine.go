@@ -139,7 +139,7 @@ func (c *Cell) setMachine(record *cell.Machine, keep bool) *cell.Machine {
 	if keep {
 		c.surveys[record.Survey]++
 		c.addCapacity(m, 1)
-		c.dueBy(record.QuarantinedUntilMs)
+		c.quarantinesDue.by(record.QuarantinedUntilMs)
 	} else {
 		delete(c.machines, record.Name)
 		c.slots[m.Slot], c.freeSlots = nil, append(c.freeSlots, m.Slot)

@@ -185,7 +185,7 @@ func (tx *Tx) chargeUnseenRun(old, ended *cell.Placement) {
 		return
 	}
 	var run quota.Accrual
-	o := tx.occupant(old)
+	o := tx.Occupant(old)
 	if run.Requested.Add(o.Demand, min(ended.Progress.Exit.GetAtMs()-ended.Progress.StartedMs, tx.now-old.PlacedMs)); run != (quota.Accrual{}) {
 		tx.Accrue(MeterKeyOf(o.Spec), &run)
 	}

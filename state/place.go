@@ -20,6 +20,8 @@ type Claim struct {
 	// Victims are placements on the machine to stop for it.
 	Victims []uint64
 
+	// StandIn has a task that KeepsProven refused where that version does not fit, and not given the new one.
+	StandIn bool
 	// heir is set for a task that takes the room of its own predecessor, which is stopping.
 	heir bool
 }
@@ -131,15 +133,15 @@ func (tx *Tx) place(claim Claim, gated bool) bool {
 	if !tx.AnchorOf(job, claim.Index).permits(m) {
 		return false
 	}
-	if tx.keepsProven(job, claim) {
-		if placed := tx.placeProven(job, m, claim, gated); placed || claim.heir {
+	if tx.KeepsProven(job, claim) {
+		if placed := tx.standIn(job, m, claim, gated); placed || claim.heir || claim.StandIn {
 			return placed
 		}
 	}
 	return tx.placeAs(job, job, m, claim, gated)
 }
 
-// placeAs places a task in the claim's version. as is the job, or its copy asProven.
+// placeAs places a task in the claim's version. as is the job, or its copy AsProven.
 func (tx *Tx) placeAs(job, as *Job, m *Machine, claim Claim, gated bool) bool {
 	p := &cell.Placement{JobId: job.Id, Version: claim.Version, Index: claim.Index, Machine: m.Name, PlacedMs: tx.now, Gated: gated}
 	p.VersionIncarnation = tx.VersionOf(p).Incarnation

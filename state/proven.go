@@ -10,15 +10,11 @@ import (
 )
 
 // Until a rollout has shown its version to be good, only the tasks that it has begun to replace run that version. A task that is
-// placed for any other reason stands in with the version that the rollout would fall back to. Schedulers know nothing of this: they
-// choose a machine for the new version, and the committer looks further only if the proven one does not fit there.
+// placed for any other reason stands in with the version that the rollout would fall back to. That holds whoever claims it: the committer
+// tries the proven version first, on the machine of the claim.
 
-const (
-	// provenChoices bounds how many machines with room are compared for a stand-in.
-	provenChoices = 16
-	// successorPatience is how long a drain waits for an unproven successor to turn healthy.
-	successorPatience = 15 * time.Second
-)
+// successorPatience is how long a drain waits for an unproven successor to turn healthy.
+const successorPatience = 15 * time.Second
 
 // provenVersion is what is derived from a rollout's fallback.
 type provenVersion struct {
@@ -85,8 +81,8 @@ func (tx *Tx) TakeFromRollout(p *cell.Placement) {
 	}
 }
 
-// keepsProven reports whether a task that is to be placed should run the proven version.
-func (c *Cell) keepsProven(job *Job, claim Claim) bool {
+// KeepsProven reports whether a task that is to be placed should run the proven version.
+func (c *Cell) KeepsProven(job *Job, claim Claim) bool {
 	if !job.Unproven() {
 		return false
 	}
@@ -100,22 +96,22 @@ func (c *Cell) mayStandIn(job *Job, index uint32) bool {
 	return !proven.movedData && proven.spec.Alloc == job.Spec.Alloc && !proven.unchanged.Covers(index) && c.deletedSecret(proven.spec) == ""
 }
 
-// asProven returns a copy of the job that asks for what its proven version does. It is only for checks, and holds until the job next changes.
-func (j *Job) asProven() *Job {
+// AsProven returns a copy of an Unproven job that asks for what its proven version does. It is only for checks, and holds until the job next changes.
+func (j *Job) AsProven() *Job {
 	as := *j
 	as.Spec, as.Class = j.proven.spec, j.proven.class
 	return &as
 }
 
-// placeProven tries the machine that was chosen for the new version, and then others.
-func (tx *Tx) placeProven(job *Job, m *Machine, claim Claim, gated bool) bool {
-	return tx.standIn(job, m, claim, gated) || !claim.heir && job.shapeChanges() && tx.standInElsewhere(job, claim.Index)
+// ShapeChanges reports whether the job is Unproven, its tasks may go on any machine, and machines may tell its two versions apart.
+func (j *Job) ShapeChanges() bool {
+	return j.Unproven() && j.Spec.Alloc == "" && j.Spec.Scheduler == "" && !j.Spec.EveryMachine && !j.Spec.Anchored() &&
+		(j.proven.class != j.Class || j.proven.spec.MachineLimit() != j.Spec.MachineLimit())
 }
 
-// shapeChanges reports whether machines may tell the proven version from the new, for a job whose tasks the cell may put on any of them.
-func (j *Job) shapeChanges() bool {
-	free := j.Spec.Alloc == "" && j.Spec.Scheduler == "" && !j.Spec.EveryMachine && !j.Spec.Anchored()
-	return free && (j.proven.class != j.Class || j.proven.spec.MachineLimit() != j.Spec.MachineLimit())
+// SearchForProven runs a search for room for an Unproven job's proven version, unless the last has only just been in vain.
+func (tx *Tx) SearchForProven(job *Job, search func() (found bool)) {
+	job.proven.vainSearch.unlessRecent(tx, job.proven.class, search)
 }
 
 // standIn goes by quota too, since the job is charged at the new version's size and band.
@@ -123,41 +119,5 @@ func (tx *Tx) standIn(job *Job, m *Machine, claim Claim, gated bool) bool {
 	charged := charges{}
 	charged.note(tx.Cell, job.Spec)
 	claim.Version = job.proven.number
-	return tx.Try(func() bool { return tx.placeAs(job, job.asProven(), m, claim, gated) && tx.checkQuota(charged) == nil })
-}
-
-// standInElsewhere takes, of the first machines that have room, the one with the fewest of the job's tasks.
-func (tx *Tx) standInElsewhere(job *Job, index uint32) bool {
-	if job.proven.vainSearch.holds(tx, job.proven.class) {
-		return false
-	}
-	var best *Machine
-	as, found, avoid := job.asProven(), 0, job.tasks[index].GetPast().GetAvoid()
-	first := int(index) * provenChoices
-	for i := 0; i < len(tx.slots) && found < provenChoices; i++ {
-		m := tx.slots[(first+i)%len(tx.slots)]
-		if m == nil || Check(as, m, tx.Now()).Cause != Fits || slices.Contains(avoid, m.Name) || m.BrokenRule(job.Class) != nil {
-			continue
-		}
-		if found++; best == nil || job.StayingOn(m) < job.StayingOn(best) {
-			best = m
-		}
-	}
-	if best != nil && tx.standIn(job, best, Claim{JobID: job.Id, Index: index}, false) {
-		return true
-	}
-	job.proven.vainSearch = vainSearch{job.proven.class, tx.stamp, tx.now}
-	return false
-}
-
-// PlaceStandIns places those that no scheduler will, because the new version fits nowhere.
-func (tx *Tx) PlaceStandIns(job *Job) {
-	if !job.Unproven() || !job.Placeable() || !job.shapeChanges() || tx.HasPlaceFor(job) {
-		return
-	}
-	for index, pending := job.NextPending(0); pending; index, pending = job.NextPending(index + 1) {
-		if tx.keepsProven(job, Claim{Index: index}) && !tx.standInElsewhere(job, index) {
-			return
-		}
-	}
+	return tx.Try(func() bool { return tx.placeAs(job, job.AsProven(), m, claim, gated) && tx.checkQuota(charged) == nil })
 }

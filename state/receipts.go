@@ -49,3 +49,14 @@ func (tx *Tx) Answered(requestID string, reply proto.Message) (bool, error) {
 		return true, proto.Unmarshal(receipt.Reply, reply)
 	}
 }
+
+func (c *Cell) setReceipt(receipt *Receipt, keep bool) *Receipt {
+	old := swap(&c.receipts, receipt.Id, receipt, keep)
+	if old != nil {
+		c.receiptsByExpiry.Delete(old)
+	}
+	if keep {
+		c.receiptsByExpiry.ReplaceOrInsert(receipt, struct{}{})
+	}
+	return old
+}

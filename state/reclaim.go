@@ -16,7 +16,7 @@ func (m *Machine) ReclaimedIf(lends cell.Amount) (amount cell.Amount) {
 func (m *Machine) FreeFor(class *Class) cell.Amount { return m.free(class, m.Used.Amount, m.prod) }
 
 // HasRoomFor goes by sums alone.
-func (m *Machine) HasRoomFor(class *Class) bool { return within(class.Demand, m.FreeFor(class)) }
+func (m *Machine) HasRoomFor(class *Class) bool { return class.Demand.FitsIn(m.FreeFor(class)) }
 
 // free returns the room that a class would have if only some of the machine's placements were
 // there. All work fits against reservations. Prod must also fit against prod's limits, so that

@@ -173,8 +173,12 @@ func (tx *Tx) tend(job *Job) {
 	fitsSomewhere := sync.OnceValue(func() bool {
 		return slices.ContainsFunc(tx.slots, func(m *Machine) bool { return m != nil && Check(job, m, tx.Now()).Cause == Fits })
 	})
+	start := tx.Size()
 	for _, p := range job.Leaving() {
-		switch p, successor := tx.current(p), job.placements[p.Index]; {
+		if tx.Size() > start { // What was done for an earlier task may have changed this one.
+			p = tx.current(p)
+		}
+		switch successor := job.placements[p.Index]; {
 		case p.Stopping():
 		case p.Leaving.Way == cell.Leaving_MOVE && successor.GetMachine() == p.Machine && p.Serving() && tx.KeepPlacement(p):
 		case tx.Available(successor, tx.Now()):
@@ -208,7 +212,7 @@ func (tx *Tx) handOver(p, successor *cell.Placement) {
 func (tx *Tx) vacate(alloc *cell.Placement) (vacated bool) {
 	vacated = true
 	for _, p := range tx.machines[alloc.Machine].TasksInside(alloc.Id) {
-		if !tx.occupant(p).EndsByItself() {
+		if !tx.Occupant(p).EndsByItself() {
 			tx.Replace(p, cell.Stop{Cause: alloc.Leaving.Cause, By: alloc.Leaving.CausedBy, Reason: "its alloc is replaced: " + alloc.Leaving.Reason})
 			vacated = vacated && tx.current(p).Stopping()
 		} else if tx.machines[alloc.Machine].Drain != nil && !p.Stopping() { // A drain lets batch tasks finish.
@@ -231,9 +235,9 @@ func (c *Cell) FitsInPlaceOf(p *cell.Placement, now time.Time) bool {
 		}
 		others := m.Inside(alloc.Id).Amount
 		if alloc.Id == p.AllocId {
-			others = others.Minus(c.occupant(p).Demand)
+			others = others.Minus(c.Occupant(p).Demand)
 		}
-		return within(job.Class.Demand, c.SpaceOf(alloc).Capacity.Minus(others))
+		return job.Class.Demand.FitsIn(c.SpaceOf(alloc).Capacity.Minus(others))
 	}
 	if limit := job.Spec.MachineLimit(); !m.Suits(job.Class) || limit > 0 && job.CountOn(m) > limit {
 		return false

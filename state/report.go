@@ -163,13 +163,3 @@ func EndReason(p *cell.Placement) string {
 	}
 	return "stopped: " + p.StopReason
 }
-
-// LastRefusal says why the first of the job's deferred tasks was turned away.
-func (j *Job) LastRefusal() string {
-	for _, task := range sortedValues(j.tasks) {
-		if task.NotBeforeMs != 0 && task.NotBeforeMs != whileUnknownRuns {
-			return task.LastExit.GetReason()
-		}
-	}
-	return ""
-}

@@ -37,7 +37,7 @@ func (tx *Tx) ResizeInPlace(p *cell.Placement) bool {
 		tx.evict(m.Placements[victim.Id], cell.Stop{Cause: cell.CauseResize, By: taker, Reason: fmt.Sprintf("evicted so that %s, of priority %d, can grow", taker, job.Class.Priority)})
 	}
 	resized := proto.CloneOf(p)
-	resized.Version, resized.ResizedFrom, resized.Progress.ResizedTo = job.Version, tx.occupant(p).Demand.Resources(), 0
+	resized.Version, resized.ResizedFrom, resized.Progress.ResizedTo = job.Version, tx.Occupant(p).Demand.Resources(), 0
 	resized.VersionIncarnation = tx.VersionOf(resized).Incarnation
 	tx.put(placementRecord(resized))
 	tx.dropUnusedVersion(job, p.Version)
@@ -48,7 +48,7 @@ func (tx *Tx) ResizeInPlace(p *cell.Placement) bool {
 func (tx *Tx) roomToGrow(job *Job, m *Machine, p *cell.Placement) (victims []Occupant, fits bool) {
 	// Only what grows has to fit, so a task may shrink on a machine that is overdrawn.
 	growth := &Class{Owner: job.Class.Owner, Priority: job.Class.Priority}
-	held := tx.occupant(p).Demand
+	held := tx.Occupant(p).Demand
 	for d, need := range job.Class.Demand {
 		if need > held[d] {
 			growth.Demand[d] = need
@@ -60,28 +60,19 @@ func (tx *Tx) roomToGrow(job *Job, m *Machine, p *cell.Placement) (victims []Occ
 	case growth.Demand == cell.Amount{}:
 		return nil, true
 	case p.AllocId != 0:
-		return nil, within(growth.Demand, tx.SpaceOf(m.Placements[p.AllocId]).Capacity.Minus(m.Inside(p.AllocId).Amount).Plus(held))
+		return nil, growth.Demand.FitsIn(tx.SpaceOf(m.Placements[p.AllocId]).Capacity.Minus(m.Inside(p.AllocId).Amount).Plus(held))
 	}
 	others := slices.DeleteFunc(tx.Occupants(m), func(o Occupant) bool { return o.Id == p.Id })
 	trial := NewTrial(growth, m, others)
 	candidates := slices.DeleteFunc(others, func(o Occupant) bool {
 		return !m.KnowsItsRoom() || !cell.Evicts(growth.Priority, o.Priority()) || tx.Spares(o, job.Class)
 	})
-	for _, candidate := range candidates {
-		trial.Remove(candidate)
-	}
-	if !trial.Fits(tx.Now()) {
+	if trial.Remove(candidates...); !trial.Fits(tx.Now()) {
 		return nil, false
 	}
-	// All that the task leaves room for is put back: the highest priority first, and of equals the oldest.
+	// The highest priority is spared first, and of equals the oldest.
 	slices.SortStableFunc(candidates, func(a, b Occupant) int { return cmp.Compare(b.Priority(), a.Priority()) })
-	for _, candidate := range candidates {
-		if trial.Add(candidate); !trial.Fits(tx.Now()) {
-			trial.Remove(candidate)
-			victims = append(victims, candidate)
-		}
-	}
-	return victims, true
+	return trial.Needed(candidates, tx.Now()), true
 }
 
 // confirmResize takes a new record of a placement, before it is stored.

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"iter"
+	"maps"
 	"slices"
 	"sort"
 	"time"
@@ -48,19 +50,54 @@ func (c *Cell) RoomOn(job *Job, m *Machine, evicting bool, now time.Time) uint32
 	}))
 }
 
-// Pinned reports whether a placement must not be replaced while it might be running, for its own sake or its alloc's.
-func (c *Cell) Pinned(p *cell.Placement) bool {
-	alloc := c.machines[p.Machine].Placements[p.AllocId]
-	return c.pinned(p) || alloc != nil && c.pinned(alloc)
-}
+// searchInterval is how long the committer takes it that a class which had no place still has none.
+const searchInterval = time.Second
 
-// PriorityOf returns that of a placement's version, or of its job if the placement has ended and the version with it.
-func (c *Cell) PriorityOf(p *cell.Placement) uint32 {
-	if v := c.versions[versionKey{p.JobId, p.Version}]; v != nil {
-		return v.Spec.GetPriority()
+// HasPlaceFor reports whether some machine would take one more task of an active job, if need be by evicting.
+func (c *Cell) HasPlaceFor(job *Job, now time.Time) bool {
+	for m := range c.candidatesFor(job.Class) {
+		switch Check(job, m, now).Cause {
+		case Fits:
+			return true
+		case NoRoom, PortTaken, NoPorts, PathWritten:
+			if _, evicts := m.EvictionLevel(job.Class, false); evicts && !job.AtLimitOn(m) && NewTrial(job.Class, m, c.Outlasting(job.Class, m)).Fits(now) {
+				return true
+			}
+		}
 	}
-	return c.jobs[p.JobId].Spec.GetPriority()
+	return false
 }
 
-// LiveTasks counts the tasks that have a placement that is not stopping.
-func (j *Job) LiveTasks() uint32 { return liveTasks(j) }
+// HasPlaceFor is the cell's for a caller that asks again and again. It searches in vain at most once in a while.
+func (tx *Tx) HasPlaceFor(job *Job) bool {
+	return job.vainSearch.unlessRecent(tx, job.Class, func() bool { return tx.Cell.HasPlaceFor(job, tx.Now()) })
+}
+
+type vainSearch struct {
+	class *Class
+	stamp uint32
+	atMs  int64
+}
+
+// unlessRecent reports whether a search finds a place. It does not repeat one that has only just been in vain.
+func (last *vainSearch) unlessRecent(tx *Tx, class *Class, search func() bool) bool {
+	if last.atMs != 0 && last.class == class && (last.stamp == tx.stamp || tx.now >= last.atMs && tx.now-last.atMs < searchInterval.Milliseconds()) {
+		return false
+	}
+	found := search()
+	if !found {
+		*last = vainSearch{class, tx.stamp, tx.now}
+	}
+	return found
+}
+
+func (c *Cell) candidatesFor(class *Class) iter.Seq[*Machine] {
+	if len(class.Neighbours) == 0 || !class.Neighbours[0].Wanted {
+		return c.Machines()
+	}
+	var company map[*Machine]machineCount
+	if other := c.jobsByName[class.Neighbours[0].Job]; other != nil {
+		company = other.perMachine
+	}
+	return maps.Keys(company)
+}

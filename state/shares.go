@@ -38,3 +38,8 @@ func (c *Cell) ShareWithHeld(class *Class) float64 {
 func (c *Cell) share(class *Class, amount cell.Amount) float64 {
 	return quota.Share(amount, class.stake.placements, c.poolCapacity[class.Pool], c.owners[class.Owner].Weight)
 }
+
+// ShareWith is what Share would be if the owner had more tasks, which together take an amount.
+func (c *Cell) ShareWith(class *Class, tasks int, amount cell.Amount) float64 {
+	return quota.Share(class.stake.placed.Plus(amount), class.stake.placements+tasks, c.poolCapacity[class.Pool], c.owners[class.Owner].Weight)
+}

@@ -1,8 +1,6 @@
 package state
 
-import (
-	"borgcell/cell"
-)
+import "borgcell/cell"
 
 // storage is the cell's secrets and volumes, and who names them.
 type storage struct {
@@ -17,16 +15,6 @@ type storage struct {
 	volumes map[string]map[string]*cell.Volume
 	// volumesOn is by the name of a machine, which may have been forgotten.
 	volumesOn map[string]map[string]*cell.Volume
-}
-
-type setsBy[K comparable] = map[string]map[K]struct{}
-
-// swapNested is swap for a table of tables, and keeps none that is empty.
-func swapNested[K comparable, V any](tables *map[string]map[K]V, name string, key K, value V, keep bool) V {
-	table := (*tables)[name]
-	old := swap(&table, key, value, keep)
-	swap(tables, name, table, len(table) > 0)
-	return old
 }
 
 func (c *Cell) appendStorage(records []*Record) []*Record {

@@ -47,7 +47,7 @@ func (tx *Tx) Submit(request *api.SubmitRequest) ([]*api.JobChange, error) {
 	for _, orphan := range tx.orphans(request) {
 		change := &api.JobChange{Name: orphan.Name, Action: api.JobChange_ORPHAN, Version: orphan.Version, Before: liveSpec(orphan)}
 		if request.Prune {
-			change.Action, change.Disrupted = api.JobChange_PRUNE, liveTasks(orphan)+tx.tasksInside(orphan)+tx.tasksOfRuns(orphan)
+			change.Action, change.Disrupted = api.JobChange_PRUNE, orphan.LiveTasks()+tx.tasksInside(orphan)+tx.tasksOfRuns(orphan)
 			tx.stopJob(orphan, "its file no longer defines the job")
 		}
 		changes = append(changes, change)
@@ -107,7 +107,7 @@ func (tx *Tx) admit(spec *cell.JobSpec, source string, charged charges) (*api.Jo
 	case job.Spec.EveryMachine != spec.EveryMachine:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is running: take it down before you change its every_machine", job.Name)
 	case job.IsBatch():
-		change.Action, change.Disrupted = api.JobChange_REPLACE, liveTasks(job)
+		change.Action, change.Disrupted = api.JobChange_REPLACE, job.LiveTasks()
 		charged.discount(job)
 		tx.stopTasksFrom(job, 0, "the job was replaced")
 		tx.startRun(job, spec, source)
@@ -135,14 +135,14 @@ func (tx *Tx) startRun(job *Job, spec *cell.JobSpec, source string) *Job {
 
 // updateService returns how many tasks the update stops or will restart. If it is a rollback, restores is the version that the spec is from.
 func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restores uint32) uint32 {
-	record, live := proto.CloneOf(job.Job), liveTasks(job)+tx.tasksInside(job)
+	record, live := proto.CloneOf(job.Job), job.LiveTasks()+tx.tasksInside(job)
 	record.Version++
 	record.Source = cmp.Or(source, record.Source)
 	if record.Replicas, record.Vacant = resized(job.Replicas, job.Vacant, replicasAfter(job, spec)); record.Replicas != job.Replicas {
 		tx.stopTasksFrom(job, record.Replicas, "the job was scaled down")
 		tx.rebind(job, record.Replicas)
 	}
-	stopped := live - liveTasks(job) - tx.tasksInside(job)
+	stopped := live - job.LiveTasks() - tx.tasksInside(job)
 	seen := !proto.Equal(job.Spec.AsTasksSeeIt(), spec.AsTasksSeeIt())
 	if seen {
 		record.RunnableVersion, record.Equivalents, record.Rollout = record.Version, tx.equivalents(job, spec), tx.rolloutOf(job, restores)
@@ -154,7 +154,7 @@ func (tx *Tx) updateService(job *Job, spec *cell.JobSpec, source string, restore
 	if tx.callOffReplacements(job); job.Placed.Outdated == 0 {
 		return stopped
 	}
-	return stopped + min(uint32(job.Placed.Outdated-tx.resizableNow(job)), liveTasks(job)) + tx.tasksInside(job)
+	return stopped + min(uint32(job.Placed.Outdated-tx.resizableNow(job)), job.LiveTasks()) + tx.tasksInside(job)
 }
 
 func (tx *Tx) putVersion(record *cell.Job, spec *cell.JobSpec) *Job {
@@ -212,16 +212,6 @@ func (tx *Tx) orphans(request *api.SubmitRequest) []*Job {
 		swap(&orphans, job, struct{}{}, !defined[job.Name] && owners[job.Spec.Owner])
 	}
 	return orphans.sorted()
-}
-
-// liveTasks counts the tasks that have a placement that is not stopping.
-func liveTasks(job *Job) uint32 {
-	live := job.Placed.Starting + job.Placed.Running
-	for index := range job.leaving {
-		staying, leaving := job.Pair(index)
-		live -= count(staying != nil && !staying.Stopping() && !staying.Lost && !leaving.Stopping())
-	}
-	return uint32(live)
 }
 
 // liveSpec returns the job's spec with its live count.

@@ -22,7 +22,7 @@ func (o Occupant) Priority() uint32 { return o.Spec.GetPriority() }
 func (o Occupant) EndsByItself() bool { return o.Spec.Kind == cell.JobSpec_BATCH }
 
 // MakesRoomFor reports whether its end alone frees all that a task of the class asks for.
-func (o Occupant) MakesRoomFor(class *Class) bool { return within(class.Demand, o.Demand) }
+func (o Occupant) MakesRoomFor(class *Class) bool { return class.Demand.FitsIn(o.Demand) }
 
 // Age returns how long its current launch has run.
 func (o Occupant) Age(now time.Time) time.Duration {
@@ -44,7 +44,7 @@ func (c *Cell) Occupants(m *Machine) []Occupant {
 	occupants := make([]Occupant, 0, len(m.Placements))
 	for _, p := range m.Placements {
 		if p.AllocId == 0 && !p.Stopping() && !p.Opportunistic() {
-			occupants = append(occupants, c.occupant(p))
+			occupants = append(occupants, c.Occupant(p))
 		}
 	}
 	return oldestFirst(occupants)
@@ -55,7 +55,8 @@ func oldestFirst(occupants []Occupant) []Occupant {
 	return occupants
 }
 
-func (c *Cell) occupant(p *cell.Placement) Occupant {
+// Occupant returns a placement of the cell as one.
+func (c *Cell) Occupant(p *cell.Placement) Occupant {
 	v := c.versions[versionKey{p.JobId, p.Version}]
 	return Occupant{p, v.Spec, v.sizedFor(p).demand}
 }
@@ -98,8 +99,12 @@ func EmptyTrial(class *Class, m *Machine) *Trial { return &Trial{machine: m, cla
 // Add puts an occupant there.
 func (t *Trial) Add(o Occupant) { t.count(o, 1) }
 
-// Remove takes away an occupant that is there.
-func (t *Trial) Remove(o Occupant) { t.count(o, -1) }
+// Remove takes away occupants that are there.
+func (t *Trial) Remove(occupants ...Occupant) {
+	for _, o := range occupants {
+		t.count(o, -1)
+	}
+}
 
 func (t *Trial) count(o Occupant, sign int) {
 	if t.load.Add(o.Demand, o.Gpus, sign); cell.IsProd(o.Priority()) {
@@ -127,6 +132,17 @@ func (t *Trial) Fits(now time.Time) bool {
 	passes := t.Reclaims && m.Hold != nil && m.Holder.Class.Priority == t.class.Priority && m.Holder.Class.Owner != t.class.Owner
 	return t.Room(1) == 1 && (t.class.AnyPorts == 0 || m.hasPorts(t.class.AnyPorts, t.class.FixedPorts)) &&
 		(passes || !m.heldAgainst(t.class, t.load.Amount, t.prod, now))
+}
+
+// Needed puts back, in order, each of some removed occupants that the task leaves room for, and returns the rest.
+func (t *Trial) Needed(removed []Occupant, now time.Time) (needed []Occupant) {
+	for _, occupant := range removed {
+		if t.Add(occupant); !t.Fits(now) {
+			t.Remove(occupant)
+			needed = append(needed, occupant)
+		}
+	}
+	return needed
 }
 
 // Room returns how many tasks, up to a limit, there would be room for.
@@ -176,7 +192,7 @@ func (m *Machine) EvictionLevel(class *Class, equals bool) (level int, ok bool) 
 		staying.add(m.tiers[i].priority, m.tiers[i].staying)
 	}
 	level = Unevicted
-	for i := 0; !within(class.Demand, m.free(class, staying.all, staying.prod)); i++ {
+	for i := 0; !class.Demand.FitsIn(m.free(class, staying.all, staying.prod)); i++ {
 		if i == len(m.tiers) || !evicts(&m.tiers[i]) {
 			return 0, false
 		}
@@ -194,7 +210,7 @@ func (m *Machine) MayComeFree(class *Class, tasks uint32) bool {
 			lasting.add(m.tiers[i].priority, m.tiers[i].lasting)
 		}
 	}
-	return within(class.Demand.Times(int64(tasks)), m.free(class, lasting.all, lasting.prod))
+	return class.Demand.Times(int64(tasks)).FitsIn(m.free(class, lasting.all, lasting.prod))
 }
 
 type sums struct{ all, prod cell.Amount }

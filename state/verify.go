@@ -17,7 +17,7 @@ import (
 func (c *Cell) Verify() error {
 	var problems []error
 	rebuilt := c.Clone()
-	problems = append(problems, c.verifyStorage(rebuilt), c.verifyPipelines(rebuilt), c.verifySchedulers(rebuilt), c.verifyCrons(rebuilt), c.verifyBooks(rebuilt))
+	problems = append(problems, c.verifyStorage(rebuilt), c.verifyPipelines(rebuilt), c.verifyDirectory(rebuilt), c.verifyCrons(rebuilt), c.verifyBooks(rebuilt))
 	for m := range c.Machines() {
 		problems = append(problems, c.verifyMachine(m, rebuilt.machines[m.Name]), c.verifyBacklog(m, rebuilt.machines[m.Name]))
 	}
@@ -38,7 +38,7 @@ func (c *Cell) Verify() error {
 		for key, s := range c.stakes {
 			swap(&stakes, key, *s, *s != stake{})
 		}
-		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.replacing), len(c.gated), len(c.deferring), len(c.autoscaled), len(c.bySource), len(c.classes), len(c.sets))
+		return fmt.Sprint(c.capacity, c.poolCapacity, stakes, c.unreachable, c.surveys, c.receiptsByExpiry.Len(), len(c.unknown), c.endedJobs, c.priorities, c.minimums, accounts, len(c.rolling), len(c.replacing), len(c.gated), len(c.deferring), len(c.classes), len(c.sets))
 	}
 	if got, want := summary(c), summary(rebuilt); got != want {
 		problems = append(problems, fmt.Errorf("the cell's totals are %s, and should be %s", got, want))
@@ -68,14 +68,14 @@ func (c *Cell) verifyMachine(m, rebuilt *Machine) error {
 			}
 			ports[port] = true
 		}
-		demand := c.occupant(p).Demand
+		demand := c.Occupant(p).Demand
 		loads[p.AllocId] = cmp.Or(loads[p.AllocId], &cell.Load{})
 		load, space := loads[p.AllocId], cell.MachineSpace(cell.Amount{cell.GPU: cell.MaxGPUs * cell.WholeGPU})
 		if alloc := m.Placements[p.AllocId]; p.AllocId != 0 {
 			if alloc == nil || alloc.Stopping() {
 				return fmt.Errorf("task %d of job %d outlasts its alloc", p.Index, p.JobId)
 			}
-			if space = c.SpaceOf(alloc); !within(demand, space.Capacity.Minus(load.Amount)) {
+			if space = c.SpaceOf(alloc); !demand.FitsIn(space.Capacity.Minus(load.Amount)) {
 				return fmt.Errorf("alloc %d overflows", p.AllocId)
 			}
 		}
@@ -121,7 +121,7 @@ func (c *Cell) verifyJob(job, rebuilt *Job) error {
 	if held := job.HeldTasks(); held > pending || held > 0 && job.Spec.Gang && held != job.Replicas {
 		return fmt.Errorf("%s has room held for %d tasks, and %d pending", job.Name, held, pending)
 	}
-	if succeeded, _ := job.Finished(); job.Spec.Gang && liveTasks(job) > 0 && liveTasks(job)+succeeded != job.Replicas {
+	if succeeded, _ := job.Finished(); job.Spec.Gang && job.LiveTasks() > 0 && job.LiveTasks()+succeeded != job.Replicas {
 		return fmt.Errorf("only part of the gang %s is placed", job.Name)
 	}
 	for p := range job.Placements() {
@@ -153,10 +153,6 @@ func (c *Cell) verifyPair(job *Job, p *cell.Placement) error {
 		return errors.New("is let start before its predecessor has ended")
 	}
 	return nil
-}
-
-func count(conditions ...bool) int {
-	return len(slices.DeleteFunc(conditions, func(holds bool) bool { return !holds }))
 }
 
 // Equal reports whether two cells have the same stored records.

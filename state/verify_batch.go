@@ -22,7 +22,7 @@ func (c *Cell) verifyPipelines(rebuilt *Cell) error {
 			return fmt.Errorf("the outputs of %s are miscounted", job.Name)
 		case uint32(len(own.byIndex)) != kept:
 			return fmt.Errorf("%s has the outputs of %d tasks, and should have those of %d", job.Name, len(own.byIndex), kept)
-		case job.Waits() && liveTasks(job) > 0:
+		case job.Waits() && job.LiveTasks() > 0:
 			return fmt.Errorf("%s has started before what it waits for", job.Name)
 		case job.IsBatch() && job.After.GetFailure() != "" && job.Active():
 			return fmt.Errorf("%s waits in vain", job.Name)

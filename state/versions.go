@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,6 +16,35 @@ import (
 
 // keptVersions is how many versions a service keeps, besides the one that its rollout would fall back to.
 const keptVersions = 10
+
+type versionKey struct {
+	job    uint64
+	number uint32
+}
+
+type version struct {
+	*cell.Version
+	demand     cell.Amount
+	account    *Account
+	stake      *stake
+	rate       *rate
+	placements int
+	// fingerprint is worked out when first needed, perhaps by several readers at once.
+	fingerprint func() []byte
+}
+
+func (c *Cell) setVersion(record *cell.Version, keep bool) *cell.Version {
+	entry := &version{Version: record, demand: record.Spec.Resources.Amount(), account: c.account(record.Spec), stake: c.stakeOf(record.Spec)}
+	entry.fingerprint = sync.OnceValue(record.Spec.Fingerprint)
+	if c.indexStorage(record, keep); keep {
+		entry.rate = c.acquireRate(record.Spec)
+	}
+	if old := swap(&c.versions, versionKey{record.JobId, record.Number}, entry, keep); old != nil {
+		c.releaseRate(old.rate)
+		return old.Version
+	}
+	return nil
+}
 
 // Outdated reports whether a placement must give way to one of the current version.
 func (j *Job) Outdated(p *cell.Placement) bool {
@@ -154,4 +184,12 @@ func (c *Cell) deletedSecret(spec *cell.JobSpec) string {
 		}
 	}
 	return ""
+}
+
+// PriorityOf returns that of a placement's version, or of its job if the placement has ended and the version with it.
+func (c *Cell) PriorityOf(p *cell.Placement) uint32 {
+	if v := c.versions[versionKey{p.JobId, p.Version}]; v != nil {
+		return v.Spec.GetPriority()
+	}
+	return c.jobs[p.JobId].Spec.GetPriority()
 }

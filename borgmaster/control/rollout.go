@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"borgcell/cell"
+	"borgcell/schedulers"
 	"borgcell/state"
 )
 
@@ -36,13 +37,14 @@ type standing struct {
 }
 
 func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
-	s, rollout := &standing{}, job.Rollout
+	s, rollout := &standing{outdated: make([]*cell.Placement, 0, job.Placed.Outdated)}, job.Rollout
 	reachable := func(p *cell.Placement) bool {
 		return p != nil && (c.UnreachableCount() == 0 || !c.Machine(p.Machine).Unreachable)
 	}
 	var unhealthy, outOfReach, standIns []*cell.Placement
+	stayers, leavers := job.Pairs()
 	for index := range job.Replicas {
-		staying, leaving := job.Pair(index)
+		staying, leaving := stayers[index], leavers[index]
 		live := staying != nil && !staying.Stopping() && !staying.Lost
 		outdated := live && job.Outdated(staying)
 		own := live && !outdated && (staying.Id > rollout.AfterId || job.Resized(staying))
@@ -78,7 +80,7 @@ func standingOf(c *state.Cell, job *state.Job, now time.Time) *standing {
 			s.underWay = append(s.underWay, index)
 		}
 	}
-	s.outdated = slices.Concat(unhealthy, outOfReach, s.outdated, standIns)
+	s.outdated = append(slices.Insert(s.outdated, 0, append(unhealthy, outOfReach...)...), standIns...)
 	return s
 }
 
@@ -88,7 +90,7 @@ func keepsEnding(progress *cell.Progress) bool {
 
 // advanceRollout takes a job's rollout as far as it can go now.
 func advanceRollout(tx *state.Tx, job *state.Job) {
-	tx.PlaceStandIns(job)
+	schedulers.PlaceStandIns(tx, job)
 	switch job.Rollout.GetState() {
 	case cell.Rollout_DONE:
 		tx.ReopenRollout(job)

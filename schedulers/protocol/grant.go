@@ -128,14 +128,9 @@ func lawfulVictims(tx *state.Tx, job *state.Job, m *state.Machine, claim *Claim)
 // neededVictims spares, in order, each one that the task leaves room for.
 func neededVictims(tx *state.Tx, class *state.Class, m *state.Machine, victims []state.Occupant) (needed []uint64) {
 	trial := state.NewTrial(class, m, tx.Occupants(m))
-	for _, victim := range victims {
-		trial.Remove(victim)
-	}
-	for _, victim := range victims {
-		if trial.Add(victim); !trial.Fits(tx.Now()) {
-			trial.Remove(victim)
-			needed = append(needed, victim.Id)
-		}
+	trial.Remove(victims...)
+	for _, victim := range trial.Needed(victims, tx.Now()) {
+		needed = append(needed, victim.Id)
 	}
 	return needed
 }
