@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"borgcell/borgmaster/throttle"
 	"borgcell/cell/identity"
@@ -114,12 +115,13 @@ func receiveWithin(ctx context.Context, hold *throttle.Hold, receive func(any) e
 		stream := grpc.ServerTransportStreamFromContext(ctx).(interface{ WriteStatus(*status.Status) error })
 		arrived = connection.Await(hold, func(refusal error) { _ = stream.WriteStatus(status.Convert(refusal)) }).Done
 	}
-	err := receive(request)
-	size := int64(proto.Size(request.(proto.Message)))
-	if arrived(size + framing); err != nil {
+	var undecoded emptypb.Empty // It keeps the fields that it does not know as they came.
+	err := receive(&undecoded)
+	encoded := undecoded.ProtoReflect().GetUnknown()
+	if arrived(int64(len(encoded)) + framing); err != nil {
 		return err
 	}
-	return hold.Take(throttle.Bytes, size)
+	return decodeWithin(hold, encoded, request.(proto.Message))
 }
 
 func isScan(method string, request any) bool {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
+	"borgcell/borgmaster/gateway"
 	"borgcell/borgmaster/throttle"
 	"borgcell/cell"
 	"borgcell/cell/api"
@@ -145,6 +147,22 @@ func TestTheMasterHoldsAFileToTheSizeThatBorgcfgDoes(t *testing.T) {
 	if wantCode(t, err, codes.InvalidArgument); !strings.Contains(err.Error(), "12MiB together") {
 		t.Error(err)
 	}
+}
+
+func TestASmallRequestThatWouldFillMemoryIsNotDecoded(t *testing.T) {
+	m := startMaster(t)
+	submit := func(config *tls.Config, jobs int) error {
+		file := &api.JobFile{Jobs: slices.Repeat([]*cell.JobSpec{{}}, jobs)}
+		_, err := dialOnce(t, m, config).Submit(t.Context(), &api.SubmitRequest{File: file})
+		return err
+	}
+	err := submit(adminTLS(t, m), gateway.MaxObjects+1)
+	if wantCode(t, err, codes.InvalidArgument); !strings.Contains(err.Error(), "250000 objects") {
+		t.Error(err)
+	}
+	stranger := adminTLS(t, m)
+	stranger.GetClientCertificate = nil
+	wantShed(t, submit(stranger, int(strangerBytes/objectSize)), "1MiB of requests in progress")
 }
 
 func TestHTTPBodiesAreRefusedBeforeTheyAreRead(t *testing.T) {

@@ -97,6 +97,9 @@ func TestNothingInARequestIsIgnored(t *testing.T) {
 		message       string
 	}{
 		{"POST jobs?dry_run=true&allowDisruption=1", "\ufeff" + `{"jobs": []}`, 409, "<Submit>"},
+		{"POST jobs", "\xff\xfe{\x00}\x00\r\x00\n\x00", 409, "<Submit>"},
+		{"POST jobs", `{"jobs": [{"shell": "\"` + strings.Repeat("{", MaxObjects) + `"}]}`, 409, "<Submit>"},
+		{"POST jobs", `{"jobs": [` + strings.Repeat("{},", MaxObjects) + `{}]}`, 400, "limit of 250000 objects"},
 		{"POST jobs?dryrun=true", `{}`, 400, `"dryrun" is not a parameter here`},
 		{"POST jobs?dry_run=perhaps", `{}`, 400, "dry_run"},
 		{"POST jobs?dry_run=true;prune=true", `{}`, 400, "semicolon"},

@@ -22,12 +22,18 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/plaintext"
 )
 
 const (
 	strangersBody = 16 << 10
 	bodyPatience  = time.Minute
+	// MaxObjects bounds the messages inside a request, which take far more memory than they take room in it.
+	MaxObjects = 250_000
 )
+
+// ErrTooManyObjects refuses a request before it is decoded.
+var ErrTooManyObjects = status.Errorf(codes.InvalidArgument, "the request is over the limit of %d objects: split it", MaxObjects)
 
 // streamsIn holds the paths whose bodies are streams.
 var streamsIn = map[string]bool{"/v1/exec": true, "/v1/packages": true}
@@ -69,7 +75,11 @@ func (x *exchange) openBody(limit int64) (err error) {
 		return cmp.Or(overLimit(err), status.Errorf(codes.InvalidArgument, "the body did not arrive: %v", err))
 	}
 	_ = control.SetReadDeadline(time.Time{})
-	x.body.unread = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	text, err := plaintext.Read(bytes.NewReader(data), limit)
+	if err != nil {
+		return status.Errorf(codes.InvalidArgument, "the body is not text: %v", err)
+	}
+	x.body.unread = []byte(strings.TrimSpace(text))
 	return nil
 }
 
@@ -95,6 +105,8 @@ func (b *body) Decode(into any) error {
 	data, err := b.next()
 	if _, scales := into.(*api.ScaleRequest); scales && !namesACount(data) {
 		err = status.Error(codes.InvalidArgument, `the body needs "replicas" or "remove"`)
+	} else if hasTooManyObjects(data) {
+		err = ErrTooManyObjects
 	} else if err == nil {
 		err = invalidBody(strict.Unmarshal(data, into))
 	}
@@ -114,6 +126,22 @@ func (b *body) next() (data json.RawMessage, err error) {
 	}
 	err = b.messages.Decode(&data)
 	return data, cmp.Or(overLimit(err), invalidBody(err))
+}
+
+// hasTooManyObjects takes valid JSON.
+func hasTooManyObjects(data []byte) bool {
+	objects, quoted := 0, false
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == '{' && !quoted:
+			objects++
+		}
+	}
+	return objects > MaxObjects
 }
 
 // namesACount keeps a forgotten field from scaling a job to zero. What is malformed is left to the decoder.
