@@ -146,6 +146,7 @@ func (b *builder) finish() (*File, error) {
 	}
 	for _, job := range b.drafts {
 		b.warnOfPasting(job)
+		b.warnOfDroppedVariables(job)
 	}
 	return file, nil
 }

@@ -2,6 +2,7 @@ package jobfile
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -66,6 +67,21 @@ func (b *builder) warnOfPasting(job *draft) {
 	}
 	for _, expr := range sortedKeys(job.spec.Prefer) {
 		note("prefer", expr, plaintext.Unseen(expr))
+	}
+}
+
+var shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+// warnOfDroppedVariables tells of those that dash, which is Debian's sh, leaves out of its programs' environment.
+func (b *builder) warnOfDroppedVariables(job *draft) {
+	if job.spec.Shell == "" {
+		return
+	}
+	for _, name := range sortedKeys(job.spec.Env) {
+		if !shellName.MatchString(name) {
+			message := fmt.Sprintf("warning: sh may drop the variable %q, whose name it cannot spell: write command as a list", name)
+			b.warn(Problem{Place: job.locate("env", name), Job: job.spec.Name, Message: message})
+		}
 	}
 }
 

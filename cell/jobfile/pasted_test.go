@@ -13,6 +13,8 @@ func TestPastedCharactersInStringsAreKeptAndNamed(t *testing.T) {
 		"command = ['ls',\n'–all']":                             "a.borg:2: job a: warning: command has a dash",
 		"command = 'x', env = {'A': 'b\u200b'}":                 "a.borg:1: job a: warning: env has an invisible character, U+200B",
 		"command = 'x', constraints = ['a == \"\u00a0b\"']":     "a.borg:1: job a: warning: constraints has a no-break space",
+		"command = 'x', env = {'a.b': 'c', 'A_1': 'c'}":         `a.borg:1: job a: warning: sh may drop the variable "a.b"`,
+		"command = ['x'], env = {'a.b': 'c'}":                   "",
 		"command = 'x', for_each = 'spaces.txt'":                "spaces.txt:3: warning: BORG_LINE will have space at its start or end",
 		"command = 'x', for_each = 'joined.txt'":                "joined.txt:2: warning: BORG_LINE will have an invisible character, U+FEFF",
 		"command = 'echo \"he said “yes” —twice\" — l’été 日本語'": "",
