@@ -36,8 +36,9 @@ type agent struct {
 	board    *poll.Board
 	preparer *preparer
 	// tree is nil on a machine without cgroups.
-	tree  *isolate.Tree
-	walks *semaphore.Weighted
+	tree      *isolate.Tree
+	walks     *semaphore.Weighted
+	diskGuard *diskGuard
 	// closing is set once the machine is being shut down, for those outside the loop.
 	closing atomic.Bool
 	// stocktaking keeps an older list of the volumes from overtaking a newer.
@@ -83,23 +84,24 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 		return nil, err
 	}
 	a := &agent{
-		log:      log,
-		folder:   f,
-		board:    poll.NewBoard(info),
-		inbox:    mailbox.New[func()](),
-		loopDone: make(chan struct{}),
-		tasks:    map[uint64]*task{},
-		tenants:  tenants{},
-		guests:   map[keeper.Key]*guest{},
-		versions: map[versionKey]*version{},
-		resizes:  map[*task]*resize{},
-		room:     room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
-		retained: retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
-		tree:     h.tree,
-		walks:    semaphore.NewWeighted(parallelWalks),
-		sampler:  sampler{interval: min(max(h.reclaimAfter/4, leastSampleInterval), sampleInterval)},
-		lending:  lending{estimator: reclaim.New(reclaim.Config{Window: h.reclaimAfter}), unheard: map[*task]struct{}{}},
-		defence:  defence{host: h.whole, lifted: -1},
+		log:       log,
+		folder:    f,
+		board:     poll.NewBoard(info),
+		inbox:     mailbox.New[func()](),
+		loopDone:  make(chan struct{}),
+		tasks:     map[uint64]*task{},
+		tenants:   tenants{},
+		guests:    map[keeper.Key]*guest{},
+		versions:  map[versionKey]*version{},
+		resizes:   map[*task]*resize{},
+		room:      room{machine: cell.MachineSpace(info.Capacity.Amount()), ports: map[uint32]*task{}, holders: map[*task]struct{}{}},
+		retained:  retention{keep: time.Duration(info.KeepFinishedMs) * time.Millisecond, due: make(chan struct{}, 1)},
+		tree:      h.tree,
+		diskGuard: h.diskGuard,
+		walks:     semaphore.NewWeighted(parallelWalks),
+		sampler:   sampler{interval: min(max(h.reclaimAfter/4, leastSampleInterval), sampleInterval)},
+		lending:   lending{estimator: reclaim.New(reclaim.Config{Window: h.reclaimAfter}), unheard: map[*task]struct{}{}},
+		defence:   defence{host: h.whole, lifted: -1},
 	}
 	var found *snapshot
 	if a.store, found, err = openStore(f.path(storeDir), log); err != nil {
@@ -132,6 +134,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	go a.loop()
 	a.helpers.Go(func() { a.listenToKeeper(first) })
 	a.helpers.Go(a.runJanitor)
+	a.helpers.Go(a.runDiskGuard)
 	a.helpers.Go(a.runSampler)
 	return a, nil
 }

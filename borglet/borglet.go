@@ -166,7 +166,7 @@ func (b *Borglet) startAgent(ctx context.Context) error {
 		b.log.Warn("without root this borglet cannot keep owners apart, so it serves only one", "owner", info.SoleOwner)
 	}
 	h := describeHost(b.name, devices)
-	h.issuer = b.issuer()
+	h.issuer, h.diskGuard = b.issuer(), newDiskGuard(b.config)
 	h.ownHosts = health.OwnHosts(b.address)
 	h.site, h.whole, h.reclaimAfter = b.config.Cgroup, whole, b.config.ReclaimAfter
 	h.paths = volumes.Allowance{Allowed: b.config.AllowedPaths, Private: []string{b.folder.dir, b.folder.Work, b.folder.volumes.Dir()}}

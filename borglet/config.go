@@ -58,6 +58,9 @@ type Config struct {
 	Logger  *slog.Logger
 	// Accepted, if set, is the last step of a start that works. It runs under the folder's lock, before the borglet calls itself ready.
 	Accepted func() error
+
+	// lowTemp lets tests name the only shared temporary folder, and have every disk taken for low.
+	lowTemp string
 }
 
 // Offer is what the operator says of a machine. What is left out is measured.

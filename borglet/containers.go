@@ -149,7 +149,7 @@ func lendDriver(command *keeper.Command, files map[string]string) {
 }
 
 // tidyImages removes what ended containers have written, and then the layers that are not worth their room.
-func (a *agent) tidyImages(pressed bool) {
+func (a *agent) tidyImages(unusedSince time.Time) {
 	store := a.preparer.images
 	var err error
 	if ids := store.Bundles(); len(ids) > 0 {
@@ -158,10 +158,6 @@ func (a *agent) tidyImages(pressed bool) {
 		for _, id := range over {
 			err = errors.Join(err, store.Discard(id))
 		}
-	}
-	unusedSince := time.Now()
-	if !pressed {
-		unusedSince = unusedSince.Add(-keepImages)
 	}
 	if err = errors.Join(err, store.Collect(unusedSince)); err != nil {
 		a.log.Warn("could not remove unused images", "error", err)

@@ -58,10 +58,7 @@ func (a *agent) walk(t *task) {
 			return
 		}
 		defer a.walks.Release(1)
-		began, processes := time.Now(), []int{m.session}
-		if m.group != nil {
-			processes = m.group.Processes()
-		}
+		began, processes := time.Now(), m.processes()
 		var sizes []int64
 		for _, dir := range dirs {
 			sizes = append(sizes, disk.Usage(a.lifetime, dir, processes))

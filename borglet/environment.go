@@ -39,6 +39,7 @@ type host struct {
 	tree         *isolate.Tree
 	reclaimAfter time.Duration
 	paths        volumes.Allowance
+	diskGuard    *diskGuard
 	// runtime is empty on a machine that runs no containers.
 	runtime    string
 	imageCache int64

@@ -278,15 +278,8 @@ func TestIsolationEndsATaskThatOutgrowsItsDisk(t *testing.T) {
 }
 
 func TestIsolationKeepsATaskThatAsksForNoDiskFromFillingIt(t *testing.T) {
-	r, small := confined(t), t.TempDir()
-	check(t, unix.Mount("small", small, "tmpfs", 0, "size=192m"))
-	t.Cleanup(func() { check(t, unix.Unmount(small, unix.MNT_DETACH)) })
-	r.config.Dir = filepath.Join(small, "borglet")
-	r.start()
-	t.Cleanup(func() {
-		r.tearDown()
-		r.borglet = nil
-	})
+	r := confined(t)
+	r.onSmallDisk("192m")
 	bystander, filler := r.service("echo up; while sleep 0.05; do date >file; done"), r.batch(filling(180, "file"))
 	r.launch(bystander)
 	r.place(filler)

@@ -193,9 +193,17 @@ func (a *agent) backOff(t *task) {
 	delay := backoff(t.spec(), t.progress().QuickExits)
 	// The bound keeps a clock that was set back from stretching the wait.
 	waited := max(time.Since(time.UnixMilli(t.progress().Exit.GetAtMs())), 0)
-	timer := time.AfterFunc(delay-waited, func() {
+	a.restartAfter(t, delay-waited)
+}
+
+func (a *agent) restartAfter(t *task, delay time.Duration) {
+	timer := time.AfterFunc(delay, func() {
 		a.do(func() {
-			if t.stage == backingOff {
+			switch {
+			case t.stage != backingOff:
+			case a.awaitsDisk(t):
+				a.restartAfter(t, closestDiskWatch)
+			default:
 				a.decide(t, func(p *cell.Progress) { p.Phase, p.Restarts = cell.Progress_STARTING, p.Restarts+1 })
 				if t.placement.Opportunistic() {
 					a.wait(t)

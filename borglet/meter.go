@@ -33,6 +33,14 @@ func newMeter(process keeper.Process) *meter {
 	return &meter{group: process.Group, session: process.PID, started: time.UnixMilli(process.StartedMS)}
 }
 
+// processes may be called off the loop. Without a cgroup it knows only the main one.
+func (m *meter) processes() []int {
+	if m.group == nil {
+		return []int{m.session}
+	}
+	return m.group.Processes()
+}
+
 // millicores is the rate at which CPU time was spent.
 func millicores(spent, over time.Duration) int64 {
 	return int64(1000 * max(spent, 0).Seconds() / max(over, time.Millisecond).Seconds())

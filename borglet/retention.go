@@ -3,6 +3,7 @@ package borglet
 import (
 	"cmp"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -15,7 +16,9 @@ const (
 	maxFinished = 10_000
 	// keepPackages is how long an unused package stays in the cache.
 	keepPackages = 24 * time.Hour
-	// diskCheckInterval paces the borglet's one periodic wake-up: the kernel does not announce a filling disk.
+	// keepWhenLow is how long what nobody uses stays on a disk that is low, but not yet nearly full.
+	keepWhenLow = 10 * time.Minute
+	// diskCheckInterval paces the janitor while there is room: the kernel does not announce a filling disk.
 	diskCheckInterval = 2 * time.Second
 )
 
@@ -83,11 +86,10 @@ func (a *agent) retainStrays() {
 	}
 }
 
-// expire takes what has been kept long enough, or is too much, off the queue.
-// Under pressure it takes one in any case.
-func (a *agent) expire(pressed bool) (ids []uint64) {
+// expire takes off the queue up to most of those that have been kept for so long, or are too many.
+func (a *agent) expire(keep time.Duration, most int) (ids []uint64) {
 	r := &a.retained
-	for len(r.queue) > 0 && (len(r.queue) > maxFinished || time.Since(r.queue[0].since) >= r.keep || pressed && ids == nil) {
+	for len(ids) < most && len(r.queue) > 0 && (len(r.queue) > maxFinished || time.Since(r.queue[0].since) >= keep) {
 		id := r.queue[0].id
 		r.queue = r.queue[1:]
 		if a.tasks[id] == nil { // A stray may have been reclaimed since.
@@ -98,36 +100,31 @@ func (a *agent) expire(pressed bool) (ids []uint64) {
 }
 
 func (a *agent) runJanitor() {
-	ticker := time.NewTicker(diskCheckInterval)
-	defer ticker.Stop()
 	for {
 		a.tidy()
 		select {
 		case <-a.lifetime.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(a.watchDisks()):
 		case <-a.retained.due:
 		}
 	}
 }
 
-// tidy removes what has expired. On a nearly full disk it goes on with what can
-// be fetched again, and then with the oldest finished tasks, until there is room.
+// tidy removes what has expired. Short of disk it goes on with what can be
+// fetched again, and then with the oldest finished tasks, until there is room.
 func (a *agent) tidy() {
 	a.tidyVolumes()
-	a.removeFinished(false)
-	unusedSince := time.Now().Add(-keepPackages)
-	if a.diskCondition() != "" {
-		unusedSince = time.Now()
-	}
-	if err := a.preparer.cache.Collect(unusedSince); err != nil {
+	a.removeFinished(a.retained.keep, math.MaxInt)
+	if err := a.preparer.cache.Collect(time.Now().Add(-a.affordable(keepPackages))); err != nil {
 		a.log.Warn("could not remove unused packages", "error", err)
 	}
-	a.tidyImages(a.diskCondition() != "")
-	condition := a.diskCondition()
-	for condition != "" && a.removeFinished(true) {
-		condition = a.diskCondition()
+	a.tidyImages(time.Now().Add(-a.affordable(keepImages)))
+	for more := true; more; {
+		keep := a.affordable(a.retained.keep)
+		more = keep < a.retained.keep && a.removeFinished(keep, 1)
 	}
+	condition := a.diskCondition()
 	level := slog.LevelWarn
 	if a.closing.Load() {
 		condition, level = conditionClosing, slog.LevelDebug
@@ -140,9 +137,9 @@ func (a *agent) tidy() {
 
 // removeFinished reports whether there was anything to remove. Each record goes
 // after its folder, so that a crash cannot leave a folder that nobody will remove.
-func (a *agent) removeFinished(pressed bool) bool {
+func (a *agent) removeFinished(keep time.Duration, most int) bool {
 	var ids []uint64
-	_ = a.ask(func() { ids = a.expire(pressed) }) // A closing agent has nothing to remove.
+	_ = a.ask(func() { ids = a.expire(keep, most) }) // A closing agent has nothing to remove.
 	for _, id := range ids {
 		if a.lifetime.Err() != nil {
 			return false
@@ -156,6 +153,16 @@ func (a *agent) removeFinished(pressed bool) bool {
 		})
 	}
 	return len(ids) > 0
+}
+
+// affordable shortens the time for which something is kept, if the disk is short of room.
+func (a *agent) affordable(keep time.Duration) time.Duration {
+	if a.diskCondition() != "" {
+		return 0
+	} else if space, err := disk.Measure(a.folder.dir); err == nil && space.Free < space.Low() {
+		return min(keep, keepWhenLow)
+	}
+	return keep
 }
 
 func (a *agent) diskCondition() string {

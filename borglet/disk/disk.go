@@ -15,7 +15,12 @@ import (
 )
 
 // Space is the size of a file system and what ordinary users may still write to it.
-type Space struct{ Total, Free int64 }
+type Space struct {
+	Total, Free int64
+	InMemory    bool
+}
+
+const tmpfsMagic = 0x01021994
 
 // Measure looks at the file system that holds path.
 func Measure(path string) (Space, error) {
@@ -24,12 +29,16 @@ func Measure(path string) (Space, error) {
 		return Space{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
 	block := uint64(stat.Bsize)
-	return Space{Total: int64(stat.Blocks * block), Free: int64(stat.Bavail * block)}, nil
+	return Space{Total: int64(stat.Blocks * block), Free: int64(stat.Bavail * block), InMemory: stat.Type == tmpfsMagic}, nil
 }
 
 // Floor is the free space below which the disk is nearly full. A share alone
 // would shut down a large disk that has gigabytes to spare.
 func (s Space) Floor() int64 { return min(max(s.Total/20, 64*cell.MiB), cell.GiB) }
+
+// Low is the free space below which tasks may no longer grow as they please. It lies above
+// the floor, so that one that is stopped leaves a machine that still takes others.
+func (s Space) Low() int64 { return min(2*s.Floor(), s.Total/4) }
 
 // Admit fails with ENOSPC if writing size bytes of logs or packages at path
 // would take from the half of the floor that is kept for the borglet's records.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -31,17 +32,9 @@ func Usage(ctx context.Context, dir string, processes []int) int64 {
 			}
 			counted[stat.Ino] = true
 		}
-		total += max(stat.Blocks*512, leastFileSize)
+		total += sizeOf(stat)
 	}
-	// The task goes on changing the folder, so what cannot be read is passed over.
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if info, err := entry.Info(); err == nil {
-				count(info)
-			}
-		}
-		return ctx.Err()
-	})
+	walk(ctx, dir, nil, count)
 	for _, pid := range processes {
 		descriptors := fmt.Sprintf("/proc/%d/fd/", pid)
 		entries, _ := os.ReadDir(descriptors)
@@ -56,4 +49,31 @@ func Usage(ctx context.Context, dir string, processes []int) int64 {
 		}
 	}
 	return total
+}
+
+// UsageByUser returns what each user's files in a shared folder take of the disk, leaving out the folders in except.
+func UsageByUser(ctx context.Context, dir string, except []string) map[uint32]int64 {
+	totals := map[uint32]int64{}
+	walk(ctx, dir, except, func(info fs.FileInfo) {
+		stat := info.Sys().(*syscall.Stat_t)
+		totals[stat.Uid] += sizeOf(stat) / max(int64(stat.Nlink), 1)
+	})
+	return totals
+}
+
+func sizeOf(stat *syscall.Stat_t) int64 { return max(stat.Blocks*512, leastFileSize) }
+
+// walk passes over what cannot be read, since tasks go on changing the folder.
+func walk(ctx context.Context, dir string, except []string, visit func(fs.FileInfo)) {
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if slices.Contains(except, path) {
+			return fs.SkipDir
+		}
+		if err == nil {
+			if info, err := entry.Info(); err == nil {
+				visit(info)
+			}
+		}
+		return ctx.Err()
+	})
 }

@@ -49,3 +49,12 @@ func (s *Session) WorkingSet() (bytes int64) {
 	}
 	return bytes
 }
+
+// Written returns what processes, and the children that they have waited for, have sent to disks.
+func Written(pids []int) (bytes int64) {
+	for _, pid := range pids {
+		counts := read("/proc/"+strconv.Itoa(pid), "io")
+		bytes += field(counts, "write_bytes:") - field(counts, "cancelled_write_bytes:")
+	}
+	return bytes
+}
