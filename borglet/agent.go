@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"borgcell/borglet/internal/mailbox"
 	"borgcell/borglet/isolate"
 	"borgcell/borglet/keeper"
-	"borgcell/borglet/packages"
 	"borgcell/borglet/poll"
 	"borgcell/borglet/reclaim"
 	"borgcell/cell"
@@ -107,11 +105,7 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	if a.store, found, err = openStore(f.path(storeDir), log); err != nil {
 		return nil, err
 	}
-	cache, err := openCache(f.path(packagesDir), found.boot != boot)
-	a.preparer = newPreparer(h, f, cache, masters)
-	if err == nil {
-		a.preparer.images, err = openImages(f, h.imageCache, found.boot != boot && found.boot != "")
-	}
+	a.preparer, err = newPreparer(h, f, masters, found.boot, boot)
 	if err == nil {
 		a.keeper, err = keeper.Connect(f.Folders, h.site, a.tree)
 	}
@@ -137,15 +131,6 @@ func startAgent(h host, info *cell.MachineInfo, f *folder, masters api.Enrolment
 	a.helpers.Go(a.runDiskGuard)
 	a.helpers.Go(a.runSampler)
 	return a, nil
-}
-
-func openCache(dir string, rebooted bool) (*packages.Cache, error) {
-	if rebooted {
-		if err := os.RemoveAll(dir); err != nil {
-			return nil, err
-		}
-	}
-	return packages.Open(dir)
 }
 
 func (a *agent) loop() {

@@ -1,10 +1,7 @@
 package borglet
 
 import (
-	"maps"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/packages"
@@ -31,10 +28,7 @@ func (at *attachments) link(path, target string) {
 // extend gives a command the attachments.
 func (at *attachments) extend(command *keeper.Command) {
 	command.Views = append(command.Views, at.views...)
-	for _, name := range slices.Sorted(maps.Keys(at.env)) {
-		command.Env = slices.DeleteFunc(command.Env, func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
-		command.Env = append(command.Env, name+"="+at.env[name])
-	}
+	command.Env = keeper.Overlay(command.Env, environ(at.env))
 }
 
 // install makes the links in a new folder.

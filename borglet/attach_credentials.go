@@ -101,7 +101,7 @@ func (i issuer) renew(ctx context.Context, kept secrets.Folder, placement uint64
 	if file.Size() <= cell.MaxSecretSize && i.current(kept) { // The file is the task's, which may have done anything to it.
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, secretsTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	owner := file.Sys().(*syscall.Stat_t)
 	return i.issue(ctx, kept, placement, int(owner.Uid), int(owner.Gid))

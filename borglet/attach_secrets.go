@@ -6,20 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
-	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"borgcell/borglet/keeper"
 	"borgcell/borglet/secrets"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
-
-const secretsTimeout = 10 * time.Second
 
 // attachSecrets needs a master only for a placement's first launch.
 func (p *preparer) attachSecrets(ctx context.Context, at *attachments, placement *cell.Placement, launch *api.Launch, note func(string)) *cell.Exit {
@@ -94,27 +87,4 @@ func (p *preparer) fetchLogin(ctx context.Context, placement uint64, use *cell.S
 		return nil, cmp.Or(ctx.Err(), errors.New(failure.Reason))
 	}
 	return login, nil
-}
-
-// askMasters waits for as long as they are out of reach. An error of fetch that is not theirs is the machine's.
-func askMasters(ctx context.Context, what string, note func(string), fetch func(context.Context) error) *cell.Exit {
-	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
-		patience, cancel := context.WithTimeout(ctx, secretsTimeout)
-		err := fetch(patience)
-		cancel()
-		switch refusal, fromMaster := status.FromError(err); {
-		case err == nil:
-			return nil
-		case !fromMaster:
-			return failedToPrepare(err)
-		case slices.Contains([]codes.Code{codes.NotFound, codes.PermissionDenied, codes.DataLoss}, refusal.Code()):
-			return cannotLaunch("its " + what + " cannot be had: " + refusal.Message())
-		}
-		if ctx.Err() == nil {
-			note("waiting for a master, to fetch its " + what)
-		}
-		if !sleep(ctx, delay) {
-			return failedToPrepare(ctx.Err())
-		}
-	}
 }

@@ -76,7 +76,7 @@ func configure(c Config) (*Borglet, error) {
 		return nil, errors.New("the borglet needs a folder")
 	}
 	c.Listen = cmp.Or(c.Listen, fmt.Sprintf(":%d", api.BorgletPort))
-	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	c.KeepFinished = cmp.Or(c.KeepFinished, defaultKeepFinished)
 	c.ReclaimAfter = cmp.Or(c.ReclaimAfter, reclaim.DefaultWindow)
 	return &Borglet{config: c, log: cmp.Or(c.Logger, slog.Default())}, c.Cgroup.Check()
 }

@@ -85,16 +85,6 @@ func (h *host) offerContainers(c Config, f *folder, info *cell.MachineInfo) {
 	}
 }
 
-func openImages(f *folder, limit int64, rebooted bool) (*images.Store, error) {
-	dir := filepath.Join(f.Work, imagesDir)
-	if rebooted {
-		if err := os.RemoveAll(dir); err != nil {
-			return nil, err
-		}
-	}
-	return images.Open(dir, limit)
-}
-
 // contain makes command that of a container, and pulls its image if need be.
 func (p *preparer) contain(ctx context.Context, command *keeper.Command, placement *cell.Placement, launch *api.Launch, note func(string)) *cell.Exit {
 	spec, user := launch.Version.Spec, p.host.userOf(launch)

@@ -135,7 +135,7 @@ func TestAContainerServesThroughTheDeathOfBorgletAndKeeper(t *testing.T) {
 	h.killKeeper()
 	h.config.ImageCache = 1 // So that the next borglet removes all that it does not know to be in use.
 	h.start()
-	h.borglet.agent.tidyImages(true)
+	h.borglet.agent.tidyImages(time.Now())
 	if progress := h.AwaitPhase(o.Id, cell.Progress_RUNNING); int(progress.Pid) != pid || !serves() {
 		t.Fatalf("it was process %d, and is now %v", pid, progress)
 	}

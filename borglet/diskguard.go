@@ -101,23 +101,27 @@ func (a *agent) writers() (writers []writer) {
 	return writers
 }
 
-// tally names an amount that is followed while a disk is low: a launch's volumes, a user's files in a folder, or what a launch has written.
+// tally names an amount that is followed while a disk is low: some volumes, a user's files in a folder, or what a launch has written there.
 type tally struct {
 	dir    string
 	uid    uint32
 	launch *meter
 }
 
-// growth compares each tally with the least that it has been. It forgets those that a round leaves out.
-type growth struct{ least, next map[tally]int64 }
+type growth map[tally]struct{ least, last int64 }
 
-func (g *growth) of(what tally, size int64) int64 {
-	least, known := g.least[what]
-	if !known || size < least {
-		least = size
+// of returns how far an amount is above the least that it has been, or 0 if it is no longer rising.
+func (g growth) of(what tally, size int64) (grown int64) {
+	seen, known := g[what]
+	if !known || size < seen.least {
+		seen.least = size
 	}
-	g.next[what] = least
-	return size - least
+	if size > seen.last {
+		grown = size - seen.least
+	}
+	seen.last = size
+	g[what] = seen
+	return grown
 }
 
 // runDiskGuard measures when a disk turns low, and again whenever more of it has gone.
@@ -133,48 +137,54 @@ func (a *agent) runDiskGuard() {
 		}
 		short := *a.diskGuard.short.Load()
 		if len(short) == 0 {
-			grown.least = nil
+			grown = nil
 			continue
 		}
-		if mostFree = max(mostFree, free); grown.least != nil && mostFree-free < lastGrowth/4 {
+		if mostFree = max(mostFree, free); grown != nil && mostFree-free < lastGrowth/4 {
 			continue
 		}
 		var writers []writer
 		_ = a.ask(func() { writers = a.writers() }) // A closing agent has none.
-		mostFree, grown.next = free, map[tally]int64{}
-		for _, dir := range short {
-			if dir == a.folder.volumes.Dir() {
-				a.guardVolumes(writers, &grown)
-			} else {
-				a.guardTemp(dir, writers, &grown)
+		if mostFree = free; grown == nil {
+			grown = growth{}
+		}
+		for what := range grown {
+			if what.launch != nil && !slices.ContainsFunc(writers, func(w writer) bool { return w.meter == what.launch }) {
+				delete(grown, what)
 			}
 		}
-		grown.least = grown.next
+		for _, dir := range short {
+			if dir == a.folder.volumes.Dir() {
+				a.guardVolumes(writers, grown)
+			} else {
+				a.guardTemp(dir, writers, grown)
+			}
+		}
 	}
 }
 
-func (a *agent) guardVolumes(writers []writer, grown *growth) {
+func (a *agent) guardVolumes(writers []writer, grown growth) {
 	dir := a.folder.volumes.Dir()
 	for _, w := range writers {
 		var size int64
 		for _, volume := range w.volumes {
 			size += disk.Usage(a.lifetime, volume, w.meter.processes())
 		}
-		if grown.of(tally{dir: dir, launch: w.meter}, size) > lastGrowth && size > w.spare {
+		if grown.of(tally{dir: strings.Join(w.volumes, ":")}, size) > lastGrowth && size > w.spare {
 			a.stopFiller(w, dir, "they take "+roughSize(size))
 		}
 	}
 }
 
 // guardTemp can tell from files only their user. Of that user's tasks it blames the one whose writing best matches their growth.
-func (a *agent) guardTemp(dir string, writers []writer, grown *growth) {
+func (a *agent) guardTemp(dir string, writers []writer, grown growth) {
 	if len(writers) == 0 {
 		return
 	}
 	sizes := disk.UsageByUser(a.lifetime, dir, a.preparer.host.paths.Private)
 	suspects, wrote := map[uint32][]writer{}, map[*meter]int64{}
 	for _, w := range writers {
-		wrote[w.meter] = grown.of(tally{launch: w.meter}, isolate.Written(w.meter.processes()))
+		wrote[w.meter] = grown.of(tally{dir: dir, launch: w.meter}, isolate.Written(w.meter.processes()))
 		suspects[w.uid] = append(suspects[w.uid], w)
 	}
 	for uid, all := range suspects {
@@ -189,7 +199,7 @@ func (a *agent) guardTemp(dir string, writers []writer, grown *growth) {
 		mismatch := func(w writer) int64 { return max(wrote[w.meter]-added, added-wrote[w.meter]) }
 		if w := slices.MinFunc(all, func(a, b writer) int { return cmp.Compare(mismatch(a), mismatch(b)) }); sizes[uid] > w.spare {
 			a.stopFiller(w, dir, "its owner's files there take "+roughSize(sizes[uid]))
-			grown.next[files] = sizes[uid] // Or its owner's next task would pay for the same growth.
+			delete(grown, files) // Or its owner's next task would pay for the same growth.
 		}
 	}
 }

@@ -112,15 +112,12 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 	}
 	maps.Copy(env, facts)
 
-	command := keeper.Command{Dir: dir}
+	command := keeper.Command{Dir: dir, Env: environ(env)}
 	if h.root {
 		command.UID, command.GIDs = launch.Uid, groupsOf(launch)
 	}
 	if spec.TimeLimit != nil {
 		command.Limit = keeper.Limit{Time: spec.TimeLimit.AsDuration(), Grace: graceOf(spec)}
-	}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		command.Env = append(command.Env, name+"="+env[name])
 	}
 	if command.Argv = commandLine(spec.Shell, spec.Argv, expand); len(command.Argv) == 0 {
 		command.Argv = commandLine("", spec.Image.GetArgs(), expand)
@@ -131,6 +128,13 @@ func (h host) command(placement *cell.Placement, launch *api.Launch, f *folder) 
 // surroundings returns the variables of a process that sees the host's files.
 func (h host) surroundings(dir, owner string) map[string]string {
 	return map[string]string{"PATH": h.path, "HOME": dir, "PWD": dir, "TMPDIR": filepath.Join(dir, tempDir), "USER": cmp.Or(h.user, owner), "LANG": "C.UTF-8"}
+}
+
+func environ(variables map[string]string) (env []string) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		env = append(env, name+"="+variables[name])
+	}
+	return env
 }
 
 func commandLine(shell string, argv []string, expand func(string) string) (line []string) {
@@ -144,3 +148,18 @@ func commandLine(shell string, argv []string, expand func(string) string) (line 
 }
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
+
+// expand replaces the placeholders in a command or a variable of the task's.
+func (t *task) expand(text string) string {
+	return cell.Expand(text, func(variable string) string {
+		if i := slices.IndexFunc(t.spec().Ports, func(port *cell.Port) bool { return cell.PortVariable(port.Name) == variable }); i >= 0 {
+			return decimal(t.placement.Ports[i])
+		}
+		return decimal(t.placement.Index)
+	})
+}
+
+// argvOf turns a further command in the task's spec into a command line.
+func (t *task) argvOf(shell string, argv []string) []string {
+	return commandLine(shell, argv, t.expand)
+}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -134,7 +133,7 @@ func (f *folder) format() error {
 // by its absolute path, also when the borglet's folder is somewhere private.
 func (f *folder) openWork(log *slog.Logger) error {
 	link := f.Work
-	if target, err := filepath.EvalSymlinks(link); err == nil && target != link && ownFolder(target) {
+	if target, err := filepath.EvalSymlinks(link); err == nil && target != link && disk.OwnFolder(target) {
 		f.Work = target
 		return nil
 	} else if _, err := os.Readlink(link); err == nil {
@@ -170,11 +169,6 @@ func (f *folder) openWork(log *slog.Logger) error {
 		return err
 	}
 	return fmt.Errorf("tasks cannot enter %s, and mount namespaces are not allowed here: choose a folder elsewhere", barrier)
-}
-
-func ownFolder(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
 func (f *folder) hasSpareWork() bool {

@@ -34,17 +34,13 @@ type guest struct {
 	failure              error
 }
 
-// runInTask runs a command inside a launch, with no input, and writes all its output to output. When ctx ends,
-// it kills the command's whole tree, and still waits until that is reaped. It is for use off the loop.
-// An error means that the command's fate says nothing about the task; one that could not be executed has an End that says why.
-func (a *agent) runInTask(ctx context.Context, launch keeper.Key, argv []string, output io.Writer) (keeper.End, error) {
-	return a.newGuest(launch).run(ctx, argv, output)
-}
-
 func (a *agent) newGuest(launch keeper.Key) *guest {
 	return &guest{agent: a, key: launch.NewGuest(), started: make(chan struct{}), stuck: make(chan struct{}), gone: make(chan struct{})}
 }
 
+// run runs a command as the guest, with no input, and writes all its output to output. When ctx ends,
+// it kills the command's whole tree, and still waits until that is reaped. It is for use off the loop.
+// An error means that the command's fate says nothing about the task; one that could not be executed has an End that says why.
 func (g *guest) run(ctx context.Context, argv []string, output io.Writer) (keeper.End, error) {
 	nothing, err := os.Open(os.DevNull)
 	if err != nil {

@@ -2,21 +2,13 @@ package borglet
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"borgcell/borglet/keeper"
 	"borgcell/cell"
 )
 
-const (
-	// A launch that ends sooner than this is a quick exit, and doubles the back-off.
-	steadyAfter = 10 * time.Second
-	// maxBackoff caps the doubling, but not the job's own back-off.
-	maxBackoff = time.Minute
-
-	killedSuffix = "; it outlasted its grace and was killed"
-)
+const killedSuffix = "; it outlasted its grace and was killed"
 
 // prepare gets a task that holds its room, or soon will, ready off the loop, and then launches it.
 func (a *agent) prepare(t *task) {
@@ -166,56 +158,6 @@ func (a *agent) processEnded(t *task, process keeper.Process) {
 	a.finish(t, stopped)
 }
 
-// launchEnded restarts a task after its back-off, or ends its placement.
-func (a *agent) launchEnded(t *task, exit *cell.Exit, ran time.Duration) {
-	quickExits := uint32(0)
-	if ran < steadyAfter {
-		quickExits = t.progress().QuickExits + 1
-	}
-	if !Restarts(t.placement, t.spec(), exit) {
-		a.observe(t, func(p *cell.Progress) { p.QuickExits = quickExits })
-		a.finish(t, exit)
-		return
-	}
-	t.dropLaunch()
-	a.withdrawLoan(t)
-	a.decide(t, func(p *cell.Progress) {
-		endHealth(p, exit)
-		p.Phase, p.Exit, p.QuickExits, p.Pid, p.Note = cell.Progress_BACKOFF, exit, quickExits, 0, ""
-	})
-	a.backOff(t)
-}
-
-func (a *agent) backOff(t *task) {
-	if t.placement.Opportunistic() { // Another can run meanwhile.
-		a.room.release(t)
-	}
-	delay := backoff(t.spec(), t.progress().QuickExits)
-	// The bound keeps a clock that was set back from stretching the wait.
-	waited := max(time.Since(time.UnixMilli(t.progress().Exit.GetAtMs())), 0)
-	a.restartAfter(t, delay-waited)
-}
-
-func (a *agent) restartAfter(t *task, delay time.Duration) {
-	timer := time.AfterFunc(delay, func() {
-		a.do(func() {
-			switch {
-			case t.stage != backingOff:
-			case a.awaitsDisk(t):
-				a.restartAfter(t, closestDiskWatch)
-			default:
-				a.decide(t, func(p *cell.Progress) { p.Phase, p.Restarts = cell.Progress_STARTING, p.Restarts+1 })
-				if t.placement.Opportunistic() {
-					a.wait(t)
-				} else {
-					a.prepare(t)
-				}
-			}
-		})
-	})
-	t.stage, t.cancel = backingOff, func() { timer.Stop() }
-}
-
 // halted reports whether the task must not be launched again.
 func (a *agent) halted(t *task) bool { return t.placement.Stopping() || a.shutdown != nil }
 
@@ -250,53 +192,4 @@ func stoppedExit(t *task) *cell.Exit {
 		return exitNow(cell.Exit_REFUSED, "its machine is shutting down")
 	}
 	return exitNow(cell.Exit_LOST, "its machine was shut down")
-}
-
-// Restarts reports whether a launch that ended so is followed by another on this machine.
-func Restarts(p *cell.Placement, spec *cell.JobSpec, exit *cell.Exit) bool {
-	if spec.GetGang() { // The master restarts all of it together.
-		return false
-	}
-	if spec.GetKind() == cell.JobSpec_SERVICE {
-		return exit.Succeeded() || exit.OwnFailure()
-	}
-	return exit.OwnFailure() && p.GetPast().GetRetriesSpent()+p.Progress.Restarts < spec.GetRetries()
-}
-
-func backoff(spec *cell.JobSpec, quickExits uint32) time.Duration {
-	delay := max(spec.GetBackoff().AsDuration(), time.Millisecond) // Zero would never double.
-	limit := max(maxBackoff, delay)
-	for ; quickExits > 1 && delay < limit; quickExits-- {
-		delay *= 2
-	}
-	return min(delay, limit)
-}
-
-var shellStatuses = map[int32]string{
-	126: "a command was found but could not be run",
-	127: "a command was not found",
-}
-
-// TimeLimitReason is the reason of a TIMED_OUT exit.
-func TimeLimitReason(spec *cell.JobSpec) string {
-	return "reached its time_limit of " + cell.FormatDuration(spec.GetTimeLimit().AsDuration())
-}
-
-func (a *agent) exitOf(t *task, process keeper.Process) *cell.Exit {
-	spec, end := t.spec(), process.End
-	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS, Peak: peakOf(t.meter, process)}
-	if end.Code != keeper.NoCode {
-		exit.Code = new(end.Code)
-	}
-	if verdict := a.verdictOn(t, process); verdict != nil {
-		exit.Cause, exit.Reason = verdict.Cause, verdict.Reason
-	} else if process.TimedOutMS != 0 {
-		exit.Cause, exit.Reason = cell.Exit_TIMED_OUT, TimeLimitReason(spec)
-		if process.Killed {
-			exit.Reason += killedSuffix
-		}
-	} else if meaning := shellStatuses[end.Code]; meaning != "" && end.Cause == cell.Exit_EXITED && spec.GetShell() != "" {
-		exit.Reason += fmt.Sprintf(", which from a shell means that %s (its stderr says which)", meaning)
-	}
-	return exit
 }

@@ -5,18 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
-	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"borgcell/borglet/disk"
 	"borgcell/borglet/images"
@@ -33,10 +29,7 @@ const (
 	keptLaunches = 4
 	// parallelPreparations bounds the threads that a burst of orders, or a recovery, can tie up on the disk.
 	parallelPreparations = 8
-	maxFetchDelay        = 2 * time.Second
-	// slowFetch is how long a package may take before the user is told what the task is waiting for.
-	slowFetch = 500 * time.Millisecond
-	tempDir   = ".tmp"
+	tempDir              = ".tmp"
 )
 
 // preparer does all that must happen before the keeper can start a process. It shares nothing with the agent's loop.
@@ -58,8 +51,23 @@ type launchable struct {
 	releaseLogs func()
 }
 
-func newPreparer(h host, f *folder, cache *packages.Cache, masters api.EnrolmentClient) *preparer {
-	return &preparer{host: h, folder: f, cache: cache, masters: masters, turns: semaphore.NewWeighted(parallelPreparations), packings: semaphore.NewWeighted(parallelPackings)}
+// newPreparer empties the caches after a reboot, since they are never synced. With no earlier boot
+// on record there may have been none, and then running containers still need their images.
+func newPreparer(h host, f *folder, masters api.EnrolmentClient, earlierBoot, boot string) (p *preparer, err error) {
+	p = &preparer{host: h, folder: f, masters: masters, turns: semaphore.NewWeighted(parallelPreparations), packings: semaphore.NewWeighted(parallelPackings)}
+	packageCache, imageCache := f.path(packagesDir), filepath.Join(f.Work, imagesDir)
+	if earlierBoot != boot {
+		if err = os.RemoveAll(packageCache); err == nil && earlierBoot != "" {
+			err = os.RemoveAll(imageCache)
+		}
+	}
+	if err == nil {
+		p.cache, err = packages.Open(packageCache)
+	}
+	if err == nil {
+		p.images, err = images.Open(imageCache, h.imageCache)
+	}
+	return p, err
 }
 
 func (p *preparer) prepare(ctx context.Context, placement *cell.Placement, launch *api.Launch, note func(string)) (launchable, *cell.Exit) {
@@ -222,77 +230,4 @@ func explainPackageError(err error) error {
 		return err
 	}
 	return fmt.Errorf("could not be stored: %w", err)
-}
-
-// obtain gets a package, and waits for as long as the masters are out of reach.
-func (p *preparer) obtain(ctx context.Context, placement uint64, owner string, pkg *cell.Package, note func(string)) (*packages.Tree, error) {
-	return p.obtainBy(ctx, &api.FetchPackageRequest{PlacementId: placement, Digest: pkg.Digest}, owner, pkg.Name, fmt.Sprintf("the package %q", pkg.Name), note)
-}
-
-// obtainBy is obtain for any archive whose entries lie below name.
-func (p *preparer) obtainBy(ctx context.Context, request *api.FetchPackageRequest, owner, name, what string, note func(string)) (tree *packages.Tree, err error) {
-	fetch := func(ctx context.Context, archive io.Writer) error { return p.fetch(ctx, request, archive) }
-	err = persist(ctx, func() (err error) {
-		defer noteIfSlow(note, "fetching "+what)()
-		tree, err = p.cache.Get(ctx, owner, &cell.Package{Name: name, Digest: request.Digest}, fetch)
-		return err
-	}, func(string) { note("waiting for a master, to fetch " + what) })
-	switch {
-	case err == nil:
-		return tree, nil
-	case errors.Is(err, errRefused):
-		return nil, fmt.Errorf("%w: %w", packages.ErrUnusable, err)
-	}
-	return nil, explainPackageError(err)
-}
-
-// persist repeats a call to the masters until it succeeds, is refused for good, or ctx ends.
-func persist(ctx context.Context, call func() error, waiting func(trouble string)) error {
-	for delay := 50 * time.Millisecond; ; delay = min(2*delay, maxFetchDelay) {
-		err := call()
-		refusal, fromMaster := status.FromError(err)
-		switch code := refusal.Code(); {
-		case err == nil || !fromMaster:
-			return err
-		case code == codes.NotFound || code == codes.PermissionDenied || code == codes.InvalidArgument || code == codes.DataLoss:
-			return fmt.Errorf("%w: %s", errRefused, refusal.Message())
-		case ctx.Err() == nil:
-			waiting(refusal.Message())
-		}
-		if !sleep(ctx, delay) {
-			return ctx.Err()
-		}
-	}
-}
-
-var errRefused = errors.New("the master says")
-
-// noteIfSlow tells the user what a task is waiting for, unless done is called soon.
-func noteIfSlow(note func(string), text string) (done func()) {
-	noted := make(chan struct{})
-	slow := time.AfterFunc(slowFetch, func() {
-		note(text)
-		close(noted)
-	})
-	return sync.OnceFunc(func() {
-		if !slow.Stop() {
-			<-noted // A late note must not land on a later phase.
-		}
-	})
-}
-
-func (p *preparer) fetch(ctx context.Context, request *api.FetchPackageRequest, archive io.Writer) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := p.masters.FetchPackage(ctx, request)
-	for err == nil {
-		var piece *api.PackageData
-		if piece, err = stream.Recv(); err == nil {
-			_, err = archive.Write(piece.Data)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }

@@ -104,13 +104,3 @@ func (b *Borglet) tryRegistering(ctx context.Context, token string) bool {
 	b.registerProblem = err.Error()
 	return refused
 }
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
-}

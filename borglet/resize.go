@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/api"
 )
@@ -69,13 +68,7 @@ func (a *agent) resizeObstacle(t *task, launch *api.Launch) string {
 	if after.Within(before) {
 		return ""
 	}
-	used := usages{}
-	for other := range a.room.holders {
-		if other != t {
-			used.add(other)
-		}
-	}
-	if obstacle, _ := a.obstacle(resized, used.around(t)); obstacle != "" {
+	if obstacle, _ := a.obstacle(resized, a.room.usedWithout(t).around(t)); obstacle != "" {
 		return "it has yet to grow: " + obstacle
 	}
 	return ""
@@ -85,7 +78,8 @@ func (a *agent) resizeGroup(t *task, r *resize) {
 	m, launch := t.meter, r.launch
 	group, fresh := *m.group, a.tree.LimitsFor(launch.Version.Spec.Resources.Amount())
 	// A lower limit on processes could be one that it is already past.
-	group.Limits = isolate.Limits{CPUMillis: fresh.CPUMillis, RAM: fresh.RAM, Processes: max(fresh.Processes, group.Limits.Processes), HiddenGPUs: group.Limits.HiddenGPUs}
+	fresh.Processes, fresh.HiddenGPUs = max(fresh.Processes, group.Limits.Processes), group.Limits.HiddenGPUs
+	group.Limits = fresh
 	r.writing = true
 	a.helpers.Go(func() {
 		err := group.Resize(group.Limits)

@@ -58,6 +58,16 @@ func (all usages) add(t *task) {
 	}
 }
 
+func (r *room) usedWithout(except *task) usages {
+	used := usages{}
+	for t := range r.holders {
+		if t != except {
+			used.add(t)
+		}
+	}
+	return used
+}
+
 // takesProdRoom is false for a tenant, whose alloc does the taking.
 func (t *task) takesProdRoom() bool {
 	return t.placement.AllocId == 0 && cell.IsProd(t.spec().GetPriority())
@@ -108,10 +118,7 @@ func (a *agent) admit() {
 	// A refusal calls for another pass, since tasks may be waiting for a refused alloc.
 	for r := &a.room; r.stale && len(r.queue) > 0; {
 		r.stale = false
-		used := usages{}
-		for t := range r.holders {
-			used.add(t)
-		}
+		used := r.usedWithout(nil)
 		// Prod goes first, so that what is left over is not taken from it.
 		slices.SortStableFunc(r.queue, func(a, b *task) int { return cmp.Compare(a.turn(), b.turn()) })
 		r.queue = slices.DeleteFunc(r.queue, func(t *task) bool {

@@ -2,8 +2,6 @@ package borglet
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"borgcell/borglet/health"
@@ -11,25 +9,9 @@ import (
 	"borgcell/cell"
 )
 
-// expand replaces the placeholders in a command or a variable of the task's.
-func (t *task) expand(text string) string {
-	return cell.Expand(text, func(variable string) string {
-		if i := slices.IndexFunc(t.spec().Ports, func(port *cell.Port) bool { return cell.PortVariable(port.Name) == variable }); i >= 0 {
-			return decimal(t.placement.Ports[i])
-		}
-		return decimal(t.placement.Index)
-	})
-}
-
-// argvOf turns a further command in the task's spec into one for runInTask.
-func (t *task) argvOf(shell string, argv []string) []string {
-	return commandLine(shell, argv, t.expand)
-}
-
 // sidecarsOf describes the task's to the keeper.
 func (a *agent) sidecarsOf(t *task) (sidecars []keeper.Sidecar) {
 	for _, s := range t.spec().Sidecars {
-		program := keeper.Program{Argv: t.argvOf(s.Shell, s.Argv)}
 		env := map[string]string{}
 		if t.spec().Image != nil { // It runs outside, where the image's paths mean nothing.
 			env = a.preparer.host.surroundings(a.folder.workOf(t.id()), t.spec().Owner)
@@ -37,11 +19,8 @@ func (a *agent) sidecarsOf(t *task) (sidecars []keeper.Sidecar) {
 		for name, value := range s.Env {
 			env[name] = t.expand(value)
 		}
-		for _, name := range slices.Sorted(maps.Keys(env)) {
-			program.Env = append(program.Env, name+"="+env[name])
-		}
 		sidecars = append(sidecars, keeper.Sidecar{
-			Program: program, Name: s.Name, Grace: s.Grace.AsDuration(), Awaited: s.Ready != nil,
+			Program: keeper.Program{Argv: t.argvOf(s.Shell, s.Argv), Env: environ(env)}, Name: s.Name, Grace: s.Grace.AsDuration(), Awaited: s.Ready != nil,
 			Stdout: s.Stdin == cell.FromStdout || s.Stdin == cell.FromBoth, Stderr: s.Stdin == cell.FromStderr || s.Stdin == cell.FromBoth,
 		})
 	}

@@ -91,7 +91,7 @@ func (a *agent) reload(ctx context.Context, launch keeper.Key, argv []string) er
 	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
 	defer cancel()
 	var output tail
-	end, err := a.runInTask(ctx, launch, argv, &output)
+	end, err := a.newGuest(launch).run(ctx, argv, &output)
 	if err != nil || end.Cause == cell.Exit_EXITED && end.Code == 0 {
 		return err
 	}

@@ -70,3 +70,32 @@ func largerSize(peak int64) int64 {
 	step := int64(1) << (bits.Len64(uint64(size)) - 3)
 	return (size + step - 1) / step * step
 }
+
+var shellStatuses = map[int32]string{
+	126: "a command was found but could not be run",
+	127: "a command was not found",
+}
+
+// TimeLimitReason is the reason of a TIMED_OUT exit.
+func TimeLimitReason(spec *cell.JobSpec) string {
+	return "reached its time_limit of " + cell.FormatDuration(spec.GetTimeLimit().AsDuration())
+}
+
+func (a *agent) exitOf(t *task, process keeper.Process) *cell.Exit {
+	spec, end := t.spec(), process.End
+	exit := &cell.Exit{Cause: end.Cause, Reason: validText(end.Reason), AtMs: end.AtMS, Peak: peakOf(t.meter, process)}
+	if end.Code != keeper.NoCode {
+		exit.Code = new(end.Code)
+	}
+	if verdict := a.verdictOn(t, process); verdict != nil {
+		exit.Cause, exit.Reason = verdict.Cause, verdict.Reason
+	} else if process.TimedOutMS != 0 {
+		exit.Cause, exit.Reason = cell.Exit_TIMED_OUT, TimeLimitReason(spec)
+		if process.Killed {
+			exit.Reason += killedSuffix
+		}
+	} else if meaning := shellStatuses[end.Code]; meaning != "" && end.Cause == cell.Exit_EXITED && spec.GetShell() != "" {
+		exit.Reason += fmt.Sprintf(", which from a shell means that %s (its stderr says which)", meaning)
+	}
+	return exit
+}

@@ -75,3 +75,9 @@ func RemoveAll(path string) error {
 	})
 	return os.RemoveAll(path)
 }
+
+// OwnFolder reports whether path is a folder of this process's user, and no link to one.
+func OwnFolder(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}

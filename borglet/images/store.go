@@ -7,8 +7,10 @@ package images
 import (
 	"context"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -82,13 +84,10 @@ func (s *Store) bundleDir(id uint64) string {
 }
 
 // Bundles lists the placements that have one.
-func (s *Store) Bundles() (ids []uint64) {
+func (s *Store) Bundles() []uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id := range s.bundles {
-		ids = append(ids, id)
-	}
-	return ids
+	return slices.Collect(maps.Keys(s.bundles))
 }
 
 // Discard removes the bundle of a placement of which nothing runs, if it has one.

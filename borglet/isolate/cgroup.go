@@ -153,11 +153,8 @@ func (c Cgroup) prune() {
 }
 
 func pruneDir(dir string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			pruneDir(dir + "/" + entry.Name())
-		}
+	for _, name := range childrenOf(dir) {
+		pruneDir(dir + "/" + name)
 	}
 	_ = unix.Rmdir(dir)
 }

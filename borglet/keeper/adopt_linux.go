@@ -101,16 +101,16 @@ func (l *launch) identify() {
 
 // writers returns the processes whose stdout or stderr is still the launch's.
 func (l *launch) writers() []procfs.ProcStat {
-	pids, _ := allPIDs()
+	all, _ := procfs.AllProcs()
 	var found []procfs.ProcStat
 	for i, path := range logs.FIFOs(l.dir) {
 		fifo, err := os.Stat(path)
 		if err != nil {
 			continue
 		}
-		for _, pid := range pids {
-			if output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/%d", pid, i+1)); err == nil && os.SameFile(fifo, output) {
-				if stat, err := statOf(pid); err == nil {
+		for _, process := range all {
+			if output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/%d", process.PID, i+1)); err == nil && os.SameFile(fifo, output) {
+				if stat, err := process.Stat(); err == nil {
 					found = append(found, stat)
 				}
 			}

@@ -184,14 +184,28 @@ func (l *launch) signalGroup(signal unix.Signal) {
 	}
 }
 
+// signalMain signals the main process alone, unless it has been told to stop.
+func (k *keeper) signalMain(l *launch, name string) {
+	if l.PID != 0 && l.End == nil && !l.Stopped && l.TimedOutMS == 0 {
+		_ = unix.Kill(l.PID, unix.SignalNum("SIG"+name)) // It may just have ended.
+	}
+}
+
+// later runs f under the lock.
+func (k *keeper) later(delay time.Duration, f func()) *time.Timer {
+	return time.AfterFunc(delay, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		f()
+	})
+}
+
 // after replaces the launch's timer. f runs under the lock, unless the launch has finished.
 func (k *keeper) after(l *launch, delay time.Duration, f func()) {
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	l.timer = time.AfterFunc(delay, func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
+	l.timer = k.later(delay, func() {
 		if !l.finished && !l.closing {
 			f()
 		}

@@ -3,6 +3,7 @@ package keeper
 import (
 	"crypto/rand"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -84,4 +85,14 @@ func closeAll(files []*os.File) {
 	for _, file := range files {
 		_ = file.Close() // One may be there twice.
 	}
+}
+
+// Overlay returns env with more variables, which replace those of the same name.
+func Overlay(env, more []string) []string {
+	name := func(variable string) string { return variable[:strings.IndexByte(variable, '=')+1] }
+	replaced := map[string]bool{}
+	for _, variable := range more {
+		replaced[name(variable)] = true
+	}
+	return append(slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return replaced[name(variable)] }), more...)
 }

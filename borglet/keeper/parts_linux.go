@@ -56,18 +56,9 @@ func (l *launch) members() *isolate.Cgroup {
 // inside returns the command for a part of l.
 func (l *launch) inside(part Key, program Program) Command {
 	command := *l.command
-	command.Argv, command.Env, command.Container = program.Argv, overlay(command.Env, program.Env), nil
+	command.Argv, command.Env, command.Container = program.Argv, Overlay(command.Env, program.Env), nil
 	command.entry = entry{compartment: part.Part}
 	return command
-}
-
-func overlay(env, more []string) []string {
-	name := func(variable string) string { return variable[:strings.IndexByte(variable, '=')+1] }
-	replaced := map[string]bool{}
-	for _, variable := range more {
-		replaced[name(variable)] = true
-	}
-	return append(slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return replaced[name(variable)] }), more...)
 }
 
 // namespaces opens those of the main process, or returns nil.
@@ -99,9 +90,9 @@ func (l *launch) remind(command Command) {
 	if environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", l.PID)); err == nil && l.End == nil && l.isStillItself() {
 		// A server may have written its title over them.
 		own := slices.DeleteFunc(strings.Split(string(environ), "\x00"), func(variable string) bool { return !strings.Contains(variable, "=") })
-		command.Env = overlay(own, command.Env)
+		command.Env = Overlay(own, command.Env)
 	}
-	command.Env = overlay(l.ImageEnv, command.Env)
+	command.Env = Overlay(l.ImageEnv, command.Env)
 	command.Group, command.Views, command.Scope = l.Group, l.Views, ""
 	l.command = &command
 }

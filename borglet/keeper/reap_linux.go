@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -130,15 +128,15 @@ func (k *keeper) sweepSessions(ending []*launch) bool {
 	for _, l := range ending {
 		members[l.PID] = nil
 	}
-	pids, err := allPIDs()
+	all, err := procfs.AllProcs()
 	if err != nil {
 		log.Printf("listing processes: %v", err)
 		return false
 	}
-	for _, pid := range pids {
-		session, _ := unix.Getsid(pid)
+	for _, process := range all {
+		session, _ := unix.Getsid(process.PID)
 		if _, wanted := members[session]; wanted {
-			if stat, err := statOf(pid); err == nil && stat.Session == session && alive(stat) {
+			if stat, err := process.Stat(); err == nil && stat.Session == session && alive(stat) {
 				members[session] = append(members[session], stat)
 			}
 		}
@@ -164,24 +162,6 @@ func (k *keeper) sweepSessions(ending []*launch) bool {
 		l.warned = true
 	}
 	return done
-}
-
-func allPIDs() ([]int, error) {
-	proc, err := os.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer proc.Close()
-	names, err := proc.Readdirnames(0)
-	pids := make([]int, 0, len(names))
-	for _, name := range names {
-		if name[0] <= '9' {
-			if pid, err := strconv.Atoi(name); err == nil {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids, err
 }
 
 func statOf(pid int) (procfs.ProcStat, error) {

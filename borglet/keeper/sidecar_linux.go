@@ -228,15 +228,6 @@ func (k *keeper) revive(s *sidecar) {
 	})
 }
 
-// later runs f under the lock.
-func (k *keeper) later(delay time.Duration, f func()) {
-	time.AfterFunc(delay, func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		f()
-	})
-}
-
 // dismiss begins a sidecar's grace, once all the task's output is stored. Repeating it can only shorten that.
 func (k *keeper) dismiss(s *sidecar) {
 	grace := s.Grace

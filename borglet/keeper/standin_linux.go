@@ -49,9 +49,7 @@ func (k *keeper) lookAgain(s *standIn) {
 	}
 	// With no borglet nothing new starts, so once nothing is lent that is final.
 	if lifted > 0 {
-		time.AfterFunc(standInInterval, func() {
-			k.mu.Lock()
-			defer k.mu.Unlock()
+		k.later(standInInterval, func() {
 			if k.standIn == s {
 				k.lookAgain(s)
 			}

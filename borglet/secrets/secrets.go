@@ -11,7 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
+
+	"borgcell/borglet/disk"
 )
 
 // memory is a tmpfs on every Linux, and open to every user.
@@ -39,15 +40,10 @@ func (s Store) Open(placement uint64) (Folder, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return "", err
 	}
-	if !own(dir) {
+	if !disk.OwnFolder(dir) {
 		return "", fmt.Errorf("%s is not the borglet's", dir)
 	}
 	return Folder(dir), os.Chmod(dir, 0o711)
-}
-
-func own(dir string) bool {
-	info, err := os.Lstat(dir)
-	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
 // All returns the folders by placement.
@@ -56,7 +52,7 @@ func (s Store) All() map[uint64]Folder {
 	links, _ := os.ReadDir(s.Links) // It is made with the first.
 	for _, link := range links {
 		placement, _ := strconv.ParseUint(link.Name(), 10, 64)
-		if dir, err := os.Readlink(s.link(placement)); err == nil && own(dir) {
+		if dir, err := os.Readlink(s.link(placement)); err == nil && disk.OwnFolder(dir) {
 			folders[placement] = Folder(dir)
 		}
 	}
@@ -69,7 +65,7 @@ func (s Store) Remove(placement uint64) error {
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	if own(dir) {
+	if disk.OwnFolder(dir) {
 		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -48,14 +46,10 @@ func halt(ctx context.Context, command *cobra.Command, options *options) error {
 	if options.dir == "" {
 		return errNoFolder
 	}
-	if err := options.recall(command.Flags()); err != nil {
+	config, err := options.load(command.Flags())
+	if err != nil {
 		return err
 	}
-	config, err := options.config()
-	if err != nil {
-		return exit.With(exit.Usage, err)
-	}
-	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	switch err := borglet.Halt(ctx, config); {
 	case errors.Is(err, borglet.ErrNotEnrolled):
 		return notABorgletsFolder(options.dir)

@@ -2,13 +2,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"borgcell/borglet"
+	"borgcell/borglet/enrol"
 	"borgcell/borglet/keeper"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/program"
@@ -45,14 +46,11 @@ func serve(command *cobra.Command, options *options) error {
 	if options.dir == "" {
 		return exit.Errorf(exit.Usage, "--dir is required: it names the folder for the machine's key, tasks and logs")
 	}
-	if err := options.recall(command.Flags()); err != nil {
+	options.join = cmp.Or(options.join, os.Getenv(enrol.TokenVariable))
+	config, err := options.load(command.Flags())
+	if err != nil {
 		return err
 	}
-	config, err := options.config()
-	if err != nil {
-		return exit.With(exit.Usage, err)
-	}
-	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	config.Accepted = options.remember
 	machine, err := borglet.Start(command.Context(), config)
 	if errors.Is(err, borglet.ErrNotEnrolled) {

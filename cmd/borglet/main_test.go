@@ -82,12 +82,17 @@ func TestFlagsAreRememberedUntilGivenAgain(t *testing.T) {
 	}
 }
 
-func TestTheTokenMayComeFromTheEnvironment(t *testing.T) {
-	master := borglettest.NewMaster(t)
-	c := command(t, "serve", "--dir", t.TempDir(), "--name", "m", "--listen", "127.0.0.1:0")
+func TestTheTokenMayComeFromTheEnvironmentAndHaltNeedsNone(t *testing.T) {
+	master, dir := borglettest.NewMaster(t), t.TempDir()
+	c := command(t, "serve", "--dir", dir, "--name", "m", "--listen", "127.0.0.1:0")
 	c.Env = []string{"BORG_JOIN=" + master.Token.String()}
 	if info := describe(t, master, c); info.Os != "linux" {
 		t.Errorf("the machine is %v", info)
+	}
+	c = command(t, "halt", "--dir", dir)
+	c.Env = []string{"BORG_JOIN=@" + filepath.Join(dir, "a token that has been deleted")}
+	if output, err := c.CombinedOutput(); err != nil {
+		t.Errorf("halt: %v: %s", err, output)
 	}
 }
 

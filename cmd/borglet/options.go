@@ -1,11 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -19,6 +19,7 @@ import (
 	"borgcell/borglet/isolate"
 	"borgcell/cell"
 	"borgcell/cell/durable"
+	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/machineflags"
 )
 
@@ -62,6 +63,19 @@ func (o *options) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Cgroup, "cgroup", "", "the `PATH` of a delegated cgroup for the tasks and their keeper (default the borglet's own)")
 }
 
+// load joins the flags that were given to those that are remembered.
+func (o *options) load(flags *pflag.FlagSet) (borglet.Config, error) {
+	if err := o.recall(flags); err != nil {
+		return borglet.Config{}, err
+	}
+	config, err := o.config()
+	if err != nil {
+		return config, exit.With(exit.Usage, err)
+	}
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+	return config, nil
+}
+
 // recall fills in the flags that were given at an earlier start and not at this one.
 func (o *options) recall(flags *pflag.FlagSet) error {
 	path := filepath.Join(o.dir, flagsFile)
@@ -97,7 +111,7 @@ func (o *options) config() (borglet.Config, error) {
 	var problems machineflags.Problems
 	config := borglet.Config{
 		Dir:          o.dir,
-		Join:         machineflags.Parse(&problems, "join", cmp.Or(o.join, os.Getenv(enrol.TokenVariable)), parseToken),
+		Join:         machineflags.Parse(&problems, "join", o.join, parseToken),
 		Name:         machineflags.Parse(&problems, "name", o.name, machineflags.Checked(cell.CheckMachineName)),
 		Listen:       machineflags.Parse(&problems, "listen", o.Listen, machineflags.Checked(checkListen)),
 		Advertise:    o.Advertise,
