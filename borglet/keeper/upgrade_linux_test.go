@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"borgcell/borglet/borglettest"
+	"borgcell/borglet/isolate"
 )
 
 func TestMain(m *testing.M) {
@@ -27,7 +28,7 @@ func TestAKeeperThatCannotRunTheNewBinaryGoesOnWithTheOld(t *testing.T) {
 	t.Chdir(home)
 
 	c := &Conn{}
-	check(t, c.startKeeper(Folders{Home: home, Logs: home, Work: "/"}, &net.UnixAddr{Net: "unix", Name: "socket"}))
+	check(t, c.startKeeper(Folders{Home: home, Logs: home, Work: "/"}, isolate.Here, &net.UnixAddr{Net: "unix", Name: "socket"}))
 	defer c.socket.Close()
 	first, err := c.awaitGreeting()
 	check(t, err)
