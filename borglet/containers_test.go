@@ -141,7 +141,7 @@ func TestAContainerServesThroughTheDeathOfBorgletAndKeeper(t *testing.T) {
 	}
 	h.place(o.stopping())
 	h.end(o)
-	if h.borglet.agent.tidyImages(false); len(h.inImages("*/[^.]*")) > 0 {
+	if h.borglet.agent.tidyImages(time.Now().Add(-keepImages)); len(h.inImages("*/[^.]*")) > 0 {
 		t.Errorf("it has left %q", h.inImages("*/*"))
 	}
 }

@@ -14,9 +14,9 @@ var (
 	verb    = regexp.MustCompile("`borgcfg ([a-z]+)")
 )
 
-func TestThePagesForNewcomersShowValidJobsAndRealVerbs(t *testing.T) {
+func TestPagesShowValidJobsAndRealVerbs(t *testing.T) {
 	scripts := t.TempDir()
-	for _, name := range []string{"from-nomad", "from-kubernetes", "from-slurm"} {
+	for _, name := range []string{"from-nomad", "from-kubernetes", "from-slurm", "containers", "health", "sidecars", "storage"} {
 		page, err := os.ReadFile("../../docs/" + name + ".md")
 		job := jobFile.FindSubmatch(page)
 		if job == nil {
