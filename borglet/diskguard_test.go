@@ -69,11 +69,11 @@ func TestAVolumeOutgrowsItsRequestOnlyWhileTheDiskHasRoom(t *testing.T) {
 
 func TestATaskThatFillsASharedFolderIsToldFromItsOwnersOthers(t *testing.T) {
 	t.Parallel()
-	r := confined(t)
 	shared, err := os.MkdirTemp("/var/tmp", "shared-") // Unlike /tmp, it is on a disk everywhere.
 	check(t, err)
 	t.Cleanup(func() { check(t, disk.RemoveAll(shared)) })
 	check(t, os.Chmod(shared, fs.ModeSticky|0o777))
+	r := confined(t)
 	r.config.lowTemp = shared
 	r.start()
 	bystander := r.service("echo up; while sleep 0.05; do date >" + shared + "/date; done")

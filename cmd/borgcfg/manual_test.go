@@ -22,7 +22,7 @@ func TestPagesShowValidJobsAndRealVerbs(t *testing.T) {
 		if job == nil {
 			t.Fatalf("%s.md shows no job: %v", name, err)
 		}
-		script := "exec borgcfg render job.borg\nstdout '\"replicas\"'\n"
+		script := "exec borgcfg render job.borg\nstdout '\"kind\"'\n"
 		for _, named := range verb.FindAllSubmatch(page, -1) {
 			script += "exec borgcfg " + string(named[1]) + " --help\n"
 		}
