@@ -47,21 +47,21 @@ func measure(c Config, dir string, whole isolate.Host, devices gpus.Set) (*cell.
 	}, nil
 }
 
-// defaultTaskPorts lies below the ephemeral ports of a kernel with default settings.
-var defaultTaskPorts = PortRange{20000, 32767}
+// DefaultTaskPorts lies below the ephemeral ports of a kernel with default settings.
+var DefaultTaskPorts = PortRange{20000, 32767}
 
 // portsOutside picks the tasks' ports, given the kernel's ephemeral ones.
 func portsOutside(ephemeral PortRange) PortRange {
 	const enough, lowest, highest = 1000, 10000, 65535
 	switch {
-	case ephemeral.Low >= defaultTaskPorts.Low+enough:
-		return PortRange{defaultTaskPorts.Low, min(defaultTaskPorts.High, ephemeral.Low-1)}
+	case ephemeral.Low >= DefaultTaskPorts.Low+enough:
+		return PortRange{DefaultTaskPorts.Low, min(DefaultTaskPorts.High, ephemeral.Low-1)}
 	case ephemeral.Low >= lowest+enough:
 		return PortRange{lowest, ephemeral.Low - 1}
 	case ephemeral.High <= highest-enough:
 		return PortRange{ephemeral.High + 1, highest}
 	}
-	return defaultTaskPorts // Nothing is safe, so the probe before each launch has to do.
+	return DefaultTaskPorts // Nothing is safe, so the probe before each launch has to do.
 }
 
 func ephemeralPorts() PortRange {
