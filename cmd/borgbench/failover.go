@@ -125,8 +125,8 @@ func (o *failoverOptions) load(ctx context.Context, bed *testbed.Cell) error {
 }
 
 // depose ends the leader, times the next write, and brings the master back.
-func depose(ctx context.Context, bed *testbed.Cell, masters []*master, signal syscall.Signal, count uint32) (time.Duration, error) {
-	var leader *master
+func depose(ctx context.Context, bed *testbed.Cell, masters []*daemon, signal syscall.Signal, count uint32) (time.Duration, error) {
+	var leader *daemon
 	for settled := false; !settled; {
 		if err := sleep(ctx, settling); err != nil {
 			return 0, err

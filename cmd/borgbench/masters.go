@@ -20,17 +20,17 @@ import (
 // retryPause is borgcfg's.
 const retryPause = 100 * time.Millisecond
 
-// master is one replica of a benchmark's cell.
-type master struct {
+// daemon is a master or a borglet of a benchmark's cell, which can be started again.
+type daemon struct {
 	*testbed.Process
 	dir, address string
 }
 
 // addMasters returns all of a cell's masters, once it has that many.
-func addMasters(ctx context.Context, bed *testbed.Cell, count int) ([]*master, error) {
-	masters := []*master{{bed.Master, filepath.Dir(bed.AdminFile()), bed.Admin.Masters[0]}}
+func addMasters(ctx context.Context, bed *testbed.Cell, count int) ([]*daemon, error) {
+	masters := []*daemon{{bed.Master, filepath.Dir(bed.AdminFile()), bed.Admin.Masters[0]}}
 	for len(masters) < count {
-		m := &master{dir: filepath.Join(bed.Dir, fmt.Sprint("master-", len(masters)+1))}
+		m := &daemon{dir: filepath.Join(bed.Dir, fmt.Sprint("master-", len(masters)+1))}
 		token, err := bed.Token(ctx, "master")
 		if err == nil {
 			err = m.start(ctx, bed, "--listen", "127.0.0.1:0", "--join", token)
@@ -43,7 +43,7 @@ func addMasters(ctx context.Context, bed *testbed.Cell, count int) ([]*master, e
 			return nil, err
 		}
 		for _, listed := range all {
-			if !slices.ContainsFunc(masters, func(known *master) bool { return known.address == listed.Address }) {
+			if !slices.ContainsFunc(masters, func(known *daemon) bool { return known.address == listed.Address }) {
 				m.address = listed.Address
 			}
 		}
@@ -52,7 +52,7 @@ func addMasters(ctx context.Context, bed *testbed.Cell, count int) ([]*master, e
 	return masters, nil
 }
 
-func (m *master) start(ctx context.Context, bed *testbed.Cell, flags ...string) (err error) {
+func (m *daemon) start(ctx context.Context, bed *testbed.Cell, flags ...string) (err error) {
 	m.Process, err = bed.Start(ctx, "borgmaster", append([]string{"serve", "--dir", m.dir}, flags...)...)
 	return err
 }

@@ -30,7 +30,7 @@ const profilerStart = 100 * time.Millisecond
 type observer struct {
 	rig     *rig
 	bed     *testbed.Cell
-	masters []*master
+	masters []*daemon
 	// ports has the leader's first.
 	ports []string
 	tls   *tls.Config
