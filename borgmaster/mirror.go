@@ -15,7 +15,11 @@ import (
 
 // This file keeps a copy of each package on every master.
 
-const mirrorInterval, mirrorRetry = 10 * time.Second, time.Second
+const (
+	mirrorInterval, mirrorRetry = 10 * time.Second, time.Second
+	// mirrorRest times as long as a look at every package took passes before the next, so a large cell looks less often.
+	mirrorRest = 1000
+)
 
 // obtain returns once the package is on this master's disk, where it stays for a while. It fails with NOT_FOUND only if no master has it.
 func (r *replica) obtain(ctx context.Context, key packages.Key) error {
@@ -116,7 +120,7 @@ func (r *replica) mirrorPackages(ctx context.Context) error {
 		return err
 	}
 	for {
-		complete := true
+		began, complete := time.Now(), true
 		for _, key := range r.packagesInUse() {
 			if !r.packages.Has(key) {
 				err := r.obtain(ctx, key)
@@ -126,7 +130,7 @@ func (r *replica) mirrorPackages(ctx context.Context) error {
 		wait := mirrorRetry
 		if complete { // Every master is asked to keep a new package, so only one that was out of reach has any to make up.
 			r.hasPackages.Store(true)
-			wait = mirrorInterval
+			wait = min(max(mirrorInterval, mirrorRest*time.Since(began)), sweepInterval)
 		}
 		if !pause(ctx, wait) {
 			return ctx.Err()

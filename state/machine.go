@@ -15,6 +15,8 @@ type Machine struct {
 	Slot int
 	// Stamp differs whenever anything that Check reads of the machine does. It is never zero.
 	Stamp uint32
+	// Orders rises whenever one of its placements changes in a way that its borglet must hear of.
+	Orders uint32
 	cell.Space
 	// Used counts stopping placements and those that wait for them, and work in reclaimed room, so it can exceed the capacity. It leaves out opportunistic tasks.
 	Used cell.Load

@@ -128,6 +128,9 @@ func (c *Cell) setPlacement(p *cell.Placement, keep bool) *cell.Placement {
 	// Progress changes nothing that placement goes by, and so leaves cached scores valid.
 	roomChanges := old == nil || !keep || old.Stopping() != p.Stopping() || old.Lost != p.Lost || Occupies(old) != Occupies(p) || !sameWay(old, p) ||
 		old.Version != p.Version || (old.ResizedFrom == nil) != (p.ResizedFrom == nil)
+	if roomChanges || old.Gated != p.Gated || old.Recalled() != p.Recalled() {
+		machine.Orders++
+	}
 	before := job.Placed
 	if old != nil {
 		if job.count(old, -1); roomChanges {

@@ -28,6 +28,9 @@ type conversation struct {
 	resizes map[uint64]uint32
 	// recalled holds the placements that were sent with a recall.
 	recalled map[uint64]bool
+	// All of this machine's orders were told when it had had so many, which spares most polls a look at each placement.
+	machine *state.Machine
+	orders  uint32
 	// confirmed holds the ends that are committed, until the borglet is told.
 	confirmed []uint64
 	// strays holds stops for what the borglet runs and the cell has given up, until it is told.
@@ -74,16 +77,8 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 		return false
 	}
 	request.DeleteVolumes = c.VolumesToDelete(m.Name)
-	var news []*cell.Placement
-	for id, p := range m.Placements {
-		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping() || p.Recalled() && !t.recalled[id] || p.ResizedFrom != nil && t.resizes[id] != p.Version) && (!p.Gated || p.Stopping()) {
-			news = append(news, p)
-		}
-	}
-	// In the order of their commits, so that the borglet hears of a stop before what takes its room.
-	slices.SortFunc(news, func(a, b *cell.Placement) int { return cmp.Compare(a.Id, b.Id) })
 	size, included := 0, map[*cell.Version]bool{}
-	for _, p := range news {
+	for _, p := range t.untold(m) {
 		if size > requestBytes {
 			return true
 		}
@@ -105,8 +100,23 @@ func (t *conversation) addOrders(c *state.Cell, request *api.PollRequest) (more 
 			size, included[version] = size+proto.Size(version)+proto.Size(c.RosterOf(p)), true
 		}
 	}
+	t.machine, t.orders = m, m.Orders
 	t.addUnknown(c, m, request)
 	return false
+}
+
+// untold is in the order of commits, so that the borglet hears of a stop before what takes its room.
+func (t *conversation) untold(m *state.Machine) (news []*cell.Placement) {
+	if m == t.machine && m.Orders == t.orders {
+		return nil
+	}
+	for id, p := range m.Placements {
+		if stopTold, told := t.told[id]; (!told || stopTold != p.Stopping() || p.Recalled() && !t.recalled[id] || p.ResizedFrom != nil && t.resizes[id] != p.Version) && (!p.Gated || p.Stopping()) {
+			news = append(news, p)
+		}
+	}
+	slices.SortFunc(news, func(a, b *cell.Placement) int { return cmp.Compare(a.Id, b.Id) })
+	return news
 }
 
 // addUnknown comes after the last of the other orders, so that a survey's reply has the fate of every placement in the backup too.
