@@ -136,7 +136,11 @@ func addMachines(ctx context.Context, bed *testbed.Cell, count int, racked bool,
 
 // addBorglet enrols a real machine.
 func addBorglet(ctx context.Context, bed *testbed.Cell, name string, flags ...string) (*testbed.Process, error) {
-	token, err := bed.Token(ctx, "machine")
+	var token string
+	err := persist(ctx, func(string) (err error) {
+		token, err = bed.Token(ctx, "machine")
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,7 @@ const (
 	soakParts       = 6
 	readingsPerPart = 20
 	soakFleet       = 50
+	soakHistory     = "8MiB"
 )
 
 type soakOptions struct {
@@ -66,8 +68,8 @@ are measured: the highest reading of each sixth of the run is reported. Readings
 error as they are taken.
 
 So that what is kept for days reaches its bound within the run, the cell begins with as many ended jobs
-as it remembers, and finished tasks' folders are kept for a twelfth of the run. --timeout does not count
-the run itself.`,
+as it remembers, its history is limited to `+soakHistory+`, and finished tasks' folders are kept for a twelfth of
+the run. --timeout does not count the run itself.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if o.length < time.Second || o.Remembered < 0 {
@@ -115,6 +117,13 @@ func (o *soakOptions) start(ctx context.Context, r *rig, bed *testbed.Cell) (s *
 	s = &soak{beat: min(o.length/10, time.Second), did: map[string]int{}}
 	if s.observer, err = observeMasters(ctx, r, bed, 3); err != nil {
 		return nil, err
+	}
+	for _, m := range s.masters {
+		m.Signal(syscall.SIGTERM)
+		m.ExitCode(ctx)
+		if err := m.start(ctx, bed, "--history-size", soakHistory); err != nil {
+			return nil, err
+		}
 	}
 	for _, name := range []string{"steady", "shaky"} {
 		process, err := addBorglet(ctx, bed, name, "--pool", realPool, "--cpu", "4", "--ram", "4GiB", "--keep-finished", fmt.Sprint(max(o.length/12, time.Second).Round(time.Second)))

@@ -71,7 +71,7 @@ var chores = []chore{
 	}},
 }
 
-var soakQuestions = []string{"status", "status site", "top", "why stuck", "get machines", "get events", "get tasks wide"}
+var soakQuestions = []string{"status", "status site", "top", "why stuck", "get machines", "get events", "get tasks wide", "usage", "get tasks --group-by state"}
 
 // repeat counts a failure and goes on, since a fault may rightly cause one.
 func (s *soak) repeat(ctx context.Context, c chore) {

@@ -29,6 +29,7 @@ func (s *soak) vitals(ctx context.Context) (map[string]float64, error) {
 		"master_leads":          counted.sum("borg_leader", ""),
 		"master_etcd_mib":       mebibytes(counted.sum("borg_store_bytes", "")),
 		"master_history_mib":    diskUse(filepath.Join(master.dir, "history")),
+		"master_raft_log_mib":   diskUse(filepath.Join(master.dir, "etcd", "member", "wal")),
 		"master_disk_total_mib": diskUse(master.dir),
 		"borglet_disk_mib":      diskUse(borglet.dir),
 	}
