@@ -50,6 +50,12 @@ func services(name string, tasks int) workload.Job {
 	return job
 }
 
+func stuckService() *cell.JobSpec {
+	spec := specOf(services("stuck", 10))
+	spec.Constraints = []string{"false"}
+	return spec
+}
+
 func submit(ctx context.Context, master api.MasterClient, spec *cell.JobSpec) error {
 	return persist(ctx, func(id string) error {
 		_, err := master.Submit(ctx, &api.SubmitRequest{RequestId: id, File: &api.JobFile{Jobs: []*cell.JobSpec{spec}}})

@@ -31,6 +31,6 @@ A ratio is above 1 where Borgcell is ahead.`,
 	root.AddCommand(allCommand(&rig), peerCommand())
 	root.AddCommand(placeCommand(&rig), latencyCommand(&rig), launchCommand(&rig), memoryCommand(&rig), scaleCommand(&rig), stuckCommand(&rig), burstCommand(&rig))
 	root.AddCommand(preemptCommand(&rig), sharesCommand(&rig), colocateCommand(&rig), agentCommand(&rig), failoverCommand(&rig), namesCommand(&rig))
-	root.AddCommand(shortCommand(&rig), arrayCommand(&rig), soakCommand(&rig))
+	root.AddCommand(shortCommand(&rig), arrayCommand(&rig), soakCommand(&rig), timingsCommand(&rig))
 	program.Main(root)
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -21,6 +22,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cell/client"
 	"borgcell/cmd/borgbench/internal/workload"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/testbed"
@@ -194,4 +196,16 @@ func footprintIn(stat procfs.ProcStat) footprint {
 
 func round(value float64, decimals int) float64 {
 	return math.Round(value*math.Pow10(decimals)) / math.Pow10(decimals)
+}
+
+// borgcfg runs a verb as the admin, in the cell's folder, and drops its output.
+func borgcfg(ctx context.Context, bed *testbed.Cell, args ...string) error {
+	command := exec.CommandContext(ctx, filepath.Join(bed.Bin, "borgcfg"), args...)
+	command.Env, command.Dir = append(os.Environ(), client.ConfigVariable+"="+bed.AdminFile()), bed.Dir
+	var said strings.Builder
+	command.Stderr = &said
+	if err := command.Run(); err != nil {
+		return fmt.Errorf("borgcfg %s: %w: %s", strings.Join(args, " "), err, said.String())
+	}
+	return nil
 }

@@ -68,7 +68,7 @@ are measured: the highest reading of each sixth of the run is reported. Readings
 error as they are taken.
 
 So that what is kept for days reaches its bound within the run, the cell begins with as many ended jobs
-as it remembers, its history is limited to `+soakHistory+`, and finished tasks' folders are kept for a twelfth of
+as it remembers, its history is limited to ` + soakHistory + `, and finished tasks' folders are kept for a twelfth of
 the run. --timeout does not count the run itself.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

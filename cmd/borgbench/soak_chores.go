@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,7 +16,6 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
-	"borgcell/cell/client"
 	"borgcell/cmd/borgbench/internal/workload"
 )
 
@@ -50,24 +48,24 @@ var chores = []chore{
 	{"pipelines", 30, func(ctx context.Context, s *soak, round int) error { return s.up(ctx, "pipeline", round) }},
 	{"preemptors", 40, func(ctx context.Context, s *soak, round int) error { return s.up(ctx, "urgent", round) }},
 	{"scalings", 10, func(ctx context.Context, s *soak, round int) error {
-		return s.borgcfg(ctx, "scale", "wide", strconv.Itoa(100+round%2*100))
+		return borgcfg(ctx, s.bed, "scale", "wide", strconv.Itoa(100+round%2*100))
 	}},
 	{"drains", 150, func(ctx context.Context, s *soak, _ int) error {
-		return errors.Join(s.borgcfg(ctx, "drain", "shaky", "--deadline", "20s"), s.borgcfg(ctx, "undrain", "shaky"))
+		return errors.Join(borgcfg(ctx, s.bed, "drain", "shaky", "--deadline", "20s"), borgcfg(ctx, s.bed, "undrain", "shaky"))
 	}},
 	{"commands run", 10, func(ctx context.Context, s *soak, _ int) error {
-		return errors.Join(s.borgcfg(ctx, "run", "--pool", realPool, "--", "true"), s.borgcfg(ctx, "exec", "talker/0", "--", "true"))
+		return errors.Join(borgcfg(ctx, s.bed, "run", "--pool", realPool, "--", "true"), borgcfg(ctx, s.bed, "exec", "talker/0", "--", "true"))
 	}},
 	{"logs followed and cut off", 5, func(ctx context.Context, s *soak, _ int) error {
 		brief, cancel := context.WithTimeout(ctx, 3*s.beat)
 		defer cancel()
-		if err := s.borgcfg(brief, "logs", "-f", "talker"); brief.Err() == nil {
+		if err := borgcfg(brief, s.bed, "logs", "-f", "talker"); brief.Err() == nil {
 			return err
 		}
 		return nil
 	}},
 	{"questions", 5, func(ctx context.Context, s *soak, round int) error {
-		return s.borgcfg(ctx, strings.Fields(soakQuestions[round%len(soakQuestions)])...)
+		return borgcfg(ctx, s.bed, strings.Fields(soakQuestions[round%len(soakQuestions)])...)
 	}},
 }
 
@@ -88,39 +86,26 @@ func (s *soak) repeat(ctx context.Context, c chore) {
 	}
 }
 
-func (s *soak) borgcfg(ctx context.Context, args ...string) error {
-	command := exec.CommandContext(ctx, filepath.Join(s.bed.Bin, "borgcfg"), args...)
-	command.Env, command.Dir = append(os.Environ(), client.ConfigVariable+"="+s.bed.AdminFile()), s.bed.Dir
-	var said strings.Builder
-	command.Stderr = &said
-	if err := command.Run(); err != nil {
-		return fmt.Errorf("borgcfg %s: %w: %s", strings.Join(args, " "), err, said.String())
-	}
-	return nil
-}
-
 // up submits one part of the job file, changed for this round.
 func (s *soak) up(ctx context.Context, part string, round int) error {
 	if err := os.WriteFile(filepath.Join(s.bed.Dir, part+".borg"), soakJobs, 0o644); err != nil {
 		return err
 	}
-	return s.borgcfg(ctx, "up", part+".borg", "--yes", "--replace", "--var", "PART="+part, "--var", fmt.Sprint("ROUND=", round))
+	return borgcfg(ctx, s.bed, "up", part+".borg", "--yes", "--replace", "--var", "PART="+part, "--var", fmt.Sprint("ROUND=", round))
 }
 
 func (s *soak) standUp(ctx context.Context) error {
-	if err := s.borgcfg(ctx, "secret", "set", "key", "--file", s.bed.AdminFile()); err != nil {
+	if err := borgcfg(ctx, s.bed, "secret", "set", "key", "--file", s.bed.AdminFile()); err != nil {
 		return err
 	}
-	stuck := specOf(services("stuck", 10))
-	stuck.Constraints = []string{"false"}
 	filler := specOf(workload.Job{Name: "filler", Tasks: 2, Millis: 2000, MiB: 32, Argv: []string{"sleep", "1000000"}})
 	filler.Pool, filler.MaxPerMachine = realPool, 1
-	return errors.Join(s.up(ctx, "standing", 0), s.up(ctx, "services", 0), submitAll(ctx, s.bed.Client, []*cell.JobSpec{stuck, filler}, 1))
+	return errors.Join(s.up(ctx, "standing", 0), s.up(ctx, "services", 0), submitAll(ctx, s.bed.Client, []*cell.JobSpec{stuckService(), filler}, 1))
 }
 
 // checkRecovered fails unless the cell, left in peace, does each kind of work.
 func (s *soak) checkRecovered(ctx context.Context) error {
-	return errors.Join(s.borgcfg(ctx, "undrain", "shaky"), s.up(ctx, "services", -1), s.up(ctx, "pipeline", -1))
+	return errors.Join(borgcfg(ctx, s.bed, "undrain", "shaky"), s.up(ctx, "services", -1), s.up(ctx, "pipeline", -1))
 }
 
 // endJobs submits empty services, and takes them down.
