@@ -102,10 +102,10 @@ func (f *folder) load(config Config) error {
 		return fmt.Errorf("%s holds a cell, but %s is missing", f.dir, settingsFile)
 	case isNew:
 		return cell.CheckLabel(f.settings.Cell)
+	case f.settings.Format != store.Format: // First, since the other settings may have changed their shape.
+		return fmt.Errorf("%s has format %d, and this borgmaster reads format %d: use a newer one", f.dir, f.settings.Format, store.Format)
 	case err != nil:
 		return fmt.Errorf("opening %s: %w", f.dir, err)
-	case f.settings.Format != store.Format:
-		return fmt.Errorf("%s has format %d, and this borgmaster reads format %d: use a newer one", f.dir, f.settings.Format, store.Format)
 	case config.Cell != "" && config.Cell != f.settings.Cell:
 		return fmt.Errorf("%s holds the cell %q, which cannot be renamed to %q", f.dir, f.settings.Cell, config.Cell)
 	case f.settings.Started && storeErr != nil:

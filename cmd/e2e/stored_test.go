@@ -27,11 +27,10 @@ var writeStored = flag.Bool("write-stored", false, "write the archive of the pre
 
 // Nothing that is checked has ended or can expire, so the date does not matter.
 const storedJobs = `
-batch(name = "writes", command = "echo from the volume > data/note", volumes = {"data": volume("notes")})
+batch(name = "writes", command = "echo from the volume > data/note", volumes = ["data"])
 batch(name = "array", replicas = 2, retries = 9, backoff = "10ms", outputs = ["out"],
       command = "echo task $BORG_TASK_INDEX | tee out; [ $BORG_TASK_INDEX = 0 ] || gate array")
-batch(name = "reads", command = "cat data/note note.txt secrets/key inputs/array/*/out", inputs = ["array"], packages = ["note.txt"], secrets = ["key"],
-      volumes = {"data": volume("notes")})
+batch(name = "reads", command = "cat data/note note.txt secrets/key inputs/array/*/out", inputs = ["array"], packages = ["note.txt"], secrets = ["key"], volumes = ["data"])
 batch(name = "leap", command = "true", cron = "0 0 29 2 *", constraints = ["false"])
 service(name = "web", command = "exec sleep %d", ports = ["http"], labels = {"tier": "front"}, backoff = "10ms")`
 
@@ -90,7 +89,7 @@ func (r *rig) writeStored() {
 	r.restartMaster()
 	r.borgcfg("backup", r.path("cell.backup"))
 	r.check(r.Close()) // As by a power cut.
-	r.expect(0, exec.Command("tar", "-C", r.Dir, "--numeric-owner", "--exclude=headroom", "--exclude=*.tmp", "--exclude=*.log.*", "--exclude=keeper.log",
+	r.expect(0, exec.Command("tar", "-C", r.Dir, "--numeric-owner", "--exclude=headroom", "--exclude=*.tmp", "--exclude=keeper.log",
 		"-Sczf", storedArchive(fmt.Sprint(store.Format)), "master", "m1", "cell.backup", "answers", "events"))
 }
 
