@@ -69,7 +69,9 @@ func Open(dir string) (*Store, error) {
 	switch {
 	case err == nil && format == 0:
 		err = db.Set([]byte(formatKey), strconv.AppendUint(nil, Format, 10), pebble.Sync)
-	case err == nil && format != Format:
+	case err == nil && format < Format:
+		err = fmt.Errorf("the history in %s has format %d, which no release had: restore a backup of the cell", dir, format)
+	case err == nil && format > Format:
 		err = fmt.Errorf("the history in %s has format %d, and this borgmaster reads format %d: use a newer one", dir, format, Format)
 	}
 	if err == nil {
