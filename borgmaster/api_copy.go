@@ -1,10 +1,8 @@
 package borgmaster
 
 import (
-	"context"
 	"slices"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -19,18 +17,11 @@ import (
 func (userAPI) Copy(request *api.CopyRequest, stream api.Master_CopyServer) error {
 	ctx := stream.Context()
 	c := callOf(ctx)
-	name, err := c.parseName(request.Name)
-	if err != nil {
-		return err
-	}
 	var tasks taskRange
 	var outputs []*cell.Output
 	var declared, over bool
-	if _, err = c.read(ctx, func(view *state.Cell) (err error) {
-		if tasks, err = findTasks(view, name); err != nil {
-			return err
-		}
-		job := view.JobNamed(tasks.job)
+	name, err := c.readTasks(ctx, request.Name, func(name cell.Name, job *state.Job, found taskRange) {
+		tasks = found
 		// A folder that holds outputs stands for them, but "." of one task is its whole folder.
 		all := request.Path == "" || request.Path == "." && tasks.end-tasks.first > 1
 		declared = slices.ContainsFunc(job.Spec.Outputs, func(output string) bool {
@@ -42,8 +33,8 @@ func (userAPI) Copy(request *api.CopyRequest, stream api.Master_CopyServer) erro
 				outputs = append(outputs, output)
 			}
 		}
-		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	if err := c.mayActFor(name.Owner); err != nil {
@@ -115,35 +106,4 @@ func (c call) copyFromFolder(task taskRange, path string, stream api.Master_Copy
 		return status.Errorf(status.Code(err), "%s on %s: %s", name, p.Machine, link.Cause(err))
 	}
 	return stream.Send(&api.CopyData{Index: p.Index, Last: true})
-}
-
-// openFiles goes by way of the master that polls the machine.
-func (r *replica) openFiles(ctx context.Context, request *api.RelayFilesRequest) (files grpc.ServerStreamingClient[api.FileData], err error) {
-	poller := link.Poller(r.shard.Assignment(), request.Machine)
-	if poller == r.member.ID() {
-		return r.openOwnFiles(ctx, request)
-	}
-	err = r.peers.call(ctx, poller, func(peer api.ReplicaClient) (err error) {
-		files, err = peer.RelayFiles(ctx, request)
-		return err
-	})
-	return files, err
-}
-
-func (r *replica) openOwnFiles(ctx context.Context, request *api.RelayFilesRequest) (grpc.ServerStreamingClient[api.FileData], error) {
-	if borglet := r.shard.Borglet(request.Machine); borglet != nil {
-		return borglet.ReadFiles(ctx, request.Files)
-	}
-	return nil, errNotPolled
-}
-
-func (replicaAPI) RelayFiles(request *api.RelayFilesRequest, stream api.Replica_RelayFilesServer) error {
-	if request.Files == nil {
-		return status.Error(codes.InvalidArgument, "the request names no files")
-	}
-	files, err := callOf(stream.Context()).openOwnFiles(stream.Context(), request)
-	if err != nil {
-		return err
-	}
-	return receiveAll(files, stream.Send)
 }

@@ -36,15 +36,7 @@ func (userAPI) Exec(caller execCaller) error {
 	if err := c.recordEvent(ctx, event); err != nil {
 		return err
 	}
-	var callee execCallee
-	if poller := link.Poller(c.shard.Assignment(), start.Machine); poller == c.member.ID() {
-		callee, err = c.openOwnExec(ctx, start.Machine)
-	} else {
-		err = c.peers.call(ctx, poller, func(peer api.ReplicaClient) (err error) {
-			callee, err = peer.RelayExec(ctx)
-			return err
-		})
-	}
+	callee, err := c.openExec(ctx, start.Machine)
 	if err == nil {
 		err = relayExec(start, caller, callee)
 	}
@@ -127,25 +119,6 @@ func runningPlacement(view *state.Cell, name cell.Name) (*cell.Placement, error)
 	default:
 		return p, nil
 	}
-}
-
-func (replicaAPI) RelayExec(caller execCaller) error {
-	start, err := awaitExecStart(caller)
-	if err != nil {
-		return err
-	}
-	callee, err := callOf(caller.Context()).openOwnExec(caller.Context(), start.Machine)
-	if err != nil {
-		return err
-	}
-	return relayExec(start, caller, callee)
-}
-
-func (r *replica) openOwnExec(ctx context.Context, machine string) (execCallee, error) {
-	if borglet := r.shard.Borglet(machine); borglet != nil {
-		return borglet.Exec(ctx)
-	}
-	return nil, errNotPolled
 }
 
 // relayExec passes messages both ways until the callee ends. That has the caller's context, and so ends when the caller goes.

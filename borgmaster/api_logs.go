@@ -43,18 +43,10 @@ type logRelay struct {
 func (userAPI) Logs(request *api.LogsRequest, stream api.Master_LogsServer) error {
 	ctx := stream.Context()
 	c := callOf(ctx)
-	name, err := c.parseName(request.Name)
-	if err != nil {
-		return err
-	}
 	var tasks taskRange
 	var spec *cell.JobSpec
-	if _, err = c.read(ctx, func(view *state.Cell) (err error) {
-		if tasks, err = findTasks(view, name); err == nil {
-			spec = view.JobNamed(tasks.job).Spec
-		}
-		return err
-	}); err != nil {
+	name, err := c.readTasks(ctx, request.Name, func(_ cell.Name, job *state.Job, found taskRange) { tasks, spec = found, job.Spec })
+	if err != nil {
 		return err
 	}
 	if err := c.mayActFor(name.Owner); err != nil {
@@ -186,9 +178,7 @@ func (r *logRelay) launch(ctx context.Context, p *cell.Placement, cursor *api.Lo
 			}
 			told = true
 		}
-		select {
-		case <-time.After(relinkInterval):
-		case <-ctx.Done():
+		if !pause(ctx, relinkInterval) {
 			return context.Cause(ctx)
 		}
 	}

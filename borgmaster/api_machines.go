@@ -102,15 +102,11 @@ func (userAPI) Forget(ctx context.Context, request *api.ForgetRequest) (*api.For
 func (userAPI) ListMachines(request *api.ListRequest, stream api.Master_ListMachinesServer) error {
 	ctx := stream.Context()
 	c := callOf(ctx)
-	var names []string
-	usage := c.usageOf(ctx, func(view *state.Cell, want func(string)) {
-		for m := range view.Machines() {
-			if request.Name == "" || request.Name == m.Name {
-				want(m.Name)
-				names = append(names, m.Name)
-			}
-		}
-	})
+	names := []string{request.Name}
+	if request.Name == "" {
+		names = c.namesOfMachines()
+	}
+	usage := c.usageOf(ctx, names)
 	machines := describeInTurns(c.view, names, func(view *state.Cell, name string) *api.MachineStatus {
 		if m := view.Machine(name); m != nil {
 			return views.Machine(m, usage[name])

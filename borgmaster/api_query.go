@@ -6,9 +6,7 @@ import (
 
 	"borgcell/borgmaster/history"
 	"borgcell/borgmaster/query"
-	"borgcell/cell"
 	"borgcell/cell/api"
-	"borgcell/state"
 )
 
 // queryOrigin marks the calls that a query makes. They are part of its turn, and would wait for ever for one of their own.
@@ -22,13 +20,7 @@ func (userAPI) Query(request *api.QueryRequest, stream api.Master_QueryServer) e
 func (c call) querySource() query.Source {
 	return query.Source{
 		View: c.view, API: actingConnection{c.inProcess.connection, c.who, queryOrigin}, Budget: &c.queryBudget, Tasks: c.taskRanges, Ended: c.endedPlacements,
-		Usage: func(ctx context.Context, machines []string) map[string]*cell.Usage {
-			return c.usageOf(ctx, func(_ *state.Cell, want func(string)) {
-				for _, name := range machines {
-					want(name)
-				}
-			})
-		},
+		Usage: c.usageOf,
 		Events: func(ctx context.Context, request *api.ListEventsRequest, each func(string, *api.EventStatus) bool) error {
 			return c.scanEvents(ctx, request, history.Place{}, func(at history.Place, event *api.EventStatus) bool {
 				return each(fmt.Sprintf("%016x.%08x", at.Sequence, at.Number), event)

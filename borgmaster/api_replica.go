@@ -67,17 +67,6 @@ func (replicaAPI) Usage(ctx context.Context, request *api.UsageRequest) (*api.Us
 	return reply, nil
 }
 
-func (replicaAPI) RelayLog(request *api.RelayLogRequest, stream api.Replica_RelayLogServer) error {
-	if request.Log == nil {
-		return status.Error(codes.InvalidArgument, "the request names no log")
-	}
-	log, err := callOf(stream.Context()).openOwnLog(stream.Context(), request.Machine, request.Log)
-	if err != nil {
-		return err
-	}
-	return receiveAll(log, stream.Send)
-}
-
 func (replicaAPI) KeepPackages(ctx context.Context, request *api.KeepPackagesRequest) (*api.KeepPackagesReply, error) {
 	for _, key := range request.Packages {
 		if err := callOf(ctx).obtain(ctx, packages.Key{Owner: key.Owner, Digest: key.Digest}); err != nil {

@@ -81,9 +81,9 @@ func (c call) taskRanges(ctx context.Context, text string) (ranges []query.Range
 }
 
 func tasksOn(view *state.Cell, machine string, add func(taskRange)) error {
-	m := view.Machine(machine)
-	if m == nil {
-		return status.Errorf(codes.NotFound, "there is no machine %q", machine)
+	m, err := view.FindMachine(machine)
+	if err != nil {
+		return err
 	}
 	for _, p := range m.Placements {
 		add(taskRange{view.Job(p.JobId).Name, p.Index, p.Index + 1})
@@ -101,4 +101,20 @@ func (c call) endedPlacements(ctx context.Context, by *api.Position, job *cell.J
 		return nil, err
 	}
 	return c.history.Ended(job, first, last)
+}
+
+// readTasks shows look the job that a name is of, and the tasks that it stands for.
+func (c call) readTasks(ctx context.Context, text string, look func(cell.Name, *state.Job, taskRange)) (cell.Name, error) {
+	name, err := c.parseName(text)
+	if err != nil {
+		return name, err
+	}
+	_, err = c.read(ctx, func(view *state.Cell) error {
+		tasks, err := findTasks(view, name)
+		if err == nil {
+			look(name, view.JobNamed(tasks.job), tasks)
+		}
+		return err
+	})
+	return name, err
 }

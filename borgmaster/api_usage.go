@@ -3,7 +3,6 @@ package borgmaster
 import (
 	"context"
 	"iter"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -36,36 +35,18 @@ func (userAPI) ListUsage(request *api.ListRequest, stream api.Master_ListUsageSe
 	var tasks taskRange
 	var jobID uint64
 	var machines []string
-	_, err := c.read(ctx, func(view *state.Cell) error {
-		on := view.Machines()
-		if request.Name != "" {
-			name, err := c.parseName(request.Name)
-			if err == nil {
-				tasks, err = findTasks(view, name)
-			}
-			if err != nil {
-				return err
-			}
-			job := view.JobNamed(tasks.job)
-			jobID, on = job.Id, maps.Keys(maps.Collect(job.Machines()))
-		}
-		for m := range on {
-			machines = append(machines, m.Name)
-		}
-		return nil
-	})
-	if err != nil {
+	if request.Name == "" {
+		machines = c.namesOfMachines()
+	} else if _, err := c.readTasks(ctx, request.Name, func(_ cell.Name, job *state.Job, found taskRange) {
+		tasks, jobID, machines = found, job.Id, machinesOf(job)
+	}); err != nil {
 		return err
 	}
 	// A few machines at a time, so that a large cell's listing does not hold up commits.
 	slices.Sort(machines)
 	for some := range slices.Chunk(machines, 32) {
 		var page []*api.TaskUsage
-		usage := c.usageOf(ctx, func(_ *state.Cell, want func(string)) {
-			for _, name := range some {
-				want(name)
-			}
-		})
+		usage := c.usageOf(ctx, some)
 		c.view.Read(func(view *state.Cell) {
 			for _, name := range some {
 				if m := view.Machine(name); m != nil {
@@ -101,13 +82,13 @@ func (userAPI) Size(ctx context.Context, request *api.SizeRequest) (*api.Sizing,
 			measures = append(measures, views.Measure{Peak: exit.Peak.Amount(), Seen: seen, Whole: exit.Succeeded()})
 		}
 	}
-	usage := c.usageOf(ctx, func(view *state.Cell, want func(string)) {
+	var machines []string
+	c.view.Read(func(view *state.Cell) {
 		if job := view.JobNamed(names[0]); job != nil {
-			for m := range job.Machines() {
-				want(m.Name)
-			}
+			machines = machinesOf(job)
 		}
 	})
+	usage := c.usageOf(ctx, machines)
 	head, err := c.read(ctx, func(view *state.Cell) error {
 		job, err := view.FindJob(names[0])
 		if err != nil {

@@ -13,68 +13,6 @@ import (
 	"borgcell/state"
 )
 
-const pageSize = 1000
-
-// sendPages sends a list as a stream, so that none outgrows a message.
-func sendPages[T any](items []T, send func([]T) error) error {
-	for page := range slices.Chunk(items, pageSize) {
-		if err := send(page); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func sortJobs(jobs []*api.JobStatus) {
-	slices.SortFunc(jobs, func(a, b *api.JobStatus) int { return strings.Compare(a.Name, b.Name) })
-}
-
-func (userAPI) ListJobs(request *api.ListRequest, stream api.Master_ListJobsServer) error {
-	ctx := stream.Context()
-	c := callOf(ctx)
-	var names []string
-	_, err := c.read(ctx, func(view *state.Cell) (err error) {
-		if request.Name == "" {
-			for job := range view.Jobs() {
-				names = append(names, job.Name)
-			}
-		} else if names, err = c.jobNames(request.Name); err == nil {
-			_, err = view.FindJob(names[0])
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	jobs := describeInTurns(c.view, names, func(view *state.Cell, name string) *api.JobStatus {
-		if job := view.JobNamed(name); job != nil {
-			return views.Job(view, job)
-		}
-		return nil
-	})
-	return sendPages(jobs, func(page []*api.JobStatus) error { return stream.Send(&api.JobPage{Jobs: page}) })
-}
-
-// findJobs returns the named jobs, or with no names all that are not down.
-func findJobs(view *state.Cell, names []string) ([]*state.Job, error) {
-	var jobs []*state.Job
-	for _, name := range names {
-		job, err := view.FindJob(name)
-		if err != nil {
-			return nil, err
-		}
-		jobs = append(jobs, job)
-	}
-	if len(names) == 0 {
-		for job := range view.Jobs() {
-			if !job.Stopped {
-				jobs = append(jobs, job)
-			}
-		}
-	}
-	return jobs, nil
-}
-
 // watch is what one client has been told.
 type watch struct {
 	names []string
@@ -121,7 +59,8 @@ func (userAPI) WatchJobs(request *api.WatchJobsRequest, stream api.Master_WatchJ
 			news, err = w.news(view)
 			cost = time.Since(start)
 		}).Followed()
-		if sortJobs(news); err == nil && (first || len(news) > 0) {
+		slices.SortFunc(news, func(a, b *api.JobStatus) int { return strings.Compare(a.Name, b.Name) })
+		if err == nil && (first || len(news) > 0) {
 			err = stream.Send(&api.JobPage{Jobs: news})
 		}
 		if err == nil {
@@ -134,13 +73,10 @@ func (userAPI) WatchJobs(request *api.WatchJobsRequest, stream api.Master_WatchJ
 	}
 }
 
-// awaitCommit returns once there is a new commit, and no sooner than after pause.
-func awaitCommit(ctx context.Context, followed <-chan struct{}, pause time.Duration) error {
-	if pause > time.Millisecond {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+// awaitCommit returns once there is a new commit, and no sooner than after least.
+func awaitCommit(ctx context.Context, followed <-chan struct{}, least time.Duration) error {
+	if least > time.Millisecond {
+		pause(ctx, least)
 	}
 	select {
 	case <-followed:

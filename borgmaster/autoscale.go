@@ -21,18 +21,15 @@ const (
 func (t *term) autoscale(ctx context.Context) error {
 	for pause(ctx, autoscaleInterval) {
 		var jobs []uint64
-		usage := t.usageOf(ctx, func(view *state.Cell, want func(string)) {
-			asked := map[*state.Machine]bool{}
-			for _, job := range view.Autoscaled() {
+		var machines []string
+		t.view.Read(func(view *state.Cell) {
+			autoscaled := view.Autoscaled()
+			for _, job := range autoscaled {
 				jobs = append(jobs, job.Id)
-				for m := range job.Machines() {
-					if !asked[m] {
-						asked[m] = true
-						want(m.Name)
-					}
-				}
 			}
+			machines = machinesOf(autoscaled...)
 		})
+		usage := t.usageOf(ctx, machines)
 		for some := range slices.Chunk(jobs, autoscaleBatch) {
 			if err := t.autoscaleJobs(ctx, some, usage); err != nil {
 				return err

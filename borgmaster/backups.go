@@ -1,7 +1,6 @@
 package borgmaster
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,10 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -100,11 +97,7 @@ func (r *replica) writeBackup(ctx context.Context, to io.Writer, asOf time.Time)
 
 // gatherReclaimed makes the soft records that a follower lacks, as far as the other masters answer.
 func (r *replica) gatherReclaimed(ctx context.Context) (records []*state.Record) {
-	usage := r.usageOf(ctx, func(view *state.Cell, want func(string)) {
-		for m := range view.Machines() {
-			want(m.Name)
-		}
-	})
+	usage := r.usageOf(ctx, r.namesOfMachines())
 	r.view.Read(func(view *state.Cell) {
 		for m := range view.Machines() {
 			if lent := usage[m.Name].GetReclaimed(); lent != nil {
@@ -126,27 +119,6 @@ func (c cancellable) Write(data []byte) (int, error) {
 		return 0, err
 	}
 	return c.to.Write(data)
-}
-
-func (userAPI) Backup(_ *api.BackupRequest, stream api.Master_BackupServer) error {
-	c := callOf(stream.Context())
-	c.log.Info("sending a backup", "user", c.who.Name)
-	// A cell that can commit nothing more has the most need of a backup.
-	if err := c.recordEvent(stream.Context(), &cell.Event{Kind: backupEvent, Actor: c.who.Name, Message: "took a backup of the cell"}); err != nil {
-		c.log.Warn("could not record who took a backup", "user", c.who.Name, "error", err)
-	}
-	return c.writeBackup(stream.Context(), backupStream{stream}, time.Now())
-}
-
-type backupStream struct{ api.Master_BackupServer }
-
-func (s backupStream) Write(data []byte) (int, error) {
-	for piece := range slices.Chunk(data, packageChunk) {
-		if err := s.Send(&api.BackupData{Data: bytes.Clone(piece)}); err != nil {
-			return 0, err
-		}
-	}
-	return len(data), nil
 }
 
 // backUpRegularly needs no majority: a master that is cut off has the most use for a backup.
@@ -209,8 +181,6 @@ func lastEventTime(ctx context.Context, events *history.Store) (last time.Time) 
 }
 
 func spareForBackups(dir string) (int64, error) {
-	var disk unix.Statfs_t
-	err := unix.Statfs(dir, &disk)
-	block := uint64(disk.Bsize)
-	return int64(disk.Bavail*block) - min(max(int64(disk.Blocks*block)/10, leastLeftFree), mostLeftFree), err
+	free, size, err := diskSpace(dir)
+	return free - min(max(size/10, leastLeftFree), mostLeftFree), err
 }

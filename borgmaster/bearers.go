@@ -11,21 +11,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/state"
 )
-
-// needsCertificate holds the methods that give out a credential, or the cell's key. With one, a token could outlive itself.
-var needsCertificate = map[string]bool{
-	api.Master_CreateToken_FullMethodName: true,
-	api.Master_CreateLink_FullMethodName:  true,
-	api.Master_AddUser_FullMethodName:     true,
-	api.Master_Renew_FullMethodName:       true,
-	api.Master_Backup_FullMethodName:      true,
-}
-
-var errNeedsCertificate = status.Error(codes.PermissionDenied, "that gives out credentials, so it needs a user's certificate: a token will not do")
 
 // bearerToken returns the token in the value of an Authorization header.
 func bearerToken(authorization string) (string, bool) {

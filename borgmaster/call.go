@@ -111,3 +111,15 @@ func named[T, Status any](kind, wanted string, items []T, nameOf func(T) string,
 	}
 	return found, nil
 }
+
+const pageSize = 1000
+
+// sendPages sends a list as a stream, so that none outgrows a message.
+func sendPages[T any](items []T, send func([]T) error) error {
+	for page := range slices.Chunk(items, pageSize) {
+		if err := send(page); err != nil {
+			return err
+		}
+	}
+	return nil
+}

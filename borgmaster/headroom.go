@@ -44,12 +44,16 @@ func (h *headroom) free() int64 {
 }
 
 func (h *headroom) disk() (free, size int64) {
+	free, size, _ = diskSpace(h.folder.dir)
+	return free, size
+}
+
+// diskSpace measures the file system that holds a folder. With an error both are zero.
+func diskSpace(dir string) (free, size int64, err error) {
 	var disk unix.Statfs_t
-	if unix.Statfs(h.folder.dir, &disk) != nil {
-		return 0, 0
-	}
+	err = unix.Statfs(dir, &disk)
 	block := int64(disk.Bsize) //nolint:unconvert // The types differ between systems.
-	return int64(disk.Bavail) * block, int64(disk.Blocks) * block
+	return int64(disk.Bavail) * block, int64(disk.Blocks) * block, err
 }
 
 // check refuses what would take more of the disk.

@@ -1,7 +1,6 @@
 package borgmaster
 
 import (
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/pprof"
@@ -29,15 +28,6 @@ func (m *Master) newHTTPServer() *http.Server {
 		Handler: m.limits.limitHTTP(mux), MaxHeaderBytes: maxHeaderSize, TLSConfig: m.keyring.AsMaster(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(m.log.Handler(), slog.LevelDebug), // Port scanners' handshakes.
 	}
-}
-
-// serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
-func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
-	if !m.inTouch(r.Context()) {
-		http.Error(w, "out of touch with the other masters", http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
 }
 
 // certifiedCaller returns the zero Identity for a caller who has shown no certificate.

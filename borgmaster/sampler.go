@@ -28,19 +28,9 @@ const (
 
 // sampleUsage asks every machine's master what its tasks use.
 func (r *replica) sampleUsage(ctx context.Context) *usage.Sample {
-	var machines []string
-	r.view.Read(func(view *state.Cell) {
-		for m := range view.Machines() {
-			machines = append(machines, m.Name)
-		}
-	})
 	sample := usage.NewSample()
-	for asked := range slices.Chunk(machines, machinesPerAsking) {
-		reports := r.usageOf(ctx, func(_ *state.Cell, want func(string)) {
-			for _, name := range asked {
-				want(name)
-			}
-		})
+	for asked := range slices.Chunk(r.namesOfMachines(), machinesPerAsking) {
+		reports := r.usageOf(ctx, asked)
 		for some := range slices.Chunk(asked, machinesPerLook) {
 			r.view.Read(func(view *state.Cell) {
 				for _, name := range some {

@@ -57,13 +57,13 @@ func New(stdout, stderr io.Writer) *Console {
 func Standard() *Console {
 	c := New(os.Stdout, os.Stderr)
 	c.Out = os.Stdout // Outside the lock, so that a pipe that is full holds up no message.
-	if !isTerminal(os.Stderr) {
+	if !IsTerminal(os.Stderr) {
 		return c
 	}
-	if isTerminal(os.Stdout) {
+	if IsTerminal(os.Stdout) {
 		c.Out = &stream{console: c, to: os.Stdout, onScreen: true}
 	}
-	if isTerminal(os.Stdin) {
+	if IsTerminal(os.Stdin) {
 		c.answers = os.Stdin
 	}
 	if os.Getenv("TERM") != "dumb" {
@@ -77,7 +77,8 @@ func Standard() *Console {
 	return c
 }
 
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+// IsTerminal reports whether a file is one.
+func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 type stream struct {
 	console  *Console

@@ -14,6 +14,7 @@ import (
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/prose"
 )
 
 // Drainer is the calls that users and machines have alike.
@@ -110,9 +111,5 @@ func taskList(wait *api.DrainStatus_Wait) string {
 	for _, index := range wait.Indexes[:min(len(wait.Indexes), namedTasks)] {
 		indexes = append(indexes, fmt.Sprint(index))
 	}
-	text := wait.Job + "/" + strings.Join(indexes, ", ")
-	if more := len(wait.Indexes) - namedTasks; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
+	return wait.Job + "/" + prose.Some(indexes, namedTasks, len(wait.Indexes))
 }

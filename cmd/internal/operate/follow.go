@@ -296,3 +296,8 @@ func (f *follower) cutShort(err error) error {
 
 // endings is by the state of a job that misses its goal without having failed.
 var endings = map[string]string{"cancelled": "was cancelled", "skipped": "was skipped", "stopping": "was taken down", "stopped": "was taken down"}
+
+// FollowJobs is FollowChanges for jobs, given by full name, that have been set going in some other way.
+func (s *Session) FollowJobs(ctx context.Context, jobs []string) error {
+	return s.follow(ctx, sameGoal(jobs, Usual.goal), followOptions{})
+}

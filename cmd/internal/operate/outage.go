@@ -69,7 +69,7 @@ func probe(ctx context.Context, master *api.MasterStatus, config *tls.Config) {
 	case lasting:
 	case err == nil:
 		master.State, master.Notes = "up", []string{"it answers again"}
-	case cause == api.NoMajority || cause == api.ChangingLeader || cause == api.CatchingUp:
+	case fromRunningMaster(cause):
 		master.State, master.Notes = "up", []string{"running, but " + cause}
 	default:
 		master.State, master.Notes = "unreachable", []string{cause}

@@ -99,23 +99,15 @@ func Evictions(reply *api.WhatIfReply) string {
 	return fmt.Sprintf("It would evict %s: %s.", cell.Count(total, "task"), strings.Join(parts, ", "))
 }
 
-func someOf(names []string, total int) string {
-	text := strings.Join(names[:min(len(names), mostNames)], ", ")
-	if rest := total - min(len(names), mostNames); rest > 0 && text != "" {
-		text += fmt.Sprintf(" and %d more", rest)
-	}
-	return text
-}
-
 func (p *page) displaced(reply *api.WhatIfReply) {
 	if len(reply.Lost)+len(reply.Drained)+len(reply.Displaced) > 0 {
 		p.gap()
 	}
 	if len(reply.Lost) > 0 {
-		p.line("Losing %s: %s.", cell.Count(len(reply.Lost), "machine"), someOf(reply.Lost, len(reply.Lost)))
+		p.line("Losing %s: %s.", cell.Count(len(reply.Lost), "machine"), Some(reply.Lost, mostNames, len(reply.Lost)))
 	}
 	if len(reply.Drained) > 0 {
-		p.line("Draining %s: %s.", cell.Count(len(reply.Drained), "machine"), someOf(reply.Drained, len(reply.Drained)))
+		p.line("Draining %s: %s.", cell.Count(len(reply.Drained), "machine"), Some(reply.Drained, mostNames, len(reply.Drained)))
 	}
 	if !reply.Incomplete || len(reply.Evictions) > 0 {
 		p.line("%s", cmp.Or(Evictions(reply), "Nothing would be evicted."))
@@ -143,7 +135,7 @@ func (p *page) displaced(reply *api.WhatIfReply) {
 			}
 			tasks = append(tasks, text)
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%s\t%s\t%s", d.Job, d.Priority, cause, fates(d.Fates), someOf(tasks, int(d.Fates.GetTasks()))))
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%s\t%s\t%s", d.Job, d.Priority, cause, fates(d.Fates), Some(tasks, mostNames, int(d.Fates.GetTasks()))))
 		if d.Reason != "" && !explained[d.Job] && len(reasons) < mostReasons {
 			explained[d.Job] = true
 			reasons.line("%s", d.Reason)

@@ -42,6 +42,16 @@ var (
 
 func anything(string) error { return nil }
 
+// nonEmpty is an operand that only the cell can check further.
+func nonEmpty(name string) operand {
+	return operand{name, func(text string) error {
+		if text == "" {
+			return fmt.Errorf("the %s is empty", name)
+		}
+		return nil
+	}}
+}
+
 // takes checks that the first few operands are given, and no more than all of them.
 func takes(required int, operands ...operand) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
@@ -89,6 +99,11 @@ func flagOf[T any](target *T, placeholder string, parse func(string) (T, error))
 		*target, err = parse(text)
 		return err
 	}}
+}
+
+// checkedFlag takes text as it is, if that passes a check.
+func checkedFlag(target *string, placeholder string, check func(string) error) parsedFlag {
+	return flagOf(target, placeholder, func(text string) (string, error) { return text, check(text) })
 }
 
 // durationFlag leaves its target nil unless it is given.

@@ -13,6 +13,7 @@ import (
 	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cmd/internal/console"
+	"borgcell/cmd/internal/operate"
 )
 
 const (
@@ -94,23 +95,19 @@ func (a *app) asTyped(job, typed string) string {
 }
 
 func (a *app) machineNames(ctx context.Context, _ string) ([]string, error) {
-	machines, err := a.machines(ctx, "")
-	return namesOf(machines, (*api.MachineStatus).GetName), err
+	return listNames(ctx, a, a.session.Master.ListMachines, (*api.MachinePage).GetMachines, (*api.MachineStatus).GetName)
 }
 
 func (a *app) tokenIDs(ctx context.Context, _ string) ([]string, error) {
-	tokens, err := a.tokens(ctx, "")
-	return namesOf(tokens, (*api.TokenStatus).GetId), err
+	return listNames(ctx, a, a.session.Master.ListTokens, (*api.TokenPage).GetTokens, (*api.TokenStatus).GetId)
 }
 
 func (a *app) userNames(ctx context.Context, _ string) ([]string, error) {
-	users, err := a.users(ctx, "")
-	return namesOf(users, (*api.UserStatus).GetName), err
+	return listNames(ctx, a, a.session.Master.ListUsers, (*api.UserPage).GetUsers, (*api.UserStatus).GetName)
 }
 
 func (a *app) teamNames(ctx context.Context, _ string) ([]string, error) {
-	teams, err := a.teams(ctx, "")
-	return namesOf(teams, (*api.TeamStatus).GetName), err
+	return listNames(ctx, a, a.session.Master.ListTeams, (*api.TeamPage).GetTeams, (*api.TeamStatus).GetName)
 }
 
 func (a *app) ownerNames(ctx context.Context, typed string) ([]string, error) {
@@ -120,8 +117,7 @@ func (a *app) ownerNames(ctx context.Context, typed string) ([]string, error) {
 }
 
 func (a *app) poolNames(ctx context.Context, _ string) ([]string, error) {
-	pools, err := a.pools(ctx, "")
-	return namesOf(pools, (*api.PoolStatus).GetName), err
+	return listNames(ctx, a, a.session.Master.ListPools, (*api.PoolPage).GetPools, (*api.PoolStatus).GetName)
 }
 
 func (a *app) allocSetNames(ctx context.Context, typed string) ([]string, error) {
@@ -136,4 +132,10 @@ func namesOf[T any](items []T, nameOf func(T) string) []string {
 		names[i] = nameOf(item)
 	}
 	return names
+}
+
+// listNames names all of one kind of thing.
+func listNames[Page, Item any](ctx context.Context, a *app, list operate.Stream[api.ListRequest, Page], itemsOf func(*Page) []Item, nameOf func(Item) string) ([]string, error) {
+	items, err := operate.List(ctx, a.session, list, &api.ListRequest{}, itemsOf)
+	return namesOf(items, nameOf), err
 }

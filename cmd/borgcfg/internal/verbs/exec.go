@@ -16,6 +16,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
 )
@@ -50,7 +51,7 @@ the command has started ends with it, and it ends when exec does.`,
 	}
 	verb.RunE = a.connected(func(ctx context.Context, args []string) error {
 		start := &api.ExecStart{Task: args[0], Argv: args[1:]}
-		if onTerminal || !verb.Flags().Changed("tty") && withInput && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
+		if onTerminal || !verb.Flags().Changed("tty") && withInput && console.IsTerminal(os.Stdin) && console.IsTerminal(os.Stdout) {
 			start.Terminal, start.TerminalType = terminalSize(), cmp.Or(os.Getenv("TERM"), "xterm")
 		}
 		return a.execute(ctx, start, withInput)
@@ -71,7 +72,7 @@ func (a *app) execute(interrupted context.Context, start *api.ExecStart, withInp
 	if disarm(); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	if start.Terminal != nil && isTerminal(os.Stdin) && withInput {
+	if start.Terminal != nil && console.IsTerminal(os.Stdin) && withInput {
 		before, err := term.MakeRaw(int(os.Stdin.Fd()))
 		if err != nil {
 			return err
@@ -131,5 +132,3 @@ func terminalSize() *api.TerminalSize {
 	}
 	return &api.TerminalSize{Rows: 24, Columns: 80}
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -10,13 +9,6 @@ import (
 	"borgcell/cell/api"
 	"borgcell/cmd/internal/operate"
 )
-
-var masterOperand = operand{"ADDRESS", func(text string) error {
-	if text == "" {
-		return errors.New("the ADDRESS is empty")
-	}
-	return nil
-}}
 
 func (a *app) master() *cobra.Command {
 	return family("master remove", "Take a master out of the cell", "what to do", &cobra.Command{
@@ -26,7 +18,7 @@ func (a *app) master() *cobra.Command {
 
 One that is running hands over and exits. It is refused if the rest would have no majority.
 To put a new master in a dead one's place, 'borgmaster serve --join TOKEN --replace ADDRESS' does both.`,
-		Args:              takes(1, masterOperand),
+		Args:              takes(1, nonEmpty("ADDRESS")),
 		ValidArgsFunction: a.completeFirst(a.masterAddresses),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			reply, err := operate.Call(ctx, a.session, a.session.Master.RemoveMaster, &api.RemoveMasterRequest{RequestId: operate.NewRequestID(), Address: args[0]})

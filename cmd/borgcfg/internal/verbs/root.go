@@ -4,12 +4,15 @@ package verbs
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"borgcell/cell/api"
 	"borgcell/cell/client"
 	"borgcell/cell/identity"
+	"borgcell/cmd/borgcfg/internal/view"
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
@@ -111,4 +114,33 @@ func (a *app) connect() error {
 	a.session = &operate.Session{Master: api.NewMasterClient(connection), Console: a.console, Addresses: credentials.Masters}
 	a.finishRenewal = renewInPassing(a.session.Master, path, credentials.Key, keyring)
 	return nil
+}
+
+// family makes a verb that only chooses between others.
+func family(use, short, what string, members ...*cobra.Command) *cobra.Command {
+	verb := &cobra.Command{Use: use, Short: short, SuggestionsMinimumDistance: 2, DisableFlagsInUseLine: true}
+	verb.AddCommand(members...)
+	verb.Run = func(*cobra.Command, []string) {} // Cobra checks the arguments only of a verb that runs.
+	verb.Args = func(_ *cobra.Command, args []string) error {
+		choices := strings.Join(namesOf(members, (*cobra.Command).Name), ", ")
+		if len(args) == 0 {
+			return fmt.Errorf("missing %s, one of: %s", what, choices)
+		}
+		if likely := verb.SuggestionsFor(args[0]); len(likely) > 0 {
+			return fmt.Errorf("%q is not one of: %s; did you mean %s?", args[0], choices, likely[0])
+		}
+		return fmt.Errorf("%q is not one of: %s", args[0], choices)
+	}
+	return verb
+}
+
+func (a *app) describe(ctx context.Context) (*api.DescribeReply, error) {
+	return operate.Call(ctx, a.session, a.session.Master.Describe, &api.DescribeRequest{})
+}
+
+func (a *app) write(report view.Report) error {
+	if a.output.isJSON() {
+		return view.WriteJSON(a.console.Out, report)
+	}
+	return report.Write(a.console.Out)
 }

@@ -41,13 +41,9 @@ func (a *app) getSecrets() *cobra.Command {
 	return kind(a, "secrets", "Your secrets and your teams', without their values", &secretOperand, a.secretNames, view.Secrets).Command
 }
 
-func (a *app) secrets(ctx context.Context, name string) ([]*api.SecretStatus, error) {
-	return operate.List(ctx, a.session, a.session.Master.ListSecrets, &api.ListRequest{Name: name}, (*api.SecretPage).GetSecrets)
-}
-
 func (a *app) secretNames(ctx context.Context, typed string) ([]string, error) {
-	secrets, err := a.secrets(ctx, "")
-	return namesOf(secrets, func(secret *api.SecretStatus) string { return a.asTyped(secret.Name, typed) }), err
+	names, err := listNames(ctx, a, a.session.Master.ListSecrets, (*api.SecretPage).GetSecrets, (*api.SecretStatus).GetName)
+	return namesOf(names, func(name string) string { return a.asTyped(name, typed) }), err
 }
 
 func (a *app) setSecret() *cobra.Command {

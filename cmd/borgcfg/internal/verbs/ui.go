@@ -72,7 +72,7 @@ func (a *app) pathInSigma(ctx context.Context, args []string) (string, error) {
 }
 
 func (a *app) openSigma(ctx context.Context, path string, relayed bool) error {
-	described, err := operate.Call(ctx, a.session, a.session.Master.Describe, &api.DescribeRequest{})
+	described, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}

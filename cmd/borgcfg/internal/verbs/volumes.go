@@ -66,11 +66,7 @@ func (a *app) getVolumes() *cobra.Command {
 	return kind(a, "volumes", "Volumes, with their machines and the tasks that have them", &volumeOperand, a.volumeNames, view.Volumes).Command
 }
 
-func (a *app) volumes(ctx context.Context, name string) ([]*api.VolumeStatus, error) {
-	return operate.List(ctx, a.session, a.session.Master.ListVolumes, &api.ListRequest{Name: name}, (*api.VolumePage).GetVolumes)
-}
-
 func (a *app) volumeNames(ctx context.Context, typed string) ([]string, error) {
-	volumes, err := a.volumes(ctx, "")
-	return namesOf(volumes, func(volume *api.VolumeStatus) string { return a.asTyped(volume.Name, typed) }), err
+	names, err := listNames(ctx, a, a.session.Master.ListVolumes, (*api.VolumePage).GetVolumes, (*api.VolumeStatus).GetName)
+	return namesOf(names, func(name string) string { return a.asTyped(name, typed) }), err
 }

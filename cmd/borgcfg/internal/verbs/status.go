@@ -2,12 +2,17 @@ package verbs
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"borgcell/cell/api"
+	"borgcell/cell/client"
 	"borgcell/cmd/borgcfg/internal/view"
+	"borgcell/cmd/internal/exit"
 	"borgcell/cmd/internal/operate"
 )
 
@@ -33,13 +38,6 @@ func (a *app) status() *cobra.Command {
 	}
 	a.addOutput(verb)
 	return verb
-}
-
-func (a *app) write(report view.Report) error {
-	if a.output.isJSON() {
-		return view.WriteJSON(a.console.Out, report)
-	}
-	return report.Write(a.console.Out)
 }
 
 func (a *app) jobReport(ctx context.Context, name string) (*view.JobReport, error) {
@@ -111,32 +109,46 @@ func (a *app) why() *cobra.Command {
 	return verb
 }
 
-func (a *app) logs() *cobra.Command {
-	var options operate.LogOptions
-	verb := &cobra.Command{
-		Use:   "logs JOB[/INDEX]",
-		Short: "Print the output of a task, or of all of a job's",
-		Long: `Print the output of a task, or of all of a job's.
-
-One task's output is passed on byte for byte. That of several comes in whole
-lines, each starting with [INDEX]. What tasks wrote to standard error goes to
-standard error. With -o json each line is one object: task, stream and text.`,
-		Example:           "  borgcfg logs web -f\n  borgcfg logs crunch/17 --previous",
-		SuggestFor:        []string{"tail"},
-		Args:              takes(1, subjectOperand),
-		ValidArgsFunction: a.completeFirst(a.subjectNames),
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			options.Name, options.JSON = args[0], a.output.isJSON()
-			return a.session.Logs(ctx, options)
-		}),
+// showHealth still fails for a cell that cannot be reached, but first says what it can of each master.
+func (a *app) showHealth(ctx context.Context) error {
+	health, err := operate.Call(ctx, a.session, a.session.Master.Health, &api.HealthRequest{})
+	if exit.Code(err) == exit.Unreachable {
+		health = outage(ctx)
 	}
-	verb.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on, through restarts, until the tasks have finished")
-	verb.Flags().BoolVarP(&options.Previous, "previous", "p", false, "print the attempt before the latest")
-	verb.Flags().StringVar(&options.Sidecar, "sidecar", "", "print the output of the sidecar of this `NAME`")
-	verb.Flags().BoolVar(&options.Check, "check", false, "print what the command of a health check wrote when it last failed")
-	verb.MarkFlagsMutuallyExclusive("follow", "previous")
-	verb.MarkFlagsMutuallyExclusive("check", "follow")
-	verb.MarkFlagsMutuallyExclusive("check", "sidecar")
-	a.addOutput(verb)
-	return verb
+	if health != nil {
+		if failure := a.write(&view.CellReport{Health: health}); err == nil {
+			return failure
+		}
+	}
+	return err
+}
+
+func outage(ctx context.Context) *api.CellHealth {
+	_, credentials, err := client.FindCredentials()
+	if err != nil {
+		return nil
+	}
+	keyring, err := credentials.Keyring()
+	if err != nil {
+		return nil
+	}
+	return operate.Outage(ctx, credentials.Masters, keyring.ToMaster())
+}
+
+func (a *app) tasks(ctx context.Context, request *api.ListTasksRequest) ([]*api.TaskStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListTasks, request, (*api.TaskPage).GetTasks)
+}
+
+// pointToHistory adds to the error for a job that the cell has forgotten, if it still has events.
+func (a *app) pointToHistory(ctx context.Context, job string, err error) error {
+	if status.Code(err) == codes.NotFound {
+		if events, _ := a.events(ctx, job, 1); len(events) > 0 {
+			return fmt.Errorf("%s has ended, and only its history is left: borgcfg get events %[1]s", job)
+		}
+	}
+	return err
+}
+
+func (a *app) events(ctx context.Context, name string, limit uint32) ([]*api.EventStatus, error) {
+	return operate.List(ctx, a.session, a.session.Master.ListEvents, &api.ListEventsRequest{Name: name, Limit: limit}, (*api.EventPage).GetEvents)
 }

@@ -23,16 +23,6 @@ var defaultTTL = map[string]time.Duration{
 	state.APIToken: 30 * cell.Day, state.MachineToken: cell.Day, state.MasterToken: time.Hour, state.MetricsToken: 365 * cell.Day,
 }
 
-func (userAPI) Describe(ctx context.Context, _ *api.DescribeRequest) (*api.DescribeReply, error) {
-	c := callOf(ctx)
-	reply := &api.DescribeReply{User: c.who.Name}
-	_, err := c.read(ctx, func(view *state.Cell) error {
-		reply.Cell, reply.Role, reply.Masters = view.Meta().Name, view.RoleOf(c.who.Name), c.describeMasters(view)
-		return nil
-	})
-	return reply, err
-}
-
 func (userAPI) CreateToken(ctx context.Context, request *api.CreateTokenRequest) (*api.CreateTokenReply, error) {
 	c := callOf(ctx)
 	ttl, known := defaultTTL[request.Kind]

@@ -2,6 +2,8 @@ package borgmaster
 
 import (
 	"context"
+	"fmt"
+	"net/http"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -67,4 +69,13 @@ func (h healthCheckAPI) Watch(request *grpc_health_v1.HealthCheckRequest, stream
 			return status.FromContextError(stream.Context().Err()).Err()
 		}
 	}
+}
+
+// serveHealth is open to all, since load balancers hold no credentials. It tells them one bit.
+func (m *Master) serveHealth(w http.ResponseWriter, r *http.Request) {
+	if !m.inTouch(r.Context()) {
+		http.Error(w, "out of touch with the other masters", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
 }

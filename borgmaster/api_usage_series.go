@@ -51,9 +51,7 @@ func (c call) subjectOf(view *state.Cell, request *api.SeriesRequest) (subject u
 		_, missing = view.FindJob(names[0])
 		return usage.Job(names[0]), missing, nil
 	case request.Machine != "":
-		if view.Machine(name) == nil {
-			missing = status.Errorf(codes.NotFound, "there is no machine %q", name)
-		}
+		_, missing = view.FindMachine(name)
 		return usage.Machine(name), missing, nil
 	}
 	return usage.Cell(), nil, nil

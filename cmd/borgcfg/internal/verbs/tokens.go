@@ -2,25 +2,18 @@ package verbs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 
 	"github.com/spf13/cobra"
 
-	"borgcell/cell"
 	"borgcell/cell/api"
 	"borgcell/cell/identity"
 	"borgcell/cmd/internal/console"
 	"borgcell/cmd/internal/operate"
 )
 
-var tokenOperand = operand{"ID", func(text string) error {
-	if text == "" {
-		return errors.New("the ID is empty")
-	}
-	return nil
-}}
+var tokenOperand = nonEmpty("ID")
 
 // tokenID takes a whole token for its ID, since a token that has leaked is what its owner has at hand.
 func tokenID(text string) string {
@@ -112,22 +105,6 @@ Machines that it has enrolled stay in the cell.`,
 			_, err := operate.Call(ctx, a.session, a.session.Master.RevokeToken, &api.RevokeTokenRequest{RequestId: operate.NewRequestID(), Id: id})
 			if err == nil {
 				a.console.Say("Revoked token %s.", id)
-			}
-			return err
-		}),
-	}
-}
-
-func (a *app) forget() *cobra.Command {
-	return &cobra.Command{
-		Use:               "forget MACHINE",
-		Short:             "Remove a machine that will not return, and place its tasks elsewhere",
-		Args:              takes(1, machineOperand),
-		ValidArgsFunction: a.completeFirst(a.machineNames),
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			reply, err := operate.Call(ctx, a.session, a.session.Master.Forget, &api.ForgetRequest{RequestId: operate.NewRequestID(), Machine: args[0]})
-			if err == nil {
-				a.console.Say("Forgot %s, which had %s.", args[0], cell.Count(reply.Tasks, "task"))
 			}
 			return err
 		}),

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
+	"borgcell/cell/api"
+	"borgcell/cmd/internal/operate"
 )
 
 func (a *app) drain() *cobra.Command {
@@ -55,6 +57,22 @@ A drain that is under way is called off. Tasks that have already left do not com
 		ValidArgsFunction: a.completeEach(a.machineNames),
 		RunE: a.connected(func(ctx context.Context, machines []string) error {
 			return a.session.Undrain(ctx, a.session.Master, machines)
+		}),
+	}
+}
+
+func (a *app) forget() *cobra.Command {
+	return &cobra.Command{
+		Use:               "forget MACHINE",
+		Short:             "Remove a machine that will not return, and place its tasks elsewhere",
+		Args:              takes(1, machineOperand),
+		ValidArgsFunction: a.completeFirst(a.machineNames),
+		RunE: a.connected(func(ctx context.Context, args []string) error {
+			reply, err := operate.Call(ctx, a.session, a.session.Master.Forget, &api.ForgetRequest{RequestId: operate.NewRequestID(), Machine: args[0]})
+			if err == nil {
+				a.console.Say("Forgot %s, which had %s.", args[0], cell.Count(reply.Tasks, "task"))
+			}
+			return err
 		}),
 	}
 }

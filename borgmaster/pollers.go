@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -27,8 +26,6 @@ const (
 	usageTimeout    = time.Second
 	usagePerRequest = 256
 )
-
-var errNotPolled = status.Error(codes.Unavailable, "not connected")
 
 // detour returns another master that can reach a machine, or zero.
 func (r *replica) detour(ctx context.Context, machine string) uint64 {
@@ -99,18 +96,26 @@ func (t *term) endDetours(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// usageOf returns what the machines that choose wants are using. It leaves out those whose master does not answer.
-func (r *replica) usageOf(ctx context.Context, choose func(view *state.Cell, want func(machine string))) map[string]*cell.Usage {
-	assignment, shares, usage := r.shard.Assignment(), map[uint64][]string{}, map[string]*cell.Usage{}
+// namesOfMachines returns those of all the cell's machines.
+func (r *replica) namesOfMachines() (names []string) {
 	r.view.Read(func(view *state.Cell) {
-		choose(view, func(machine string) {
-			if poller := link.Poller(assignment, machine); poller == r.member.ID() {
-				usage[machine] = r.shard.Usage(machine)
-			} else {
-				shares[poller] = append(shares[poller], machine)
-			}
-		})
+		for m := range view.Machines() {
+			names = append(names, m.Name)
+		}
 	})
+	return names
+}
+
+// usageOf returns what machines are using. It leaves out those whose master does not answer.
+func (r *replica) usageOf(ctx context.Context, machines []string) map[string]*cell.Usage {
+	assignment, shares, usage := r.shard.Assignment(), map[uint64][]string{}, map[string]*cell.Usage{}
+	for _, machine := range machines {
+		if poller := link.Poller(assignment, machine); poller == r.member.ID() {
+			usage[machine] = r.shard.Usage(machine)
+		} else {
+			shares[poller] = append(shares[poller], machine)
+		}
+	}
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	for poller, share := range shares {
@@ -134,21 +139,13 @@ func (r *replica) usageOf(ctx context.Context, choose func(view *state.Cell, wan
 	return usage
 }
 
-func (r *replica) openLog(ctx context.Context, machine string, request *api.ReadLogRequest) (log grpc.ServerStreamingClient[api.LogData], err error) {
-	poller := link.Poller(r.shard.Assignment(), machine)
-	if poller == r.member.ID() {
-		return r.openOwnLog(ctx, machine, request)
+// machinesOf names, each once, the machines that have tasks of the jobs.
+func machinesOf(jobs ...*state.Job) []string {
+	names := map[string]bool{}
+	for _, job := range jobs {
+		for m := range job.Machines() {
+			names[m.Name] = true
+		}
 	}
-	err = r.peers.call(ctx, poller, func(peer api.ReplicaClient) (err error) {
-		log, err = peer.RelayLog(ctx, &api.RelayLogRequest{Machine: machine, Log: request})
-		return err
-	})
-	return log, err
-}
-
-func (r *replica) openOwnLog(ctx context.Context, machine string, request *api.ReadLogRequest) (grpc.ServerStreamingClient[api.LogData], error) {
-	if borglet := r.shard.Borglet(machine); borglet != nil {
-		return borglet.ReadLog(ctx, request)
-	}
-	return nil, errNotPolled
+	return slices.Collect(maps.Keys(names))
 }
