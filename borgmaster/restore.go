@@ -153,6 +153,8 @@ func (r *restoration) salvage(ctx context.Context, dir string) error {
 	if err := old.load(Config{}); err != nil {
 		return err
 	}
+	// Or backups would go to another place unnoticed, and a smaller default would trim the history.
+	r.settings.backupSettings, r.settings.HistoryBytes = old.settings.backupSettings, old.settings.HistoryBytes
 	authority, err := os.ReadFile(old.path(authorityFile))
 	if err == nil {
 		err = r.adopt(authority)
@@ -200,7 +202,8 @@ func (r *restoration) copyPackages(old *folder) error {
 }
 
 func (r *restoration) reincarnate(ctx context.Context, config Config) error {
-	r.settings = settings{Format: store.Format, Cell: r.cell.Meta().Name, Listen: config.Listen, Advertise: config.Advertise, Started: true}
+	r.settings.Format, r.settings.Cell, r.settings.Started = store.Format, r.cell.Meta().Name, true
+	r.settings.Listen, r.settings.Advertise = config.Listen, config.Advertise
 	host, port, err := splitAddress(config.Listen, api.MasterPort)
 	if err == nil {
 		r.Address, err = advertisedAddress(host, port, config.Advertise)
