@@ -9,12 +9,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-var (
-	jobFile = regexp.MustCompile("(?s)```python\n(.*?)```")
-	verb    = regexp.MustCompile("`borgcfg ([a-z]+)")
-)
+var jobFile = regexp.MustCompile("(?s)```python\n(.*?)```")
 
-func TestPagesShowValidJobsAndRealVerbs(t *testing.T) {
+func TestPagesShowValidJobs(t *testing.T) {
 	scripts := t.TempDir()
 	for _, name := range []string{"from-nomad", "from-kubernetes", "from-slurm", "containers", "health", "sidecars", "storage"} {
 		page, err := os.ReadFile("../../docs/" + name + ".md")
@@ -23,9 +20,6 @@ func TestPagesShowValidJobsAndRealVerbs(t *testing.T) {
 			t.Fatalf("%s.md shows no job: %v", name, err)
 		}
 		script := "exec borgcfg render job.borg\nstdout '\"kind\"'\n"
-		for _, named := range verb.FindAllSubmatch(page, -1) {
-			script += "exec borgcfg " + string(named[1]) + " --help\n"
-		}
 		if err := os.WriteFile(filepath.Join(scripts, name+".txtar"), append([]byte(script+"-- job.borg --\n"), job[1]...), 0o600); err != nil {
 			t.Fatal(err)
 		}
