@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"go.starlark.net/starlark"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -32,8 +31,8 @@ func readAutoscale(r *reader, s *cell.JobSpec, value starlark.Value) {
 		"max":        func(v starlark.Value) { a.Max = r.count(v) },
 		"cpu":        func(v starlark.Value) { a.Cpu = parsed(r, v, parseShare) },
 		"ram":        func(v starlark.Value) { a.Ram = parsed(r, v, parseShare) },
-		"up_after":   func(v starlark.Value) { a.UpAfter = durationpb.New(parsed(r, v, cell.ParseDuration)) },
-		"down_after": func(v starlark.Value) { a.DownAfter = durationpb.New(parsed(r, v, cell.ParseDuration)) },
+		"up_after":   func(v starlark.Value) { a.UpAfter = r.duration(v) },
+		"down_after": func(v starlark.Value) { a.DownAfter = r.duration(v) },
 	})
 	s.Autoscale = a
 }

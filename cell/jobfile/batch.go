@@ -21,12 +21,12 @@ var afterField = field{
 		s.After = slices.DeleteFunc(listOf(r, v, r.dependency), func(d *cell.Dependency) bool { return d == nil })
 	},
 	show: func(s *cell.JobSpec) []Setting {
-		return showEach(s.After, func(d *cell.Dependency) string {
+		return single(showEach(s.After, func(d *cell.Dependency) string {
 			if d.Until == cell.Dependency_SUCCEEDED {
 				return literal(d.Job)
 			}
 			return strings.ToLower(d.Until.String()) + "(" + literal(d.Job) + ")"
-		})
+		}))
 	},
 }
 
@@ -36,7 +36,7 @@ var inputsField = field{
 		s.Inputs = slices.DeleteFunc(listOf(r, v, r.input), func(i *cell.Input) bool { return i == nil })
 	},
 	show: func(s *cell.JobSpec) []Setting {
-		return showEach(s.Inputs, func(input *cell.Input) string {
+		return single(showEach(s.Inputs, func(input *cell.Input) string {
 			text := literal(input.Job)
 			if input.Path != "" {
 				text += ", path = " + literal(input.Path)
@@ -45,7 +45,7 @@ var inputsField = field{
 				text += ", same_index = True"
 			}
 			return "outputs_of(" + text + ")"
-		})
+		}))
 	},
 }
 
@@ -99,17 +99,6 @@ var forEachField = field{
 		digest := s.ForEach.File.GetDigest()
 		return []Setting{{Value: fmt.Sprintf("%s, sha256:%.12s", cell.Count(s.ForEach.Count, "line"), digest), exact: digest}}
 	},
-}
-
-func showEach[T any](items []T, show func(T) string) []Setting {
-	if len(items) == 0 {
-		return nil
-	}
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i] = show(item)
-	}
-	return single("[" + strings.Join(texts, ", ") + "]")
 }
 
 // plainPath takes "./out/" for "out".

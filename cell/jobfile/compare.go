@@ -91,6 +91,13 @@ func unlessFalse(truth bool) []Setting {
 	return single("True")
 }
 
+func unlessTrue(truth bool) []Setting {
+	if truth {
+		return nil
+	}
+	return single("False")
+}
+
 func showDuration(duration *durationpb.Duration) []Setting {
 	if duration == nil {
 		return nil
@@ -137,15 +144,17 @@ func showText(text string) Setting {
 	return Setting{Value: literal(text)}
 }
 
-func showList(items []string) string {
+func showList(items []string) string { return showEach(items, literal) }
+
+func showEach[T any](items []T, show func(T) string) string {
 	if len(items) == 0 {
 		return ""
 	}
-	literals := make([]string, len(items))
+	texts := make([]string, len(items))
 	for i, item := range items {
-		literals[i] = literal(item)
+		texts[i] = show(item)
 	}
-	return "[" + strings.Join(literals, ", ") + "]"
+	return "[" + strings.Join(texts, ", ") + "]"
 }
 
 func showCommand(s *cell.JobSpec) []Setting {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"go.starlark.net/starlark"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -25,7 +24,7 @@ func readCron(r *reader, s *cell.JobSpec, value starlark.Value) {
 			"when":      func(v starlark.Value) { c.Expression = r.text(v) },
 			"zone":      func(v starlark.Value) { c.Zone = r.text(v) },
 			"overlap":   func(v starlark.Value) { c.Overlap = parsed(r, v, parseOverlap) },
-			"max_delay": func(v starlark.Value) { c.MaxDelay = durationpb.New(parsed(r, v, cell.ParseDuration)) },
+			"max_delay": func(v starlark.Value) { c.MaxDelay = r.duration(v) },
 			"keep":      func(v starlark.Value) { c.Keep = new(r.count(v)) },
 			"paused":    func(v starlark.Value) { c.Paused = r.truth(v) },
 		})

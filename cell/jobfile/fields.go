@@ -7,7 +7,6 @@ import (
 	"strconv"
 
 	"go.starlark.net/starlark"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -173,24 +172,28 @@ var fields = []field{
 	outputsField,
 	maxParallelField,
 	maxFailuresField,
-	schedulerField,
-	credentialsField,
+	{
+		name: "scheduler", aliases: []string{"scheduler_name", "framework"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Scheduler = r.text(v) },
+		show: func(s *cell.JobSpec) []Setting { return single(s.Scheduler) },
+	},
+	{
+		name: "credentials", process: true, aliases: []string{"identity", "service_account"},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Credentials = r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Credentials) },
+	},
 	secretsField,
 	volumesField,
 	templatesField,
 	stopDelayField,
 	{
 		name: "grace", process: true, aliases: []string{"kill_timeout", "grace_period"},
-		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
-			s.Grace = durationpb.New(parsed(r, v, cell.ParseDuration))
-		},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Grace = r.duration(v) },
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.Grace) },
 	},
 	{
 		name: "backoff", process: true,
-		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
-			s.Backoff = durationpb.New(parsed(r, v, cell.ParseDuration))
-		},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Backoff = r.duration(v) },
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.Backoff) },
 	},
 	overridesField,
@@ -203,16 +206,12 @@ var fields = []field{
 	},
 	{
 		name: "time_limit", only: cell.JobSpec_BATCH, aliases: []string{"timeout", "deadline", "time", "walltime"},
-		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
-			s.TimeLimit = durationpb.New(parsed(r, v, cell.ParseDuration))
-		},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.TimeLimit = r.duration(v) },
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.TimeLimit) },
 	},
 	{
 		name: "lost_after",
-		read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
-			s.LostAfter = durationpb.New(parsed(r, v, cell.ParseDuration))
-		},
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.LostAfter = r.duration(v) },
 		show: func(s *cell.JobSpec) []Setting { return showDuration(s.LostAfter) },
 	},
 	{
@@ -225,7 +224,11 @@ var fields = []field{
 		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Gang = r.truth(v) },
 		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Gang) },
 	},
-	opportunisticField,
+	{
+		name: "opportunistic", only: cell.JobSpec_BATCH,
+		read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.Opportunistic = r.truth(v) },
+		show: func(s *cell.JobSpec) []Setting { return unlessFalse(s.Opportunistic) },
+	},
 }
 
 func fieldNamed(name string) *field {
@@ -305,11 +308,4 @@ func readPorts(r *reader, s *cell.JobSpec, value starlark.Value) {
 		}
 		s.Ports = append(s.Ports, port)
 	})
-}
-
-func unlessTrue(truth bool) []Setting {
-	if truth {
-		return nil
-	}
-	return single("False")
 }

@@ -28,16 +28,15 @@ func (r *reader) check(value starlark.Value) *cell.HealthCheck {
 		return nil
 	}
 	c := &cell.HealthCheck{Kind: checkKinds[call.function]}
-	duration := func(v starlark.Value) *durationpb.Duration { return durationpb.New(parsed(r, v, cell.ParseDuration)) }
 	first, takes := "port", parameters{
-		"start_within": func(v starlark.Value) { c.StartWithin = duration(v) },
-		"interval":     func(v starlark.Value) { c.Interval = duration(v) },
-		"timeout":      func(v starlark.Value) { c.Timeout = duration(v) },
+		"start_within": func(v starlark.Value) { c.StartWithin = r.duration(v) },
+		"interval":     func(v starlark.Value) { c.Interval = r.duration(v) },
+		"timeout":      func(v starlark.Value) { c.Timeout = r.duration(v) },
 		"failures":     func(v starlark.Value) { c.Failures = new(r.count(v)) },
 		"passes":       func(v starlark.Value) { c.Passes = new(r.count(v)) },
 		"restart_after": func(v starlark.Value) {
 			if c.NeverRestart = scalarText(v) == "never"; !c.NeverRestart {
-				c.RestartAfter = duration(v)
+				c.RestartAfter = r.duration(v)
 			}
 		},
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"go.starlark.net/starlark"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -28,7 +27,7 @@ func (r *reader) sidecar(value starlark.Value) *cell.Sidecar {
 		"name":    func(v starlark.Value) { s.Name = r.text(v) },
 		"command": func(v starlark.Value) { s.Shell, s.Argv = r.command(v) },
 		"env":     func(v starlark.Value) { s.Env = dictOf(r, v, r.word) },
-		"grace":   func(v starlark.Value) { s.Grace = durationpb.New(parsed(r, v, cell.ParseDuration)) },
+		"grace":   func(v starlark.Value) { s.Grace = r.duration(v) },
 		"stdin":   func(v starlark.Value) { s.Stdin = r.text(v) },
 		"ready":   func(v starlark.Value) { s.Ready = r.check(v) },
 	})

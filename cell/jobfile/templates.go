@@ -8,7 +8,6 @@ import (
 
 	"go.starlark.net/starlark"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -21,9 +20,7 @@ var templatesField = field{
 
 var stopDelayField = field{
 	name: "stop_delay", only: cell.JobSpec_SERVICE, aliases: []string{"shutdown_delay", "pre_stop", "drain_delay"},
-	read: func(r *reader, s *cell.JobSpec, v starlark.Value) {
-		s.StopDelay = durationpb.New(parsed(r, v, cell.ParseDuration))
-	},
+	read: func(r *reader, s *cell.JobSpec, v starlark.Value) { s.StopDelay = r.duration(v) },
 	show: func(s *cell.JobSpec) []Setting { return showDuration(s.StopDelay) },
 }
 

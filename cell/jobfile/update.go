@@ -8,7 +8,6 @@ import (
 
 	"go.starlark.net/starlark"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -42,9 +41,9 @@ func readUpdate(r *reader, s *cell.JobSpec, value starlark.Value) {
 		"batch":         func(v starlark.Value) { u.Batch = r.portion(v) },
 		"surge":         func(v starlark.Value) { u.Surge = r.portion(v) },
 		"canaries":      func(v starlark.Value) { u.Canaries = r.count(v) },
-		"promote_after": func(v starlark.Value) { u.PromoteAfter = durationpb.New(parsed(r, v, cell.ParseDuration)) },
-		"healthy_for":   func(v starlark.Value) { u.HealthyFor = durationpb.New(parsed(r, v, cell.ParseDuration)) },
-		"deadline":      func(v starlark.Value) { u.Deadline = durationpb.New(parsed(r, v, cell.ParseDuration)) },
+		"promote_after": func(v starlark.Value) { u.PromoteAfter = r.duration(v) },
+		"healthy_for":   func(v starlark.Value) { u.HealthyFor = r.duration(v) },
+		"deadline":      func(v starlark.Value) { u.Deadline = r.duration(v) },
 		"rollback":      func(v starlark.Value) { u.NoRollback = !r.truth(v) },
 	})
 	if proto.Size(u) > 0 {
@@ -71,14 +70,10 @@ func showPortion(portion *cell.Portion) []Setting {
 
 func showUpdate(s *cell.JobSpec) []Setting {
 	u := s.Update
-	var rollback []Setting
-	if u.GetNoRollback() {
-		rollback = single("False")
-	}
 	return slices.Concat(
 		under(".batch", showPortion(u.GetBatch())), under(".surge", showPortion(u.GetSurge())), under(".canaries", unlessZero(u.GetCanaries())),
 		under(".promote_after", showDuration(u.GetPromoteAfter())), under(".healthy_for", showDuration(u.GetHealthyFor())),
-		under(".deadline", showDuration(u.GetDeadline())), under(".rollback", rollback))
+		under(".deadline", showDuration(u.GetDeadline())), under(".rollback", unlessTrue(!u.GetNoRollback())))
 }
 
 // under puts settings into a part of their field.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"go.starlark.net/starlark"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"borgcell/cell"
 )
@@ -174,4 +175,8 @@ func (r *reader) eachEntry(value starlark.Value, visit func(key string, item sta
 		visit(string(name), item)
 		r.element = ""
 	}
+}
+
+func (r *reader) duration(value starlark.Value) *durationpb.Duration {
+	return durationpb.New(parsed(r, value, cell.ParseDuration))
 }
