@@ -194,7 +194,7 @@ func (c *Cell) clashes(m *Machine, unknown *cell.Unknown) bool {
 	}
 	space := m.Space
 	if p.AllocId != 0 {
-		if space = c.SpaceOf(m.Placements[p.AllocId]); !load.Amount.FitsIn(space.Capacity) {
+		if space = c.SpaceOf(m.Placements[p.AllocId]); !load.FitsIn(space.Capacity) {
 			return true
 		}
 	}
