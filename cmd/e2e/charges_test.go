@@ -49,9 +49,10 @@ func TestChargesAndSeriesOutliveTheLeader(t *testing.T) {
 	for job, cores := range map[string]float64{"admin/web": 0.5, "admin/blink": 1} {
 		var placed, ended time.Time
 		for _, event := range r.events(job) {
-			if event.Kind == "placed" {
+			switch event.Kind {
+			case "placed":
 				placed = event.Time.AsTime()
-			} else if event.Kind == "exited" || event.Kind == "killed" {
+			case "exited", "killed":
 				ended = event.Time.AsTime()
 			}
 		}
