@@ -33,8 +33,9 @@ func TestTheManualAnswersTenQuestions(t *testing.T) {
 	const web = `service(name = "web", command = "exec sleep %d", cpu = %g, ram = "512MiB", labels = {"note": "\x1b[2J\u202e"})`
 	r.borgcfg("up", r.jobFile(`batch(name = "crunch", command = "exec sleep 3600", cpu = 1, ram = "64MiB", constraints = ['attrs.zone == "a"'])`), "--detach")
 	r.awaitRunning("crunch")
+	cache := r.jobFile(`service(name = "cache", command = "hold 118 true", cpu = 0.5, ram = "128MiB", constraints = ['attrs.zone == "a"'])`)
+	wantText(t, r.borgcfg("up", cache), "To make room, the cell evicted 1 task: 1 of admin/crunch.")
 	r.borgcfg("up", "--detach", r.jobFile(web+`
-service(name = "cache", command = "hold 118 true", cpu = 0.5, ram = "128MiB", constraints = ['attrs.zone == "a"'])
 service(name = "huge", command = "true", replicas = 2, cpu = 64)
 batch(name = "sweep", command = "exit $((BORG_TASK_INDEX > 0 ? 3 : 0))", replicas = 3, constraints = ['attrs.zone == "b"'])`, 3600, 0.25))
 	r.borgcfg("wait", "web", "cache")

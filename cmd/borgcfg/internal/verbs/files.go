@@ -66,6 +66,7 @@ FILE is Starlark, or the JSON that render prints; - is standard input.`,
 		if err := a.connect(); err != nil {
 			return err
 		}
+		began := time.Now()
 		changes, err := a.session.Submit(ctx, file, options)
 		if err != nil {
 			return err
@@ -74,6 +75,7 @@ FILE is Starlark, or the JSON that render prints; - is standard input.`,
 			a.console.Say("Submitted.")
 			return nil
 		}
+		defer a.session.TellEvictions(ctx, changes, began)
 		return a.attend(ctx, timeout, func(ctx context.Context) error { return a.session.FollowChanges(ctx, changes) })
 	})
 	verb.Flags().BoolVarP(&options.Yes, "yes", "y", false, "disrupt running tasks without asking")
