@@ -106,7 +106,7 @@ func (ms *moves) watch(changes *state.Changes) {
 				victim.taker = ms.cell.Job(p.JobId).Name
 			}
 			victims = nil
-		case !leaves || p.Id > ms.lastID || ms.of(p) != nil:
+		case !leaves || p.Id > ms.lastID || ms.of(p) != nil || ms.wasLost(p):
 		case p.Evicted:
 			victims = append(victims, ms.add(p, causeEvicted))
 		case ms.excused[p.JobId]:
@@ -123,6 +123,12 @@ func (ms *moves) watch(changes *state.Changes) {
 	for _, job := range touched {
 		job.worst = max(job.worst, job.down)
 	}
+}
+
+// wasLost is for a placement that is no move: the change itself has made one of each on the machines that it loses.
+func (ms *moves) wasLost(p *cell.Placement) bool {
+	m := ms.cell.Machine(p.Machine)
+	return m == nil || m.Unreachable
 }
 
 // review notes whether a task that moves is down now.

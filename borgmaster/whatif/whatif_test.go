@@ -227,6 +227,15 @@ func TestWhatIsUnderWayIsNotBlamedOnTheChange(t *testing.T) {
 	}
 }
 
+func TestDrainingAMachineThatIsLostAlreadyMovesNothing(t *testing.T) {
+	b := newBed(t, 2, 4, `svc("web", cpu = 3, replicas = 2)`)
+	b.Lose([]*state.Machine{b.Cell.Machine("m0")})
+	reply, err := b.ask(t.Context(), &api.WhatIfRequest{Drain: []string{"m0"}})
+	if err != nil || len(reply.Displaced) > 0 || reply.PendingBefore != 1 {
+		t.Errorf("got %s, %v", digest(reply), err)
+	}
+}
+
 func TestQuotaRefusesAJobAndBoundsHowManyMoreFit(t *testing.T) {
 	b := newBed(t, 3, 4, "")
 	b.do(func(tx *state.Tx) error {
