@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"borgcell/cell"
@@ -110,7 +111,9 @@ func (g *gathering) finding() *api.Finding {
 	default:
 		finding.Summary += fmt.Sprintf("; likewise %s and %s", finding.Subjects[1], cell.Count(g.count-2, "other "+g.subject))
 	}
-	finding.Summary += "."
+	if !strings.HasSuffix(finding.Summary, ".") {
+		finding.Summary += "."
+	}
 	return finding
 }
 
@@ -118,7 +121,11 @@ func (g *gathering) finding() *api.Finding {
 func brief(reason string) string {
 	const most = 100
 	if runes := []rune(reason); len(runes) > most {
-		return string(runes[:most]) + "..."
+		reason = string(runes[:most])
+		if clause := strings.LastIndex(reason, "; "); clause > 0 {
+			reason = reason[:clause]
+		}
+		return reason + "..."
 	}
 	return reason
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// A task that has run for this long is out of its crash loop.
 	steadyRun = time.Minute
+	// A rollout's successor, or a task's first health check, may well take this long.
+	shortWait = time.Minute
 	// Work below production is expected to wait, but not this long for its first task.
 	longWait = time.Hour
 	// A failure that is over stays a finding for this long.
@@ -64,6 +66,8 @@ func rank(job *state.Job, tasks int) int64 { return int64(job.Spec.GetPriority()
 
 func (g *jobGatherings) unplaced(job *state.Job, pending uint32) {
 	switch {
+	case pending == 0 && isProd(job) && job.Pending() > 0:
+		g.unreplaced(job)
 	case pending == 0 || job.Waits() || job.Spec.MaxParallel > 0 && job.Startable() == 0:
 	case isProd(job):
 		g.pending.add(harm(job), job.Name, rank(job, int(pending)), func() (string, string) {
@@ -72,6 +76,21 @@ func (g *jobGatherings) unplaced(job *state.Job, pending uint32) {
 	case pending == job.Size() && job.Displaced() == 0 && g.since(job.SubmittedMs) > longWait:
 		g.waiting.add(notice, job.Name, -job.SubmittedMs, func() (string, string) {
 			return fmt.Sprintf("%s has not started, %s after it was submitted", job.Name, g.span(job.SubmittedMs)), "borgcfg why " + job.Name
+		})
+	}
+}
+
+// unreplaced is for tasks that serve on while their successors are pending. Those of a drain are that one's trouble.
+func (g *jobGatherings) unreplaced(job *state.Job) {
+	tasks, sinceMs := 0, g.Now.UnixMilli()
+	for _, p := range job.Leaving() {
+		if successor, _ := job.Pair(p.Index); successor == nil && !p.Stopping() && p.Leaving.Cause != cell.CauseDrain {
+			tasks, sinceMs = tasks+1, min(sinceMs, p.Leaving.SinceMs)
+		}
+	}
+	if g.since(sinceMs) >= shortWait {
+		g.pending.add(warning, job.Name, rank(job, tasks), func() (string, string) {
+			return fmt.Sprintf("%s is production, and has waited %s for room to replace %s", job.Name, g.span(sinceMs), cell.Count(tasks, "task")), "borgcfg why " + job.Name
 		})
 	}
 }
@@ -93,8 +112,17 @@ func (g *jobGatherings) crashes(p *cell.Placement) bool {
 	return progress.GetQuickExits() >= cell.CrashLoopExits && (progress.Phase != cell.Progress_RUNNING || g.since(progress.StartedMs) < steadyRun)
 }
 
-func failsCheck(p *cell.Placement) bool {
-	return !p.Serving() && (p.Progress.HealthState() == cell.Unhealthy || p.Progress.GetUnhealthyExits() > 0)
+// failsCheck gives a launch all of its start_within to pass, unless no task of the job serves meanwhile.
+func (g *jobGatherings) failsCheck(job *state.Job) func(*cell.Placement) bool {
+	patience := job.Spec.Health.GetStartWithin().AsDuration()
+	if job.Placed.Serving == 0 {
+		patience = min(patience, shortWait)
+	}
+	return func(p *cell.Placement) bool {
+		progress := p.Progress
+		overdue := progress.GetPhase() == cell.Progress_RUNNING && g.since(progress.StartedMs) >= patience
+		return !p.Serving() && (overdue || progress.HealthState() == cell.Unhealthy || progress.GetUnhealthyExits() > 0)
+	}
 }
 
 func (g *jobGatherings) service(job *state.Job) {
@@ -108,10 +136,10 @@ func (g *jobGatherings) service(job *state.Job) {
 			}
 			return fmt.Sprintf("%s has ended quickly %d times in a row: %s", task, p.Progress.QuickExits, brief(p.Progress.Exit.GetReason())), command
 		})
-	} else if unready := placed.Starting + placed.Running - placed.Serving; unready > 0 && job.Spec.Health != nil && find(job, false, failsCheck) != nil {
+	} else if unready := placed.Starting + placed.Running - placed.Serving; unready > 0 && job.Spec.Health != nil && find(job, false, g.failsCheck(job)) != nil {
 		g.unhealthy.add(harm(job), job.Name, rank(job, unready), func() (string, string) {
-			p := find(job, true, failsCheck)
-			saw := cmp.Or(p.Progress.Health.GetSaw(), p.Progress.Exit.GetReason())
+			p := find(job, true, g.failsCheck(job))
+			saw := cmp.Or(p.Progress.Health.GetSaw(), p.Progress.Exit.GetReason(), "it has not passed yet")
 			return fmt.Sprintf("%s fails its health check, and %d of %s serve: %s", cell.TaskName(job.Name, p.Index), placed.Serving, cell.Count(job.Size(), "task"), brief(saw)),
 				"borgcfg status " + job.Name
 		})

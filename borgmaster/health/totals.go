@@ -33,19 +33,16 @@ func Totals(c *state.Cell, frame *usage.Frame) *api.CellHealth {
 	}
 	totals.Capacity, totals.Allocated, totals.Used, totals.Reclaimed = capacity.Resources(), allocated.Resources(), used.Resources(), reclaimed.Resources()
 
-	var sum, counts api.TaskCounts
+	var tasks views.TaskTotals
 	recent := best[*state.Job]{most: recentJobs, compare: func(a, b *state.Job) int {
 		return cmp.Or(cmp.Compare(urgency(a), urgency(b)), cmp.Compare(b.SubmittedMs, a.SubmittedMs), cmp.Compare(a.Id, b.Id))
 	}}
 	for job := range c.Jobs() {
-		totals.Jobs[views.Count(c, job, &counts)]++
-		sum.Pending, sum.Queued, sum.Starting = sum.Pending+counts.Pending, sum.Queued+counts.Queued, sum.Starting+counts.Starting
-		sum.Running, sum.Stopping = sum.Running+counts.Running, sum.Stopping+counts.Stopping
+		totals.Jobs[tasks.Add(c, job)]++
 		recent.add(job)
 	}
-	totals.Tasks = map[string]uint32{views.Pending: sum.Pending, views.Starting: sum.Starting, views.Running: sum.Running, views.Stopping: sum.Stopping}
-	if sum.Queued > 0 {
-		totals.Tasks[views.Queued] = sum.Queued
+	if totals.Tasks = tasks.ByState(); totals.Tasks[views.Queued] == 0 {
+		delete(totals.Tasks, views.Queued)
 	}
 	for _, job := range recent.items {
 		totals.RecentJobs = append(totals.RecentJobs, views.Job(c, job))

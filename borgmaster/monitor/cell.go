@@ -59,7 +59,7 @@ func readMachines(s *Samples, c *state.Cell) {
 }
 
 func readJobs(s *Samples, c *state.Cell) {
-	var pending, queued, starting, running, stopping int
+	var tasks views.TaskTotals
 	var crashing, unhealthy [cell.Bands]int
 	rollouts := map[cell.Rollout_State]int{}
 	for job := range c.Jobs() {
@@ -67,15 +67,16 @@ func readJobs(s *Samples, c *state.Cell) {
 			continue
 		}
 		placed, band := job.Placed, cell.BandOf(job.Spec.GetPriority())
-		pending += int(job.Pending() + job.Deferred())
-		queued, starting, running, stopping = queued+placed.Queued, starting+placed.Starting-placed.Queued, running+placed.Running, stopping+placed.Stopping
+		tasks.Add(c, job)
 		crashing[band] += placed.Exiting
 		unhealthy[band] += placed.Running - placed.Serving
 		if job.Rollout != nil && job.Active() {
 			rollouts[job.Rollout.State]++
 		}
 	}
-	s.AddCounts(tasksDesc, map[string]int{views.Pending: pending, views.Queued: queued, views.Starting: starting, views.Running: running, views.Stopping: stopping})
+	for taskState, count := range tasks.ByState() {
+		s.Add(tasksDesc, float64(count), taskState)
+	}
 	s.AddCounts(rolloutsDesc, map[string]int{
 		"rolling": rollouts[cell.Rollout_ROLLING], "canary": rollouts[cell.Rollout_CANARY], "paused": rollouts[cell.Rollout_PAUSED], "failed": rollouts[cell.Rollout_FAILED],
 	})

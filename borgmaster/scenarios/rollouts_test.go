@@ -91,7 +91,7 @@ func (s *step) roll(job *state.Job) {
 			case command == "crash":
 				s.crash(p, &cell.Exit{Code: new(int32(1)), Reason: "status 1"})
 			case p.Progress == nil && command == "unready":
-				s.report(p, &cell.Progress{Phase: cell.Progress_RUNNING, Unready: true, Health: &cell.Health{Saw: "status 503"}})
+				s.report(p, &cell.Progress{Phase: cell.Progress_RUNNING, StartedMs: s.now.UnixMilli(), Unready: true, Health: &cell.Health{Saw: "status 503"}})
 			case p.Progress == nil:
 				s.start(p)
 			}
