@@ -3,7 +3,6 @@ package borgmaster
 import (
 	"context"
 	"math/rand/v2"
-	"runtime/debug"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -79,12 +78,7 @@ func (c call) prepareForWhatIf(ctx context.Context, files []*api.SubmitRequest) 
 }
 
 func (c call) simulate(ctx context.Context, records []*state.Record, question whatif.Question) (reply *api.WhatIfReply, err error) {
-	defer func() { // The copy is private, so nothing that goes wrong in it is a reason to lose the master.
-		if cause := recover(); cause != nil {
-			c.log.Error("a what-if failed", "cause", cause, "stack", string(debug.Stack()))
-			reply, err = nil, status.Error(codes.Internal, "the simulation failed, which is a bug: the master's log has more")
-		}
-	}()
+	defer c.survive("the simulation", &err) // Its copy is private.
 	ctx, cancel := context.WithTimeout(ctx, whatIfTime)
 	defer cancel()
 	return whatif.Answer(ctx, state.FromRecords(records), question)

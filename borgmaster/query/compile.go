@@ -379,8 +379,11 @@ func (t *translation) checkComparison(function string, variable, other ast.Expr)
 		case f == nil:
 		case f.unit == api.FractionType && v.number > 2:
 			return fmt.Errorf("%s is a fraction of 1: did you mean %s%%?", f.name, v)
-		case f.words != nil && v.form == textForm && !slices.Contains(f.words, v.text) && (function == operators.Equals || function == operators.NotEquals || function == operators.In):
+		case v.form != textForm || v.text == "" || function != operators.Equals && function != operators.NotEquals && function != operators.In:
+		case f.words != nil && !slices.Contains(f.words, v.text):
 			return fmt.Errorf("%s is never %q: it is one of %s", f.name, v.text, strings.Join(f.words, ", "))
+		case f.shape != "" && strings.Count(v.text, "/") != strings.Count(f.shape, "/"):
+			return fmt.Errorf("%s is never %q: it is written %s", f.name, v.text, f.shape)
 		}
 	}
 	return nil

@@ -55,6 +55,8 @@ const (
 	perRow
 )
 
+const jobShape, taskShape = "OWNER/JOB", "OWNER/JOB/INDEX"
+
 type field struct {
 	name string
 	// unit is one of api's types of column. It is empty for a message, which can only be tested with has().
@@ -66,8 +68,10 @@ type field struct {
 	key   func(*row, string) value
 	needs needs
 	grain grain
-	// words is all that it can be, if that is known.
+	// words is all that it can be besides empty, if that is known.
 	words []string
+	// shape names the parts of a name that has slashes.
+	shape string
 	// unlisted marks JSON's spelling of a field that has a better one.
 	unlisted bool
 }

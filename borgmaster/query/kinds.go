@@ -56,7 +56,7 @@ func init() {
 		{name: "jobs", status: &api.JobStatus{}, scan: listed("ListJobs"), extend: extendJobs, fetch: fetchJobUsage},
 		{name: "tasks", status: &api.TaskStatus{}, scan: scanTasks, extend: extendTasks, fetch: fetchForTasks, hasGrain: true, followsJobs: true},
 		{name: "machines", status: &api.MachineStatus{}, scan: scanMachines, extend: extendMachines},
-		{name: "events", status: &api.EventStatus{}, scan: scanEvents, latestFirst: true},
+		{name: "events", status: &api.EventStatus{}, scan: scanEvents, extend: extendEvents, latestFirst: true},
 		{name: "addresses", status: &api.AddressStatus{}, scan: scanAddresses, keys: []string{"index", "host"}},
 		{name: "allocs", status: &api.AllocStatus{}, scan: listed("ListAllocs")},
 		{name: "versions", status: &api.VersionStatus{}, scan: listed("ListVersions"), keys: []string{"name", "version"}},
@@ -160,8 +160,25 @@ func bandNames() (names []string) {
 
 func extendQuotas(s schema) { s["band"].words = bandNames() }
 
+func extendEvents(s schema) {
+	s["kind"].words, s["cause"].words = cell.EventKinds(), cell.EventCauses()
+}
+
+// wordsOf returns the values of an enum as users see them.
+func wordsOf(values map[string]int32) (words []string) {
+	for name := range values {
+		if !strings.Contains(name, "UNSPECIFIED") {
+			words = append(words, strings.ToLower(name))
+		}
+	}
+	slices.Sort(words)
+	return words
+}
+
 func extendJobs(s schema) {
-	s["band"].words = bandNames()
+	s["band"].words, s["name"].shape = bandNames(), jobShape
+	s["kind"].words = append(wordsOf(cell.JobSpec_Kind_value), "cron")
+	s["rollout.state"].words, s["rollout.kind"].words = wordsOf(cell.Rollout_State_value), wordsOf(cell.Rollout_Kind_value)
 	s["state"].words = []string{views.Pending, views.Running, views.Stopping, views.Stopped, views.Succeeded, views.Failed, views.Cancelled, views.Skipped, views.Scheduled, views.Paused}
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"borgcell/cell"
 	"borgcell/cell/api"
+	"borgcell/state"
 )
 
 // smallCell has web with three running tasks and two pending, and sweep with one each that has succeeded, has failed and runs.
@@ -56,7 +57,7 @@ var filters = map[string]string{
 	`started > "2001-02-03" && now - started < "10m"`:                  "web/0 sweep/0",
 	`name.matches("b/[14]$") || reason.contains("exit 3")`:             "web/1 web/4 sweep/1",
 	`name.substring(4, 5) == "s" && size(machine) == 2`:                "sweep/0",
-	`name.split("/")[2] == "4" || name == "2GiB, 90%"`:                 "web/4",
+	`name.split("/")[2] == "4" || reason == "2GiB, 90%"`:                 "web/4",
 	`why.endsWith("web")`:                                              "web/3 web/4",
 	`size(gpus) == 0 && size(ports) < 1 && !has(other) && -index < -3`: "web/4",
 }
@@ -151,7 +152,7 @@ func TestAnswers(t *testing.T) {
 		{&api.QueryRequest{Kind: "tasks", Sort: "used.cpu", Offset: 3, Limit: 2}, "sweep/2 web/3"},
 		{&api.QueryRequest{Kind: "tasks", Sort: "-machine, index", Columns: "machine", Limit: 4}, "m11 m10 m9 m2"},
 		{&api.QueryRequest{Kind: "tasks", Name: "ann/sweep", Sort: "-code", Columns: "index, code=exit_code, used.ram, used.cpu / requested.cpu"}, "1|3|| 0|0|| 2||61.44MiB|3%"},
-		{&api.QueryRequest{Kind: "tasks", Limit: 1, Columns: `labels, name in ["a", "b"], requested.ram / 4, 1 / index`}, "cost-centre=7,team=search|false|25MiB|"},
+		{&api.QueryRequest{Kind: "tasks", Limit: 1, Columns: `labels, owner in ["a", "b"], requested.ram / 4, 1 / index`}, "cost-centre=7,team=search|false|25MiB|"},
 		{&api.QueryRequest{Kind: "tasks", GroupBy: "state", Sum: "requested.cpu"}, "running|4|3.5 pending|2|1 failed|1|2 succeeded|1|2"},
 		{&api.QueryRequest{Kind: "tasks", GroupBy: "labels.team", Sum: "ram=requested.ram", Sort: "-ram"}, "|3|6GiB search|5|500MiB"},
 		{&api.QueryRequest{Kind: "tasks", GroupBy: "job, state", Sort: "job, state", Offset: 2, Limit: 2}, "sweep|succeeded|1 web|pending|2"},
@@ -169,6 +170,20 @@ func TestAnswers(t *testing.T) {
 	}
 	if page, _ := b.ask(&api.QueryRequest{Kind: "events"}); len(page.Rows) != defaultEvents || !page.More {
 		t.Errorf("with no limit there are %d events", len(page.Rows))
+	}
+}
+
+func TestATaskWhoseSuccessorIsPendingSaysWhy(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, 2)
+	b.start(spec(cell.JobSpec_SERVICE, "web", 2, 500, cell.GiB), 2, 0)
+	b.do(func(tx *state.Tx) error {
+		tx.ReplaceAs(tx.JobNamed("ann/web").Placement(1), &cell.Leaving{Way: cell.Leaving_MOVE}, nil)
+		return nil
+	})
+	page, err := b.ask(&api.QueryRequest{Kind: "tasks", Where: `why != ""`, Columns: "name, state, has(other), why"})
+	if want := "web/1|running|true|no room for web"; err != nil || render(page) != want {
+		t.Errorf("got %q (%v), want %q", render(page), err, want)
 	}
 }
 
@@ -204,6 +219,13 @@ func TestMistakesAreExplained(t *testing.T) {
 		{Columns: "name,name"}:                         "two columns",
 		{GroupBy: "job", Sort: "index"}:                "which are job, count",
 		{GroupBy: "job", Columns: "job"}:               "no other columns",
+		{Where: `job == "web"`}:                        "it is written OWNER/JOB",
+		{Where: `name in ["ann/web"]`}:                 "it is written OWNER/JOB/INDEX",
+		{Where: `health == "sick"`}:                    "one of starting, healthy, unhealthy",
+		{Kind: "events", Where: `kind == "evict"`}:     "evicted, exec",
+		{Kind: "events", Where: `cause != "oom"`}:      "over_limit",
+		{Kind: "jobs", Where: `kind == "Service"`}:     "one of alloc_set, batch, service, cron",
+		{Kind: "jobs", Where: `rollout.state != "ok"`}: "one of canary, done, failed, paused, rolling",
 		{Kind: "pods"}:                                 "not one of the kinds: jobs, tasks",
 		{Events: &api.ListEventsRequest{}}:             "no filter of events",
 		{Kind: "machines", Where: "ram_fraction > 90"}: "did you mean 90%?",

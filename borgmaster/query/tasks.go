@@ -46,7 +46,7 @@ func (t *task) describe() *api.TaskStatus {
 // why asks the leader, once for each job.
 func (t *task) why() string {
 	r := t.run
-	if r == nil || t.State != views.Pending {
+	if r == nil || t.State != views.Pending && !t.AwaitsSuccessor() {
 		return ""
 	}
 	why, known := r.whys[t.Job.Name]
@@ -246,6 +246,8 @@ func extendTasks(s schema) {
 	s["labels"] = textMap("labels", perJob, 0, func(r *row) map[string]string { return r.task.Spec.Labels })
 	s["attrs"] = textMap("attrs", perRow, needsEnd, func(r *row) map[string]string { return r.task.Placed.On.GetInfo().GetAttrs() })
 	s["state"].words, s["band"].words = taskStates, bandNames()
+	s["health"].words = []string{cell.HealthStarting, cell.Healthy, cell.Unhealthy}
+	s["name"].shape, s["job"].shape = taskShape, jobShape
 }
 
 // ListTasks is the scan alone, for those who want no more than some states.

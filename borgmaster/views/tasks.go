@@ -163,10 +163,15 @@ func (t *TaskRecords) Status() *api.TaskStatus {
 		other.State, other.Placed = placementState(t.other.Placement), *t.other
 		status.Other = other.Status()
 		status.Other.Other = nil
-	} else if p.Leaving != nil && !p.Stopping() {
+	} else if t.AwaitsSuccessor() {
 		status.Other = other.Status()
 	}
 	return status
+}
+
+// AwaitsSuccessor reports whether the task runs on while what is to replace it is pending.
+func (t *TaskRecords) AwaitsSuccessor() bool {
+	return t.other == nil && t.Placed.GetLeaving() != nil && !t.Placed.Stopping()
 }
 
 // Run returns the task's placement, or the last one if it has finished, or nil.

@@ -183,7 +183,7 @@ func (q *question) list(ctx context.Context) error {
 	}
 	if a.output.isJSON() {
 		return array.Close()
-	} else if none {
+	} else if none && !q.wantsNone() {
 		a.console.Say("%s", q.nothing)
 	}
 	return nil
