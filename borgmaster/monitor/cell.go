@@ -24,7 +24,7 @@ var (
 	crashingDesc    = CellGauges.Gauge("borg_crashing_tasks", "Tasks whose last launch ended quickly.", "band")
 	unhealthyDesc   = CellGauges.Gauge("borg_unhealthy_tasks", "Running tasks that do not pass their health check, or not yet.", "band")
 	rolloutsDesc    = CellGauges.Gauge("borg_rollouts", "Services whose latest rollout is not done, by its state.", "state")
-	capacityDesc    = CellGauges.Gauge("borg_capacity", "What the machines have, in cores, bytes or devices.", "resource")
+	capacityDesc    = CellGauges.Gauge("borg_capacity", "What the machines that are up have, in cores, bytes or devices.", "resource")
 	allocatedDesc   = CellGauges.Gauge("borg_allocated", "What placed tasks asked for, in cores, bytes or devices.", "resource")
 	bandDesc        = CellGauges.Gauge("borg_band_allocated", "What each band's placed tasks asked for, but for those that are stopping.", "band", "resource")
 	reclaimedDesc   = CellGauges.Gauge("borg_reclaimed", "What prod asked for and other work may use, in cores or bytes.", "resource")
@@ -42,10 +42,13 @@ func ReadCell(s *Samples, c *state.Cell, now time.Time) {
 
 func readMachines(s *Samples, c *state.Cell) {
 	states := map[string]int{"up": 0, "unreachable": 0, "draining": 0, "drained": 0}
-	var allocated, reclaimed cell.Amount
+	var capacity, allocated, reclaimed cell.Amount
 	var quarantined float64
 	for m := range c.Machines() {
-		states[views.MachineState(m)]++
+		machineState := views.MachineState(m)
+		if states[machineState]++; machineState == "up" {
+			capacity = capacity.Plus(m.Capacity)
+		}
 		allocated, reclaimed = allocated.Plus(m.Used.Amount), reclaimed.Plus(m.Reclaimed())
 		if m.QuarantinedUntilMs != 0 {
 			quarantined++
@@ -53,7 +56,7 @@ func readMachines(s *Samples, c *state.Cell) {
 	}
 	s.AddCounts(machinesDesc, states)
 	s.Add(quarantinedDesc, quarantined)
-	s.addAmount(capacityDesc, c.Capacity(), allResources)
+	s.addAmount(capacityDesc, capacity, allResources)
 	s.addAmount(allocatedDesc, allocated, allResources)
 	s.addAmount(reclaimedDesc, reclaimed, measured)
 }

@@ -96,6 +96,21 @@ func (w *world) wantWaiting(band string, tasks, oldest float64, waited ...float6
 	w.waited = nil
 }
 
+func TestGaugesCountAsStatusDoes(t *testing.T) {
+	w := newWorld(t, 2)
+	w.after(0, func(tx *state.Tx) {
+		job := w.submit(tx, &cell.JobSpec{Kind: cell.JobSpec_SERVICE, Name: "web"}, 1)
+		w.run(tx, job, 0, 0)
+		tx.Move(job.Placement(0), cell.Stop{})
+		w.check(tx.Drain("m1", nil))
+	})
+	var s Samples
+	ReadCell(&s, w.cell, w.now)
+	if got := fmt.Sprint(s.value(capacityDesc, "cpu"), s.value(tasksDesc, "running"), s.value(tasksDesc, "pending")); got != "32 1 0" {
+		t.Errorf("the cores, and the tasks that run and are pending, are %s", got)
+	}
+}
+
 func TestATaskWaitsFromWhenItCouldBePlaced(t *testing.T) {
 	w := newWorld(t, 1)
 	var job *state.Job

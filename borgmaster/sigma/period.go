@@ -10,21 +10,17 @@ import (
 	"borgcell/cell"
 )
 
-// moment reads a parameter that is a time in the browser's zone, or a duration before now. It returns nil if there is none.
+// moment reads a parameter as borgcfg reads --since, in the browser's zone. It returns nil if there is none.
 func (v *visit) moment(name string) (*timestamppb.Timestamp, error) {
 	text := v.param(name)
 	if text == "" {
 		return nil, nil
 	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, text, v.zone); err == nil {
-			return timestamppb.New(at), nil
-		}
+	at, err := cell.ParseMoment(text, time.Now().In(v.zone))
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "%s: %v", name, err)
 	}
-	if before, err := cell.ParseDuration(text); err == nil {
-		return timestamppb.New(time.Now().Add(-before)), nil
-	}
-	return nil, status.Errorf(codes.InvalidArgument, "%s is %q: write how long ago, such as 2h or 7d, or a time, such as 2027-01-31 22:00", name, text)
+	return timestamppb.New(at), nil
 }
 
 // period reads since and until, either of which may be nil.

@@ -36,8 +36,8 @@ func BenchmarkTheCellPageWith10000Machines(b *testing.B) {
 }
 
 func TestAPartThatFailsLeavesTheRestOfThePage(t *testing.T) {
-	page := get(New(newFakeCell(t, 3)), "/?since=yesterday").Body.String()
-	if !strings.Contains(page, "write how long ago") || !strings.Contains(page, `href="/machines/m2"`) {
+	page := get(New(newFakeCell(t, 3)), "/?since=lately").Body.String()
+	if !strings.Contains(page, "is not a time") || !strings.Contains(page, `href="/machines/m2"`) {
 		t.Errorf("want an error for the period, and the map:\n%s", page)
 	}
 }

@@ -95,7 +95,11 @@ func (s *Sample) Add(c *state.Cell, m *state.Machine, report *cell.Usage) {
 	machine.addPair(capacity, m.Capacity)
 	machine.addPair(lent, lends)
 	machine.addPair(borrowed, beyond)
-	s.frame.row(Cell()).add(machine, 1)
+	share := *machine
+	if m.Unreachable || m.Drain != nil { // The cell cannot use it.
+		share[capacity], share[capacity+1] = 0, 0
+	}
+	s.frame.row(Cell()).add(&share, 1)
 }
 
 // plausible keeps a faulty borglet from upsetting the sums. A machine may well have more than it offers.

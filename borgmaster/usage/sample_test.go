@@ -81,6 +81,23 @@ func TestASampleCountsAnAllocOnceAndTellsWhatWasLentAndWhatIsUnknown(t *testing.
 	wantPoint(t, frame, Machine("m1"), &api.Point{Capacity: size(16), Prod: &api.Level{Limit: size(2), Reservation: size(2), Tasks: 1}, NonProd: none, Lent: size(0), Borrowed: size(0)})
 }
 
+func TestAMachineThatIsNotUpAddsNoCapacityToTheCell(t *testing.T) {
+	t.Parallel()
+	tx, sample := found(t, 2, size(16)), NewSample()
+	if err := tx.Drain("m1", nil); err != nil {
+		t.Fatal(err)
+	}
+	for m := range tx.Machines() {
+		sample.Add(tx.Cell, m, nil)
+	}
+	frame := sample.Finish(nil)
+	for _, subject := range []Subject{Cell(), Machine("m1")} {
+		if got := frame.row(subject).pair(capacity); got != size(16).Amount() {
+			t.Errorf("%v has the capacity %v", subject, got)
+		}
+	}
+}
+
 var benchTasks = flag.Int("tasks", 100_000, "the size of the benchmarks' cell, which has 20 to a job and 100 to a machine")
 
 // BenchmarkLargeCell times what the leader does for usage, and what a chart costs.
