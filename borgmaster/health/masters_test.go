@@ -47,12 +47,12 @@ func TestMastersAreJudgedByMarginDiskBackupsAndCertificates(t *testing.T) {
 			each.masters[i].Address = fmt.Sprint("m", i)
 		}
 		_, findings := Examine(Situation{Cell: c, Now: now, User: "admin", Masters: each.masters, LastManualBackup: each.backedUp})
-		var got string
+		var got strings.Builder
 		for _, finding := range findings {
-			got += fmt.Sprintf("%s %s: %s\n", finding.Severity, finding.Kind, finding.Summary)
+			fmt.Fprintf(&got, "%s %s: %s\n", finding.Severity, finding.Kind, finding.Summary)
 		}
-		if len(findings) != min(len(each.want), 1) || !strings.Contains(got, each.want) {
-			t.Errorf("%v gave %q, want %q", each.masters, got, each.want)
+		if len(findings) != min(len(each.want), 1) || !strings.Contains(got.String(), each.want) {
+			t.Errorf("%v gave %q, want %q", each.masters, got.String(), each.want)
 		}
 	}
 }

@@ -57,7 +57,7 @@ var filters = map[string]string{
 	`started > "2001-02-03" && now - started < "10m"`:                  "web/0 sweep/0",
 	`name.matches("b/[14]$") || reason.contains("exit 3")`:             "web/1 web/4 sweep/1",
 	`name.substring(4, 5) == "s" && size(machine) == 2`:                "sweep/0",
-	`name.split("/")[2] == "4" || reason == "2GiB, 90%"`:                 "web/4",
+	`name.split("/")[2] == "4" || reason == "2GiB, 90%"`:               "web/4",
 	`why.endsWith("web")`:                                              "web/3 web/4",
 	`size(gpus) == 0 && size(ports) < 1 && !has(other) && -index < -3`: "web/4",
 }
@@ -203,7 +203,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		{Where: `state = "running"`}:                   "write == to compare",
 		{Where: `index > 1 and index < 3`}:             "write &&",
 		{Where: `index >`}:                             "ends too soon",
-		{Where: `state in ["runing"]`}:                 `never "runing": it is one of pending,`,
+		{Where: `state in ["started"]`}:                `never "started": it is one of pending,`,
 		{Where: `index`}:                               "true or false",
 		{Where: `attrs.rack == 3`}:                     "convert the text with int()",
 		{Where: `exit_code == null`}:                   "has(FIELD)",

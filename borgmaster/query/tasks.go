@@ -83,8 +83,9 @@ func scanTasks(r *run, each yield) error {
 	rows := make([]row, 0, tasksPerRead)
 	for some := range slices.Chunk(ranges, jobsPerRead) {
 		wanted, err := r.ruleOut(some)
-		for more := true; err == nil && len(wanted) > 0; {
+		for err == nil && len(wanted) > 0 {
 			r.position = r.View.Read(func(c *state.Cell) { rows, wanted = gather(c, rows[:0], wanted) }).Position
+			var more bool
 			if more, err = each(rows); !more {
 				return err
 			}
