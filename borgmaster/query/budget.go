@@ -12,9 +12,13 @@ import (
 )
 
 const (
-	// shareOfCores is how much of a master all queries together may take in the long run, and burst how far they may get ahead of that.
+	// shareOfCores is how much of a busy master all queries together may take in the long run, and burst how far they may get ahead of that.
 	shareOfCores = 1.0 / 8
 	burst        = time.Second
+	// A cell is busy for a while after it has placed tasks at this rate. Otherwise queries may take calmFactor times as much.
+	busyPerSecond, busyFor = 1000, time.Second
+	calmFactor             = 4
+	busyWindow             = 20 * time.Millisecond
 	// headStart is how long a query works before it waits for any budget, so that small ones never queue behind large ones.
 	headStart = 20 * time.Millisecond
 	// longestCharge keeps a wait for another master from counting as work.
@@ -28,22 +32,45 @@ const (
 type Budget struct {
 	start        sync.Once
 	microseconds *rate.Limiter
+
+	mu                  sync.Mutex
+	lastID              uint64
+	lookedAt, busyUntil time.Time
+}
+
+// busy goes by the ids that the cell hands out, which a follower sees too.
+func (b *Budget) busy(lastID func() uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	if elapsed := now.Sub(b.lookedAt); elapsed >= busyWindow {
+		id := lastID()
+		if id > b.lastID && float64(id-b.lastID) > busyPerSecond*elapsed.Seconds() {
+			b.busyUntil = now.Add(busyFor)
+		}
+		b.lastID, b.lookedAt = id, now
+	}
+	return now.Before(b.busyUntil)
 }
 
 // spend returns how long the spender should now rest.
-func (b *Budget) spend(work time.Duration) time.Duration {
+func (b *Budget) spend(work time.Duration, lastID func() uint64) time.Duration {
 	if b == nil {
 		return 0
 	}
 	b.start.Do(func() {
 		b.microseconds = rate.NewLimiter(rate.Limit(shareOfCores*1e6*float64(runtime.GOMAXPROCS(0))), int(burst.Microseconds()))
 	})
+	if !b.busy(lastID) {
+		work /= calmFactor
+	}
 	return b.microseconds.ReserveN(time.Now(), int(work.Microseconds())).Delay()
 }
 
 // meter charges one query's work to the budget.
 type meter struct {
 	budget *Budget
+	lastID func() uint64
 	since  time.Time
 	spent  time.Duration
 }
@@ -51,7 +78,7 @@ type meter struct {
 func (m *meter) charge() (rest time.Duration) {
 	work := min(time.Since(m.since), longestCharge)
 	m.since, m.spent = time.Now(), m.spent+work
-	return m.budget.spend(work)
+	return m.budget.spend(work, m.lastID)
 }
 
 // excuse runs what is mostly waiting.

@@ -66,7 +66,7 @@ func Run(ctx context.Context, source Source, request *api.QueryRequest, send fun
 }
 
 func begin(ctx context.Context, source Source, request *api.QueryRequest) (*run, error) {
-	r := &run{Source: source, ctx: ctx, request: request, meter: meter{budget: source.Budget, since: time.Now()}}
+	r := &run{Source: source, ctx: ctx, request: request, meter: meter{budget: source.Budget, lastID: source.lastID, since: time.Now()}}
 	var err error
 	if r.plan, err = newPlan(request, time.Now()); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
@@ -123,6 +123,11 @@ func (r *run) pace() error {
 		return status.Error(codes.InvalidArgument, r.overspent.Error())
 	}
 	return cmp.Or(r.meter.pace(r.ctx), context.Cause(r.ctx))
+}
+
+func (s Source) lastID() (id uint64) {
+	s.View.Read(func(c *state.Cell) { id = c.Meta().GetLastId() })
+	return id
 }
 
 // fetch gets for rows what the view does not hold.

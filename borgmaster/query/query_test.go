@@ -347,11 +347,12 @@ func TestAWatchSendsOnlyChangesAndIdlesBetween(t *testing.T) {
 func TestQueriesTogetherKeepToTheirShareAndSmallOnesDoNotWait(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		budget := &Budget{}
+		budget, start, perMillisecond := &Budget{}, time.Now(), uint64(0)
+		lastID := func() uint64 { return perMillisecond * uint64(time.Since(start).Milliseconds()) }
 		// work returns how long the work was held up.
 		work := func(length time.Duration) time.Duration {
 			began := time.Now()
-			m := &meter{budget: budget, since: began}
+			m := &meter{budget: budget, lastID: lastID, since: began}
 			for range length / slice {
 				if time.Sleep(slice); m.pace(t.Context()) != nil {
 					t.Error("the work was cut off")
@@ -359,11 +360,16 @@ func TestQueriesTogetherKeepToTheirShareAndSmallOnesDoNotWait(t *testing.T) {
 			}
 			return time.Since(began) - length
 		}
+		if held := work(3 * burst); held != 0 {
+			t.Errorf("a long query waited %v in a calm cell", held)
+		}
+		time.Sleep(time.Minute)
+		perMillisecond = 50
 		if held := work(burst / 2); held != 0 {
 			t.Errorf("a first query waited %v", held)
 		}
 		for range 1000 {
-			budget.spend(longestCharge)
+			budget.spend(longestCharge, lastID)
 		}
 		if held := work(headStart / 2); held != 0 {
 			t.Errorf("a small query waited %v", held)

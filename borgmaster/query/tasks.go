@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -134,6 +135,9 @@ func gather(c *state.Cell, rows []row, wanted []wantedRange) ([]row, []wantedRan
 	for looks := tasksPerRead; len(wanted) > 0; wanted = wanted[1:] {
 		w := &wanted[0]
 		job := c.Job(w.job.Id)
+		if job != nil {
+			preload(job, w.First, min(w.End, w.First+uint32(looks)))
+		}
 		for ; job != nil && w.First < w.End; w.First++ {
 			if looks--; looks < 0 {
 				return rows, wanted
@@ -149,6 +153,26 @@ func gather(c *state.Cell, rows []row, wanted []wantedRange) ([]row, []wantedRan
 		}
 	}
 	return rows, nil
+}
+
+// preload reads some placements in loops so tight that the processor fetches many from memory at once.
+// They lie scattered, and waiting for each in turn would be most of a scan.
+func preload(job *state.Job, first, end uint32) {
+	var room [tasksPerRead]*cell.Placement
+	placements := room[:0]
+	for index := first; index < end; index++ {
+		if p, _ := job.Pair(index); p != nil {
+			placements = append(placements, p)
+		}
+	}
+	var sum int
+	for _, p := range placements {
+		sum += len(p.StopReason) + len(p.Machine) + int(p.AllocId)
+	}
+	for _, p := range placements {
+		sum += int(p.Progress.GetPhase()) + int(p.Machine[0])
+	}
+	runtime.KeepAlive(sum)
 }
 
 func fetchForTasks(r *run, rows []row, wanted needs) error {

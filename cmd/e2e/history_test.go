@@ -114,9 +114,10 @@ batch(name = "nightly", command = "true", cron = schedule("0 0 1 1 *", keep = 1)
 		}
 	}
 
-	// The cell keeps one run, and the history has the one before.
+	// The cell keeps one ended run when the next starts, and the history has the one before.
 	first := r.jobs("nightly")[0].Cron.Recent[0].Run
 	r.awaitEnd(first)
+	r.borgcfg("trigger", "nightly")
 	r.borgcfg("trigger", "nightly")
 	r.await("the first run is forgotten", func() bool { return r.jobs("nightly")[0].Cron.Recent[0].Run != first })
 	wantText(t, r.expect(1, r.Command("borgcfg", "status", first)), "borgcfg get events "+first)
