@@ -87,9 +87,9 @@ func (m *MachineInfo) DifferencesFrom(older *MachineInfo) *Differences {
 	}
 	d.values("pool", older.Pool, m.Pool)
 	d.others(older, m, machineFieldNames)
-	switch {
-	case m.Condition == older.Condition:
-	case m.Condition == "":
+	switch m.Condition {
+	case older.Condition:
+	case "":
 		d.Names, d.Phrases = append(d.Names, "condition"), append(d.Phrases, "it takes tasks again")
 	default:
 		d.Names, d.Phrases = append(d.Names, "condition"), append(d.Phrases, "it takes no new tasks: "+m.Condition)

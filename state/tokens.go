@@ -56,7 +56,7 @@ func (c *Cell) CheckToken(text, kind string, now time.Time) (*Token, error) {
 		}
 		return nil, status.Errorf(codes.PermissionDenied, "the token has expired or was revoked: %s makes another with `borgcfg %s`", who, command)
 	case token.Kind != kind:
-		return nil, status.Errorf(codes.PermissionDenied, "that is a %s token, and a %s token is needed", token.Kind, kind)
+		return nil, status.Errorf(codes.PermissionDenied, "that token's kind is %s, and %s is needed", token.Kind, kind)
 	}
 	return token, nil
 }

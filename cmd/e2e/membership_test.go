@@ -69,7 +69,7 @@ func TestChangesOfMembershipThatWouldHarmTheCellAreRefused(t *testing.T) {
 	}
 	wantText(t, r.expect(1, r.Command("borgcfg", "master", "remove", first.address)), "is the cell's only master")
 	wantText(t, r.expect(1, r.Command("borgcfg", "master", "remove", "127.0.0.1:1")), "there is no master at 127.0.0.1:1", first.address)
-	wantText(t, join(3, "refused", r.token("machine")), "that is a machine token, and a master token is needed")
+	wantText(t, join(3, "refused", r.token("machine")), "that token's kind is machine, and master is needed")
 	wantText(t, join(2, "refused", ""), "--join is empty")
 	wantText(t, join(1, "refused", r.token("master"), "--replace", first.address), "is running: only a dead one is replaced")
 	if _, err := os.Stat(r.path("refused", "ca-key.pem")); err == nil {
