@@ -128,7 +128,7 @@ func TestHTTPBelievesOnlyAnAPITokenOrACertificate(t *testing.T) {
 	check(t, err)
 	for message, headers := range map[string][]string{
 		"token create api": {"Cookie", "token=" + token},
-		"a metrics token":  {"Authorization", "Bearer " + forMetrics.Token},
+		"kind is metrics":  {"Authorization", "Bearer " + forMetrics.Token},
 		"write the header": {"Authorization", token},
 		"copy it again":    {"Authorization", "Bearer " + token[:len(token)-2]},
 	} {

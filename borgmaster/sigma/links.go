@@ -18,7 +18,7 @@ func (v *visit) funcs() template.FuncMap {
 	}
 }
 
-func (v *visit) param(name string) string { return strings.TrimSpace(v.FormValue(name)) }
+func (v *visit) param(name string) string { return strings.TrimSpace(v.params.Get(name)) }
 
 const clockLayout = "Jan 2, 15:04:05"
 

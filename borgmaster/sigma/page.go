@@ -6,6 +6,7 @@ import (
 	"html/template"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +23,7 @@ const pagePatience = 15 * time.Second
 // A visit is one request for a page.
 type visit struct {
 	*http.Request
+	params url.Values
 	ctx    context.Context
 	master api.MasterClient
 	// zone is the browser's.
@@ -76,7 +78,7 @@ func (s server) page(show pageFunc) http.HandlerFunc {
 			refuse(w, err)
 			return
 		}
-		v := &visit{Request: r, ctx: ctx, master: master, zone: time.UTC}
+		v := &visit{Request: r, params: r.URL.Query(), ctx: ctx, master: master, zone: time.UTC}
 		if zone, err := time.LoadLocation(r.Header.Get(zoneHeader)); err == nil {
 			v.zone = zone
 		}
