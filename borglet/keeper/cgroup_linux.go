@@ -104,3 +104,14 @@ func (k *keeper) settleGroup(l *launch) {
 		log.Printf("placement %d has left its cgroup behind: %v", l.key.Placement, err)
 	}
 }
+
+// releaseMemory frees what killed processes hold, which a non-prod one on a busy machine may get no turn to do.
+// The kernel refuses it for any process that is not dying, so a number that is reused does no harm.
+func releaseMemory(pids []int) {
+	for _, pid := range pids {
+		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+			_, _, _ = unix.Syscall(unix.SYS_PROCESS_MRELEASE, uintptr(fd), 0, 0) // Before Linux 5.15 they free it themselves.
+			_ = unix.Close(fd)
+		}
+	}
+}

@@ -168,7 +168,9 @@ func (k *keeper) kill(l *launch) {
 	if members := l.members(); members == nil {
 		l.signalGroup(unix.SIGKILL)
 	} else if l.End == nil { // Otherwise the reaper is about to look, and mostly finds nothing.
+		doomed := members.Processes()
 		members.Kill()
+		go releaseMemory(doomed)
 	}
 	k.after(l, stuckAfter, func() {
 		l.stuck = true
